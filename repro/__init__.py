@@ -1,0 +1,3 @@
+"""Tested, reproducible launchers for model training."""
+
+__version__ = "0.1.0"

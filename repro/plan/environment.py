@@ -1,0 +1,54 @@
+"""The environment as operations, so that a Plan means the same on another machine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+SEARCH_PATHS = frozenset({"PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "PYTHONPATH", "CPATH", "CMAKE_PREFIX_PATH"})
+
+
+@dataclass(frozen=True)
+class EnvChange:
+    op: Literal["set", "unset", "prepend"]
+    name: str
+    value: str = ""
+    # The change waits for this file, which an earlier step may bring.
+    if_exists: str | None = None
+
+
+def resulting_values(changes: Iterable[EnvChange], base: Mapping[str, str]) -> dict[str, str | None]:
+    """The final value of each changed variable; None where it ends up unset."""
+    values: dict[str, str | None] = {}
+    for change in changes:
+        if change.if_exists and not os.path.exists(change.if_exists):
+            continue
+        current = values.get(change.name, base.get(change.name))
+        if change.op == "unset":
+            values[change.name] = None
+        elif change.op == "prepend" and current:
+            values[change.name] = f"{change.value}:{current}"
+        else:
+            values[change.name] = change.value
+    return values
+
+
+def apply_changes(changes: Iterable[EnvChange], base: Mapping[str, str]) -> dict[str, str]:
+    merged = {**base, **resulting_values(changes, base)}
+    return {name: value for name, value in merged.items() if value is not None}
+
+
+def changes_between(before: Mapping[str, str], after: Mapping[str, str]) -> tuple[EnvChange, ...]:
+    """The operations that turn one environment into another. Empty path entries are kept."""
+    changes = [EnvChange("unset", name) for name in before if name not in after]
+    for name, value in after.items():
+        old = before.get(name)
+        if value == old:
+            continue
+        if old and value.endswith(f":{old}"):
+            changes.append(EnvChange("prepend", name, value[: -len(old) - 1]))
+        else:
+            changes.append(EnvChange("prepend" if name in SEARCH_PATHS and not old else "set", name, value))
+    return tuple(changes)

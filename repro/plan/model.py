@@ -1,0 +1,25 @@
+"""The Plan itself."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from repro.plan.steps import Launch, Step
+
+
+@dataclass(frozen=True)
+class Plan:
+    target: str
+    steps: tuple[Step, ...]
+    # Printed before the first step, and after the last one has succeeded.
+    status_lines: tuple[str, ...] = ()
+    closing_lines: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    # What this machine lacks. They stop a run; a dry run only warns.
+    blockers: tuple[str, ...] = ()
+    # Values to keep out of the output and the logs. They are never rendered.
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+
+    @property
+    def launches(self) -> tuple[Launch, ...]:
+        return tuple(step for step in self.steps if isinstance(step, Launch))

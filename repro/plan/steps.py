@@ -1,0 +1,83 @@
+"""The kinds of step. Paths are absolute. After a failed step, only those marked `always` run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from repro.plan.environment import EnvChange
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Starts the trainer."""
+
+    kind: ClassVar[str] = "launch"
+    argv: tuple[str, ...]
+    cwd: str
+    env: tuple[EnvChange, ...] = ()
+    log: str | None = None
+    raise_core_limit: bool = False
+    print_program_path: bool = False
+    failure_line: str | None = None
+
+
+@dataclass(frozen=True)
+class Command:
+    """Runs a helper program."""
+
+    kind: ClassVar[str] = "command"
+    argv: tuple[str, ...]
+    cwd: str
+    env: tuple[EnvChange, ...] = ()
+    log: str | None = None
+    # A folder that the program deletes and fills again; unless `overwrite`, it must be ours.
+    replaces: str | None = None
+    overwrite: bool = False
+    # For programs whose exit status says nothing.
+    success_file: str | None = None
+    failure_file: str | None = None
+
+
+@dataclass(frozen=True)
+class Mkdir:
+    kind: ClassVar[str] = "mkdir"
+    path: str
+    git_ignored: bool = False
+
+
+@dataclass(frozen=True)
+class Download:
+    """Fills `folder` from a tar archive. A folder with the user's own files is used as it is, unless `overwrite`."""
+
+    kind: ClassVar[str] = "download"
+    url: str
+    folder: str
+    # The archive's top folder, whose contents become those of `folder`.
+    archive_root: str
+    overwrite: bool = False
+    # An empty file that tells the trainer the folder is ready.
+    success_file: str | None = None
+
+
+@dataclass(frozen=True)
+class Chmod:
+    """Sets the modes of what this run wrote at or under `path`."""
+
+    kind: ClassVar[str] = "chmod"
+    path: str
+    file_mode: str
+    dir_mode: str | None = None
+    always: bool = True
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Prints the throughput that a log shows."""
+
+    kind: ClassVar[str] = "summary"
+    log: str
+    global_batch_size: int
+
+
+Step = Launch | Command | Mkdir | Download | Chmod | Summary

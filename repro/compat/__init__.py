@@ -1,0 +1,1 @@
+"""The shell's habits, in Python."""

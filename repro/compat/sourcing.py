@@ -1,0 +1,122 @@
+"""Sourcing a shell file in real bash, to learn what it sets."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from repro.errors import ReproError
+from repro.plan.environment import EnvChange, changes_between
+
+TIME_LIMIT_SECONDS = 60
+SIZE_LIMIT_BYTES = 1 << 20
+
+_BASH_OWN = {"_", "PWD", "OLDPWD", "SHLVL", "RANDOM", "SRANDOM", "SECONDS", "LINENO", "PIPESTATUS", "FUNCNAME"}
+_BASH_OWN_PREFIXES = ("BASH", "EPOCH", "HISTCMD", "SHELLOPTS", "DIRSTACK", "_repro_")
+
+# Arguments: a descriptor for the report, the file, "-e" or "+e", then names and values to declare.
+# The report is four NUL-separated lists, each ended by an empty name, then the file's status.
+_DRIVER = r"""
+exec 197>&"$1"
+_repro_file=$2 _repro_errexit=$3
+shift 3
+while (($#)); do printf -v "$1" %s "$2"; shift 2; done
+_repro_report() {
+  local IFS=$'\n' _repro_kind _repro_name
+  for _repro_kind in -v -e; do
+    for _repro_name in $(compgen "$_repro_kind"); do printf '%s\0%s\0' "$_repro_name" "${!_repro_name}"; done
+    printf '\0\0'
+  done
+} >&197
+_repro_report
+set "$_repro_errexit"
+. "$_repro_file"
+{ _repro_status=$?; set +euxv; } 2>/dev/null
+_repro_report
+printf %s "$_repro_status" >&197
+"""
+
+
+@dataclass(frozen=True)
+class Sourced:
+    # Those that the file gave a new value, exported or not.
+    variables: Mapping[str, str]
+    env_changes: tuple[EnvChange, ...]
+    status: int
+
+
+def source(
+    path: Path,
+    environ: Mapping[str, str],
+    cwd: Path,
+    variables: Mapping[str, str] | None = None,
+    stop_at_error: bool = False,
+) -> Sourced:
+    """Run the file as `. path` would, with `variables` declared first. What it prints goes to standard error."""
+    import tempfile
+
+    text = _read(path)
+    clean_text = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+    with tempfile.TemporaryFile() as report, tempfile.TemporaryFile() as clean_copy:
+        # Env scripts find their folder through BASH_SOURCE, so the copy serves only where bash would misread the file.
+        name = str(path)
+        if clean_text != text or not path.is_file():
+            clean_copy.write(clean_text)
+            clean_copy.seek(0)
+            name = f"/dev/fd/{clean_copy.fileno()}"
+        declared = [word for pair in (variables or {}).items() for word in pair]
+        arguments = [str(report.fileno()), name, "-e" if stop_at_error else "+e", *declared]
+        status = _run_driver(path, arguments, environ, cwd, (report.fileno(), clean_copy.fileno()))
+        report.seek(0)
+        *pairs, file_status = map(os.fsdecode, report.read().split(b"\0"))
+    if not file_status:
+        raise ReproError(f"{path} stopped with status {status} while it was sourced; `bash -ex {path}` shows where")
+    shell_before, exported_before, shell_after, exported_after = _snapshots(pairs)
+    changed = {name: value for name, value in shell_after.items() if shell_before.get(name) != value}
+    return Sourced(changed, changes_between(exported_before, exported_after), int(file_status))
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            text = file.read(SIZE_LIMIT_BYTES + 1)
+    except OSError as error:
+        raise ReproError(f"cannot read {path}: {error.strerror}") from None
+    if len(text) > SIZE_LIMIT_BYTES:
+        raise ReproError(f"{path} is over 1 MiB, the limit for a sourced file; is it a shell file?")
+    if b"\0" in text:
+        raise ReproError(f"{path} is binary or UTF-16, which bash cannot read; save it as UTF-8")
+    return text
+
+
+def _run_driver(path: Path, arguments: list[str], environ: Mapping[str, str], cwd: Path, fds: tuple[int, ...]) -> int:
+    import shutil
+    import signal
+    import subprocess
+
+    bash = shutil.which("bash") or shutil.which("bash", path=os.defpath)
+    if not bash:
+        raise ReproError(f"sourcing {path} needs bash, which is not on PATH")
+    argv = [bash, "--norc", "-c", _DRIVER, str(path), *arguments]
+    with subprocess.Popen(
+        argv, env=environ, cwd=cwd, stdin=subprocess.DEVNULL, stdout=2, pass_fds=fds, start_new_session=True
+    ) as shell:
+        try:
+            return shell.wait(TIME_LIMIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise ReproError(f"{path} did not finish in {TIME_LIMIT_SECONDS} s; it should only set variables") from None
+        finally:
+            if shell.returncode is None:
+                os.killpg(shell.pid, signal.SIGKILL)
+
+
+def _snapshots(words: list[str]) -> list[dict[str, str]]:
+    snapshots: list[dict[str, str]] = [{}]
+    for name, value in zip(words[::2], words[1::2], strict=True):
+        if not name:
+            snapshots.append({})
+        elif name not in _BASH_OWN and not name.startswith(_BASH_OWN_PREFIXES):
+            snapshots[-1][name] = value
+    return snapshots[:-1]

@@ -1,0 +1,129 @@
+"""A small folder in which the real commands run, with an environment of its own."""
+
+import json
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+LEGACY = ROOT / "legacy_sh"
+DATA = ROOT / "tests/data"
+
+TRAINERS = {
+    "zipformer": "zipformer/pretrain.py",
+    "retool-sft": "verl/trainer/fsdp_sft_trainer.py",
+    "deepseek-ocr2": "examples/deepseekocr2/finetune_ocr2.py",
+    "pglbox": "tools/static_pglbox_trainer.py",
+}
+ZIPFORMER = ("zipformer", "--master-addr", "127.0.0.1", "--node-rank", "0")
+RETOOL = ("retool-sft", "--ascend-env", "none")
+OCR = ("deepseek-ocr2", "--ascend-env", "none")
+PLAIN_CONFIG = """\
+gpus: [0, 1]
+graph_data_hdfs_path: ""
+graph_data_local_path: "./data/"
+num_part: 10
+sage_mode: False
+metapath_split_opt: False
+"""
+RECORDER = """
+import json, os, sys
+json.dump({"argv": sys.argv[1:], "env": dict(os.environ), "cwd": os.getcwd()}, open(os.environ["HOME"] + "/call.json", "w"))
+"""
+
+
+class Project:
+    def __init__(self, folder):
+        self.home = folder.resolve()
+        self.path = self.home / "work"
+        self.bin = self.home / "bin"
+        self.path.mkdir(), self.bin.mkdir()
+        self.env = {"PATH": f"{self.bin}:/usr/bin:/bin", "HOME": str(self.home), "LANG": "C.UTF-8"}
+        # Ranks talk over loopback, whatever the host name resolves to.
+        self.env["GLOO_SOCKET_IFNAME"] = "lo"
+
+    def write(self, name, content=""):
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def program(self, name, python_source):
+        path = self.bin / name
+        path.write_text(f"#!{sys.executable}\n{textwrap.dedent(python_source)}")
+        path.chmod(0o755)
+        return path
+
+    def checkout(self, recipe, launcher_source=RECORDER, config=PLAIN_CONFIG):
+        """The trainer's file, and a launcher that runs `launcher_source` in its place."""
+        self.write(TRAINERS[recipe])
+        if recipe == "pglbox":
+            self.config(config)
+        self.program("python" if recipe == "pglbox" else "torchrun", launcher_source)
+
+    def config(self, content):
+        return self.write("models/graph/config.yaml", content)
+
+    def recorded_call(self):
+        path = self.home / "call.json"
+        return json.loads(path.read_text()) if path.exists() else None
+
+    def start(self, *argv, env=None, **details):
+        details = {"cwd": self.path, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **details}
+        environ = {name: str(value) for name, value in {**self.env, **(env or {})}.items() if value is not None}
+        return subprocess.Popen(list(map(str, argv)), env=environ, stdin=subprocess.DEVNULL, **details)
+
+    def start_repro(self, *args, **details):
+        return self.start(sys.executable, "-m", "repro", *args, **details)
+
+    def run(self, *argv, **details):
+        return finish(self.start(*argv, **details))
+
+    def repro(self, *args, **details):
+        return finish(self.start_repro(*args, **details))
+
+    def plan(self, recipe, *args, **details):
+        return json.loads(succeeded(self.repro(recipe, "--dry-run", "--format", "json", *args, **details)).stdout)
+
+    def launch(self, *args, **details):
+        return step(self.plan(*args, **details), "launch")
+
+
+def finish(process, timeout=600):
+    try:
+        stdout, stderr = process.communicate(timeout=timeout)
+    finally:
+        process.terminate()
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def succeeded(done):
+    assert done.returncode == 0, f"{done.stdout[-4000:]}\n{done.stderr[-4000:]}"
+    return done
+
+
+def assert_refused(done, *phrases, status=1):
+    output = done.stdout + done.stderr
+    assert done.returncode == status, output
+    assert "Traceback" not in output
+    for phrase in phrases:
+        assert phrase in output
+
+
+def step(plan, kind):
+    (found,) = (step for step in plan["steps"] if step["kind"] == kind)
+    return found
+
+
+def value_of(argv, flag):
+    (index,) = (index for index, word in enumerate(argv) if word == flag)
+    return argv[index + 1]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)

@@ -1,0 +1,41 @@
+"""Things outside the checkout that some tests need."""
+
+import functools
+import importlib.util
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+
+def need(present, reason):
+    """Skip, or fail where REPRO_TEST_NO_SKIPS says that everything has been installed."""
+    if not present:
+        (pytest.fail if os.environ.get("REPRO_TEST_NO_SKIPS") else pytest.skip)(reason)
+    return present
+
+
+def need_program(name):
+    return need(shutil.which(name), f"{name} is not on PATH")
+
+
+def need_package(name):
+    need(importlib.util.find_spec(name), f"{name} is not installed")
+
+
+def shared_folder():
+    return Path(
+        need(os.environ.get("REPRO_SHARED"), "REPRO_SHARED does not name the folder with the originals")
+    ).resolve()
+
+
+@functools.cache
+def oracle():
+    """The sandbox in which the original scripts may run."""
+    spec = importlib.util.spec_from_file_location("oracle", shared_folder() / "reference/oracle.py")
+    need_program("bwrap")
+    module = sys.modules["oracle"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

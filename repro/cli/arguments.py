@@ -1,0 +1,142 @@
+"""A recipe's command line: the syntax of parse_options.sh, with switches and the harness's own options."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from repro import messages
+from repro.compat.parse_options import OptionsExit, is_variable_name, parse_options
+from repro.errors import ReproError
+from repro.plan import EnvChange
+from repro.recipes.kit.options import Option, fill, options_of
+
+# Each option's placeholder, or None for a switch, and its help.
+HARNESS_OPTIONS = {
+    "dry-run": (None, "Print the plan, and run nothing"),
+    "format": ("text|json|shell", "How to print the plan; implies --dry-run"),
+    "shell": ("bash|zsh|fish", "The shell to print for (default: the one you are in); implies --format shell"),
+    "smoke": (None, "Train a tiny built-in model in place of the real trainer"),
+    "device": ("auto|cpu|cuda|npu", "Where to train (default: auto)"),
+    "workdir": ("DIR", "The checkout to run in (default: the current directory)"),
+    "env": ("NAME=VALUE", "Set a variable, over any export of the recipe; may be repeated"),
+    "config": ("FILE", "A shell file that sets options as variables; may be repeated"),
+    "grace": ("SECONDS", "Time that the trainer gets to stop after Ctrl-C or SIGTERM (default: 20)"),
+    "no-check": (None, "Launch even if the trainer, an env script or a device seems to be missing"),
+    "help": (None, "Show this text"),
+}
+
+
+class Arguments(NamedTuple):
+    harness: dict[str, str]
+    env_overrides: tuple[EnvChange, ...]
+    # `--variable=value` words, for parse_options.
+    settings: list[str]
+    trainer_args: tuple[str, ...]
+
+    def is_on(self, switch: str) -> bool:
+        return self.harness.get(switch) == "true"
+
+
+def split_arguments(argv: Sequence[str], specs: Sequence[Option], lenient: bool) -> Arguments:
+    """`lenient` ignores words after the last option, as the original scripts did."""
+    by_name = {spec.flag[2:]: spec for spec in specs}
+    harness: dict[str, str] = {}
+    env, settings = [], []
+    rest = list(argv)
+    while rest and rest[0] != "--":
+        word = rest.pop(0)
+        flag, equals, value = ("--help" if word == "-h" else word).partition("=")
+        if not flag.startswith("--"):
+            _reject_stray(flag, lenient and not any(later.startswith("--") for later in rest))
+            continue
+        name = flag[2:].lower().replace("_", "-")
+        spec = by_name.get(name)
+        if spec.is_switch if spec else name in HARNESS_OPTIONS and not HARNESS_OPTIONS[name][0]:
+            value = _switch_value(flag, value if equals else None, rest)
+        elif not equals and rest and not rest[0].startswith("--"):
+            value = rest.pop(0)
+        elif not equals and (spec or name in HARNESS_OPTIONS):
+            raise ReproError(f"option {flag} needs a value")
+
+        if name == "env":
+            env.append(_env_override(value))
+        elif name == "config":
+            settings.append(f"--config={_shell_file(value)}")
+        elif name in HARNESS_OPTIONS:
+            harness[name] = value
+        else:
+            settings.append(f"--{spec.variable if spec else flag[2:]}={value}")
+    return Arguments(harness, tuple(env), settings, tuple(rest[1:]))
+
+
+def read_options(cls: type[Any], arguments: Arguments, environ: Mapping[str, str]) -> tuple[Any, tuple[EnvChange, ...]]:
+    """The recipe's `Options`, and what config files exported."""
+    specs = options_of(cls)
+    defaults = {spec.variable: spec.default_text(arguments.is_on("smoke")) for spec in specs}
+    # A cluster may export MASTER_ADDR, say; an option of that name is the script's own variable.
+    outside = {name: value for name, value in environ.items() if name not in defaults}
+    try:
+        parsed = parse_options(arguments.settings, defaults, outside, Path.cwd())
+    except OptionsExit as error:
+        raise ReproError(f"{error}{_advice(str(error), specs)}") from None
+
+    texts = dict(parsed.variables)
+    typed = {word[2:].partition("=")[0] for word in arguments.settings}
+    exported = {change.name for change in parsed.env_changes}
+    by_name = {spec.name: spec for spec in specs}
+    for name in sorted(texts.keys() - defaults.keys() - exported - {"config"}):
+        spec = by_name.get(name.lower())
+        if not spec:
+            messages.warn(
+                f"--config sets {name}, which is neither an option nor exported{_did_you_mean(name.lower(), by_name)}"
+            )
+        elif spec.variable not in typed:
+            texts[spec.variable] = texts[name]
+    return fill(cls, texts), parsed.env_changes
+
+
+def _reject_stray(word: str, harmless: bool) -> None:
+    if not harmless:
+        raise ReproError(
+            f"unexpected argument {word!r}; options start with --, and the trainer's arguments go after `--`"
+        )
+    messages.warn(f"ignoring the argument {word!r}, as the original script did; the trainer's arguments go after `--`")
+
+
+def _switch_value(flag: str, attached: str | None, rest: list[str]) -> str:
+    if attached is None:
+        return rest.pop(0).lower() if rest and rest[0].lower() in ("true", "false") else "true"
+    if attached.lower() not in ("true", "false"):
+        raise ReproError(f'expected "true" or "false": {flag} {attached}')
+    return attached.lower()
+
+
+def _env_override(assignment: str) -> EnvChange:
+    name, equals, value = assignment.partition("=")
+    if not equals or not is_variable_name(name):
+        # What was typed may be a secret, so it is not repeated.
+        raise ReproError("--env takes NAME=VALUE, with a name of letters, digits and underscores")
+    return EnvChange("set", name, value)
+
+
+def _shell_file(name: str) -> str:
+    if name.lower().endswith((".yaml", ".yml")):
+        raise ReproError(f"--config runs a shell file, and {name} is YAML; pglbox takes its YAML through --config-file")
+    return name
+
+
+def _advice(message: str, specs: Sequence[Option]) -> str:
+    if not message.startswith("invalid option "):
+        return ""
+    flags = [*(spec.flag for spec in specs), *(f"--{name}" for name in HARNESS_OPTIONS)]
+    return (
+        _did_you_mean(message.split()[-1], flags) or "; --help lists the options, and the trainer's own go after `--`"
+    )
+
+
+def _did_you_mean(word: str, known: Iterable[str]) -> str:
+    import difflib
+
+    return "".join(f"; did you mean {match}?" for match in difflib.get_close_matches(word, list(known), 1, 0.8))

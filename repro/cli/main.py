@@ -1,0 +1,46 @@
+"""`repro COMMAND`."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from repro import __version__, messages
+from repro.errors import ReproError, guarded
+from repro.recipes import RECIPES
+
+COMMANDS = {
+    "helpers": "Print the folder that holds parse_options.sh and pglbox_util.sh",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return guarded(lambda: _dispatch(list(sys.argv[1:] if argv is None else argv)))
+
+
+def _dispatch(argv: list[str]) -> int:
+    name = argv[0] if argv else ""
+    if name in RECIPES:
+        from repro.cli.recipe import run_recipe
+
+        return run_recipe(name, argv[1:])
+    if name in COMMANDS:
+        return int(importlib.import_module(f"repro.cli.{name}").main(argv[1:]))
+    if name == "--version":
+        messages.say(f"repro {__version__}")
+    elif name in ("-h", "--help"):
+        messages.say(_usage())
+    elif not name:
+        messages.note(_usage())
+        return 1
+    else:
+        raise ReproError(f"unknown command {name!r}; choose from {', '.join([*RECIPES, *COMMANDS])}")
+    return 0
+
+
+def _usage() -> str:
+    lines = ["Usage: repro RECIPE [OPTIONS] [-- TRAINER_ARGS]", "       repro COMMAND [ARGS]"]
+    for title, entries in (("Recipes", RECIPES), ("Commands", COMMANDS)):
+        lines += ["", f"{title}:", *(f"  {name:<15}{summary}" for name, summary in entries.items())]
+    return "\n".join([*lines, "", "Each takes --help. `repro zipformer --smoke` trains a tiny model here."])

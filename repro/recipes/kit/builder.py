@@ -1,0 +1,96 @@
+"""Writing a Plan line by line, as a script would run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from repro.errors import ReproError
+from repro.plan import Command, EnvChange, Launch, Mkdir, Plan, Step
+from repro.plan.environment import apply_changes
+from repro.recipes.kit.context import Context
+
+
+class PlanBuilder:
+    def __init__(self, target: str, context: Context) -> None:
+        self.target = target
+        self.context = context
+        self.steps: list[Step] = []
+        self.status_lines: list[str] = []
+        self.closing_lines: list[str] = []
+        self.warnings: list[str] = []
+        self.blockers: list[str] = []
+        self.secrets: list[str] = []
+        self._changes = list(context.config_env)
+
+    @property
+    def env_changes(self) -> tuple[EnvChange, ...]:
+        overridden = {change.name for change in self.context.env_overrides}
+        return (*(change for change in self._changes if change.name not in overridden), *self.context.env_overrides)
+
+    @property
+    def environ(self) -> dict[str, str]:
+        """What a program started now would get."""
+        return apply_changes(self.env_changes, self.context.environ)
+
+    def export(self, values: Mapping[str, object] | None = None, /, **more: object) -> None:
+        for name, value in {**(values or {}), **more}.items():
+            self._changes.append(EnvChange("set", name, str(value).lower() if isinstance(value, bool) else str(value)))
+
+    def export_if_exists(self, name: str, path: str) -> None:
+        self._changes.append(EnvChange("set", name, path, if_exists=str(self.context.path(path))))
+
+    def prepend(self, name: str, entry: str | Path) -> None:
+        self._changes.append(EnvChange("prepend", name, str(entry)))
+
+    def unset(self, *names: str) -> None:
+        self._changes += (EnvChange("unset", name) for name in names)
+
+    def source(self, path: Path) -> None:
+        sourced = self.context.source(path, self.environ)
+        self._changes += sourced.env_changes
+        if sourced.status:
+            self.warn(f"{path} ended with status {sourced.status}, so the environment may be incomplete")
+
+    def echo(self, line: str) -> None:
+        self.status_lines.append(line)
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+
+    def block(self, message: str) -> None:
+        self.blockers.append(message)
+
+    def missing_trainer(self, what: str, checkout: str) -> None:
+        self.block(f"{what}. Point --workdir at {checkout}, or pass --smoke to train a tiny built-in model")
+
+    def require_trainer(self, trainer: str, checkout: str) -> None:
+        if not self.context.exists(trainer):
+            self.missing_trainer(f"the trainer {trainer} is not in {self.context.workdir}", checkout)
+
+    def require_device(self, only: str) -> None:
+        """For a real trainer that cannot be retargeted."""
+        if self.context.device not in ("auto", only):
+            device = self.context.device
+            raise ReproError(f"the real {self.target} trainer runs on {only} only; --device {device} needs --smoke")
+
+    def add(self, *steps: Step) -> None:
+        self.steps += steps
+
+    def command(self, argv: Iterable[object], log: Path | None = None, **details: Any) -> None:
+        self.add(Command(*self._process(argv, log), **details))
+
+    def launch(self, argv: Iterable[object], log: Path | None = None, **details: Any) -> None:
+        self.add(Launch(*self._process(argv, log), **details))
+
+    def build(self) -> Plan:
+        lists = (self.status_lines, self.closing_lines, self.warnings, self.blockers, self.secrets)
+        return Plan(self.target, tuple(self.steps), *(tuple(lines) for lines in lists))
+
+    def _process(
+        self, argv: Iterable[object], log: Path | None
+    ) -> tuple[tuple[str, ...], str, tuple[EnvChange, ...], str | None]:
+        if log and all(not isinstance(step, Mkdir) or step.path != str(log.parent) for step in self.steps):
+            self.add(Mkdir(str(log.parent)))
+        return tuple(map(str, argv)), str(self.context.workdir), self.env_changes, str(log) if log else None

@@ -1,0 +1,106 @@
+"""A recipe's only view of the world. Tests pass their own."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from repro.compat import programs, sourcing
+from repro.errors import ReproError
+from repro.plan import EnvChange
+
+if TYPE_CHECKING:
+    from repro.devices.machine import Machine
+
+_FIND_PACKAGE = """
+import importlib.util, sys
+spec = importlib.util.find_spec(sys.argv[1])
+print(*(spec and spec.submodule_search_locations or []), sep="\\n")
+"""
+
+
+@dataclass(frozen=True)
+class Context:
+    # Where the trainer runs. It is absolute.
+    workdir: Path
+    environ: Mapping[str, str]
+    smoke: bool = False
+    device: str = "auto"
+    trainer_args: tuple[str, ...] = ()
+    # `--config` exports count as the caller's own; `--env` wins over the recipe's.
+    config_env: tuple[EnvChange, ...] = ()
+    env_overrides: tuple[EnvChange, ...] = ()
+    # Where the command was typed, if not in `workdir`.
+    caller_dir: Path | None = None
+    # `repro RECIPE` with no option that speaks of a real job.
+    bare_call: bool = False
+
+    def now(self) -> time.struct_time:
+        return time.localtime()
+
+    def path(self, name: str | Path) -> Path:
+        """A path as the trainer will see it."""
+        return self.workdir / name
+
+    def input_file(self, name: str) -> Path:
+        """A file that we read ourselves: beside the caller if it is there, else in the workdir."""
+        expanded = os.path.expanduser(name)
+        if self.caller_dir and self.exists(self.caller_dir / expanded):
+            return self.caller_dir / expanded
+        return self.path(expanded)
+
+    def exists(self, name: str | Path) -> bool:
+        return os.path.exists(self.path(name))
+
+    def read_bytes(self, name: str | Path, limit: int) -> bytes:
+        path = self.path(name)
+        try:
+            with path.open("rb") as file:
+                content = file.read(limit + 1)
+        except OSError as error:
+            raise ReproError(f"cannot read {path}: {error.strerror}") from None
+        if len(content) > limit:
+            raise ReproError(f"{path} is over the limit of {limit:,} bytes; is it the right file?")
+        return content
+
+    def source(self, path: Path, environ: Mapping[str, str]) -> sourcing.Sourced:
+        return sourcing.source(path, environ, self.workdir)
+
+    def find_program(self, name: str, environ: Mapping[str, str]) -> Path | None:
+        return programs.find_program(name, environ, self.workdir)
+
+    def find_package(self, name: str, launcher: str, environ: Mapping[str, str]) -> Path | None:
+        """The folder that the launcher's Python would import `name` from. Nothing is imported."""
+        if self.exists(f"{name}/__init__.py"):
+            return self.path(name)
+        program = self.find_program(launcher, environ)
+        if not program:
+            return self.path(name) if self.exists(name) else None
+        import subprocess
+
+        python = environ.get("PYTHON_EXEC") or programs.python_behind(program, environ) or sys.executable
+        try:
+            printed = subprocess.run(
+                [python, "-c", _FIND_PACKAGE, name], cwd=self.workdir, env=environ, capture_output=True, timeout=60
+            ).stdout
+        except (OSError, subprocess.TimeoutExpired):
+            return None
+        folders = [line for line in os.fsdecode(printed).splitlines() if line and self.exists(line)]
+        return self.path(folders[0]) if folders else None
+
+    def free_port(self) -> int:
+        import socket
+
+        with socket.socket() as listener:
+            listener.bind(("127.0.0.1", 0))
+            return int(listener.getsockname()[1])
+
+    def machine(self, environ: Mapping[str, str]) -> Machine:
+        from repro.devices.machine import Machine
+
+        return Machine(environ)

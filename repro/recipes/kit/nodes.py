@@ -1,0 +1,39 @@
+"""A node's place in a job."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from repro.errors import ReproError
+
+_SCHEDULER_VARIABLES = (
+    "SLURM_JOB_ID",
+    "SLURM_JOBID",
+    "PBS_JOBID",
+    "LSB_JOBID",
+    "SGE_TASK_ID",
+    "KUBERNETES_SERVICE_HOST",
+    "JOB_COMPLETION_INDEX",
+    "OMPI_COMM_WORLD_SIZE",
+    "PMI_RANK",
+    "MPI_NODE_NUM",
+    "PADDLE_TRAINER_ID",
+)
+
+
+def inside_scheduler_job(environ: Mapping[str, str]) -> bool:
+    return any(environ.get(name) for name in _SCHEDULER_VARIABLES)
+
+
+def check_rank(node_rank: int, nodes: int, nodes_flag: str) -> None:
+    """torchrun would wait for the absent ranks in silence."""
+    if node_rank >= nodes:
+        raise ReproError(
+            f"--node-rank {node_rank} is out of range: with {nodes_flag} {nodes}, ranks run from 0 to {nodes - 1}"
+        )
+
+
+def node_log(path: Path, node_rank: int) -> Path:
+    """Nodes often share a file system, so each one after the first has its own log."""
+    return path.with_suffix(f".node{node_rank}{path.suffix}") if node_rank else path

@@ -1,0 +1,138 @@
+"""Carrying out a Plan's steps, in order."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from repro import messages
+from repro.compat.programs import find_program
+from repro.errors import ReproError
+from repro.plan import Chmod, Command, Download, Launch, Mkdir, Plan, Step, Summary
+from repro.plan.environment import apply_changes
+from repro.plan.secrets import mask_argv, secret_values
+from repro.run.folders import DataFolder
+from repro.run.output import Tee
+from repro.run.permissions import Snapshot
+from repro.run.signals import Stopped, raising_on_stop
+from repro.run.summary import summarise
+from repro.run.supervisor import DEFAULT_GRACE_SECONDS, Outcome, supervise
+
+
+def execute(plan: Plan, environ: Mapping[str, str], grace: float | None = None, check: bool = True) -> int:
+    """Run the plan and return the status of its first failure, or 0. It handles signals: call it in the main thread."""
+    if check and plan.blockers:
+        raise ReproError("\nrepro: error: ".join(plan.blockers))
+    return _Execution(plan, environ, DEFAULT_GRACE_SECONDS if grace is None else grace).run()
+
+
+class _Execution:
+    def __init__(self, plan: Plan, environ: Mapping[str, str], grace: float) -> None:
+        self._plan, self._environ, self._grace = plan, environ, grace
+        self._workdir = plan.launches[0].cwd if plan.launches else os.getcwd()
+        self._snapshots: dict[Chmod, Snapshot] = {}
+
+    def run(self) -> int:
+        for line in self._plan.status_lines:
+            messages.say(line)
+        status = 0
+        with raising_on_stop():
+            for step in self._plan.steps:
+                if not status or (isinstance(step, Chmod) and step.always):
+                    step_status = self._attempt(step)
+                    status = status or step_status
+        for line in () if status else self._plan.closing_lines:
+            messages.say(line)
+        return status
+
+    def _attempt(self, step: Step) -> int:
+        try:
+            return self._perform(step)
+        except Stopped as stop:
+            return stop.status
+        except ReproError as error:
+            messages.error(str(error))
+            return error.status
+        except OSError as error:
+            messages.error(
+                f"the {step.kind} step failed: {error.strerror}" + (f": {error.filename}" if error.filename else "")
+            )
+            return 1
+
+    def _perform(self, step: Step) -> int:
+        match step:
+            case Launch():
+                return self._launch(step)
+            case Command():
+                return self._command(step)
+            case Mkdir():
+                os.makedirs(step.path, exist_ok=True)
+                if step.git_ignored:
+                    Path(step.path, ".gitignore").write_text("*\n")
+            case Download():
+                # urllib and ssl are slow to import, and most runs need neither.
+                from repro.run.download import download
+
+                download(step, self._environ, self._workdir)
+            case Chmod() if step in self._snapshots:
+                self._snapshots[step].apply_to_new()
+            case Summary():
+                _print_summary(step)
+        return 0
+
+    def _launch(self, step: Launch) -> int:
+        if not self._snapshots:
+            self._snapshots = {chmod: Snapshot(chmod) for chmod in self._plan.steps if isinstance(chmod, Chmod)}
+        outcome = self._start(step)
+        if outcome.status and not outcome.stopped:
+            if step.failure_line:
+                messages.say(step.failure_line)
+            messages.error(f"the trainer ended with status {outcome.status}" + _where_logged(step))
+        return outcome.status
+
+    def _command(self, step: Command) -> int:
+        folder = DataFolder(step.replaces) if step.replaces else None
+        if folder:
+            folder.check_replaceable(step.overwrite, step.cwd)
+            # A marker from an earlier run says nothing about this one.
+            for marker in filter(None, (step.success_file, step.failure_file)):
+                Path(marker).unlink(missing_ok=True)
+        outcome = self._start(step)
+        failed = bool(step.failure_file and os.path.exists(step.failure_file))
+        unfinished = bool(step.success_file and not os.path.exists(step.success_file))
+        # After an overwrite that broke off, the files may still be the user's.
+        if folder and folder.path.is_dir() and not (step.overwrite and unfinished):
+            folder.mark(None)
+        if not outcome.stopped and step.log and (outcome.status or failed or unfinished):
+            name = os.path.basename(step.argv[1] if step.argv[0] == "bash" else step.argv[0])
+            raise ReproError(f"{name} failed, so the trainer was not started{_where_logged(step)}", outcome.status or 1)
+        return outcome.status or int(failed or unfinished)
+
+    def _start(self, step: Launch | Command) -> Outcome:
+        environ = apply_changes(step.env, self._environ)
+        program = find_program(step.argv[0], environ, Path(step.cwd))
+        if not program:
+            raise ReproError(f"{step.argv[0]} is not on PATH; activate the training environment that has it", 127)
+        if isinstance(step, Launch):
+            if step.print_program_path:
+                messages.say(str(program))
+            messages.note(f"+ {shlex.join(mask_argv(step.argv))}")
+        tee = Tee(step.log, {*self._plan.secrets, *secret_values(step.argv, environ)}) if step.log else None
+        if "PWD" in environ and os.path.realpath(environ["PWD"]) != os.path.realpath(step.cwd):
+            environ["PWD"] = step.cwd
+        raise_core_limit = isinstance(step, Launch) and step.raise_core_limit
+        return supervise(program, step.argv, step.cwd, environ, tee, self._grace, raise_core_limit)
+
+
+def _where_logged(step: Launch | Command) -> str:
+    return f"; its output is in {step.log}" if step.log else ""
+
+
+def _print_summary(step: Summary) -> None:
+    lines = summarise(step.log, step.global_batch_size) if os.path.isfile(step.log) else []
+    if not lines:
+        messages.warn(f"no throughput summary: {step.log} has no line with 'elapsed time per iteration'")
+    for line in lines:
+        messages.say(line)

@@ -1,0 +1,146 @@
+"""Running one program to its end, and leaving none of its processes behind."""
+
+from __future__ import annotations
+
+import os
+import resource
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from repro import messages
+from repro.errors import ReproError
+from repro.run.output import Tee
+from repro.run.process_tree import ProcessTree, end_with_parent
+from repro.run.signals import PASSED_ON, STOP_SIGNALS, signal_queue
+
+# Slurm and Kubernetes kill 30 s after their SIGTERM, and we must have cleaned up by then.
+DEFAULT_GRACE_SECONDS = 20
+_LAST_CHANCE_SECONDS = 3
+_POLL_SECONDS = 0.05
+
+
+class Outcome(NamedTuple):
+    status: int
+    stopped: bool
+
+
+def supervise(
+    program: Path,
+    argv: Sequence[str],
+    cwd: str,
+    environ: Mapping[str, str],
+    tee: Tee | None,
+    grace: float,
+    raise_core_limit: bool = False,
+) -> Outcome:
+    """With a `tee`, both output streams go through it; without one, the program writes to ours."""
+
+    def prepare_child() -> None:
+        end_with_parent()
+        if raise_core_limit:
+            hard_limit = resource.getrlimit(resource.RLIMIT_CORE)[1]
+            resource.setrlimit(resource.RLIMIT_CORE, (hard_limit, hard_limit))
+
+    with signal_queue() as wait, ProcessTree() as tree:
+        try:
+            # In a session of its own, the program gets Ctrl-C once, from us, and not from the terminal as well.
+            child = subprocess.Popen(
+                [str(program), *argv[1:]],
+                cwd=cwd,
+                env=environ,
+                stdout=subprocess.PIPE if tee else None,
+                stderr=subprocess.STDOUT if tee else None,
+                start_new_session=True,
+                preexec_fn=prepare_child,
+            )
+        except OSError as error:
+            raise ReproError(f"cannot start {program}: {error.strerror}; check the file and its #! line", 126) from None
+        pump = threading.Thread(target=tee.drain, args=(child.stdout,), daemon=True) if tee else None
+        if pump:
+            pump.start()
+        return _Watch(child, tree, wait).until_all_end(grace, pump)
+
+
+class _Watch:
+    def __init__(self, child: subprocess.Popen[bytes], tree: ProcessTree, wait: Callable[[float | None], list[int]]):
+        self._child, self._tree, self._wait = child, tree, wait
+        self._stop_signal: int | None = None
+        self._stopped_at = 0.0
+        self._hurried = False
+
+    def until_all_end(self, grace: float, pump: threading.Thread | None) -> Outcome:
+        while self._child.poll() is None and not self._stop_signal:
+            self._handle_signals(None)
+            self._living()
+        stop_signal = self._stop_signal
+        if stop_signal:
+            self._wait_for(lambda: self._child.poll() is not None, grace)
+            self._end_the_rest(max(self._stopped_at + grace - time.monotonic(), _LAST_CHANCE_SECONDS))
+        elif not self._wait_for(lambda: not self._living(), _LAST_CHANCE_SECONDS):
+            messages.warn(f"stopping {len(self._living())} process(es) that the program left running")
+            self._end_the_rest(grace)
+        while pump and pump.is_alive():
+            pump.join(_LAST_CHANCE_SECONDS if self._stop_signal else _POLL_SECONDS)
+            # Only a reader that has stopped reading keeps the pump busy now.
+            if self._stop_signal:
+                break
+            self._handle_signals(0)
+        return Outcome(_exit_status(self._child.wait(), stop_signal), bool(self._stop_signal))
+
+    def _handle_signals(self, timeout: float | None) -> None:
+        for number in self._wait(timeout):
+            if number in PASSED_ON:
+                self._signal_group(number)
+            elif number in STOP_SIGNALS and not self._stop_signal:
+                self._stop_signal, self._stopped_at = number, time.monotonic()
+                self._signal_group(number)
+            # Wrappers repeat a signal within moments; a person's second Ctrl-C comes later.
+            elif number == signal.SIGINT and time.monotonic() - self._stopped_at > 0.5:
+                self._hurried = True
+
+    def _wait_for(self, condition: Callable[[], bool], seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not condition():
+            if self._hurried or time.monotonic() > deadline:
+                return False
+            self._handle_signals(_POLL_SECONDS)
+        return True
+
+    def _end_the_rest(self, seconds: float) -> None:
+        self._signal_all(signal.SIGTERM)
+        if self._wait_for(lambda: not self._living(), seconds):
+            return
+        # Repeated, since a process may fork between the listing and the signal.
+        deadline = time.monotonic() + _LAST_CHANCE_SECONDS
+        while self._living() and time.monotonic() < deadline:
+            self._signal_all(signal.SIGKILL)
+            time.sleep(_POLL_SECONDS)
+        if stuck := self._living():
+            messages.warn(f"processes {stuck} outlived SIGKILL; they may be stuck in a driver")
+
+    def _living(self) -> list[int]:
+        own = [self._child.pid] if self._child.poll() is None else []
+        return sorted({*own, *self._tree.living(waited_elsewhere=self._child.pid)})
+
+    def _signal_group(self, number: int) -> None:
+        if self._child.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._child.pid, number)
+
+    def _signal_all(self, number: int) -> None:
+        for pid in self._living():
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, number)
+
+
+def _exit_status(returncode: int, stop_signal: int | None) -> int:
+    # A stopped run is no success, and torchrun reports every signal as 1. Any other status is the trainer's message.
+    if stop_signal and returncode <= 1:
+        return 128 + stop_signal
+    return 128 - returncode if returncode < 0 else returncode

@@ -1,0 +1,44 @@
+"""Each recipe launches what its original was recorded to launch under bash."""
+
+import json
+
+import pytest
+
+from tests.support.comparing import tidied
+from tests.support.project import DATA
+from tests.support.tools import shared_folder
+
+MARKERS = {"zipformer": "cuda", "pglbox": "cuda", "retool-sft": "npu", "deepseek-ocr2": "npu"}
+CASES = json.loads((DATA / "recipes.json").read_text())["cases"]
+
+
+def assert_matches(project, case):
+    launch = project.launch(case["recipe"], *case["args"], env=case["env"])
+    golden = case["launch"]
+    assert tidied(launch["argv"], launch["env"], project.path, case["env"]) == tidied(
+        golden["argv"], golden["env"], project.path, {}
+    )
+    assert launch["cwd"] == str(project.path)
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, id=c["id"], marks=getattr(pytest.mark, MARKERS[c["recipe"]])) for c in CASES]
+)
+def test_golden(project, case):
+    if "config" in case:
+        project.config(case["config"])
+    if MARKERS[case["recipe"]] == "npu":
+        # The recordings were made with an empty set_env.sh, whatever this machine has installed.
+        case = {**case, "args": [*case["args"], "--ascend-env", project.write("set_env.sh")]}
+    assert_matches(project, case)
+
+
+def test_public_pglbox_configs(project):
+    folder = shared_folder() / "cases"
+    cases = [case for case in json.loads((folder / "recipes.json").read_text())["cases"] if "config_file" in case]
+    assert cases
+    for case in cases:
+        project.config((folder / case["config_file"]).read_bytes())
+        assert_matches(project, case)
+        assert_matches(project, {**case, "args": ["--yaml-reader", "grep"]})
+        assert project.plan("pglbox")["warnings"] == []

@@ -1,11 +1,11 @@
 """Fixtures for the whole suite."""
 
 import os
-import socket
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["repro.testing.devices", "pytester"]
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.project import Project  # noqa: E402
@@ -22,8 +22,5 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
-@pytest.fixture
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+def pytest_addoption(parser):
+    parser.addoption("--update-curves", action="store_true", help="write the golden loss curves of this stack")

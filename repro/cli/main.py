@@ -11,6 +11,7 @@ from repro.errors import ReproError, guarded
 from repro.recipes import RECIPES
 
 COMMANDS = {
+    "doctor": "Show the devices and frameworks here, and what each recipe still lacks",
     "helpers": "Print the folder that holds parse_options.sh and pglbox_util.sh",
 }
 

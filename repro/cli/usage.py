@@ -14,7 +14,8 @@ def usage(recipe: Recipe, program: str) -> str:
     common = [_row(f"--{name} {value or ''}", text) for name, (value, text) in HARNESS_OPTIONS.items()]
     sections = [
         f"Usage: {program} [OPTIONS] [-- TRAINER_ARGS]",
-        f"{RECIPES[recipe.name]}.\nArguments after -- go to the trainer, and replace the recipe's value of the same name.",
+        f"{RECIPES[recipe.name]}.",
+        "Arguments after -- go to the trainer, and replace the recipe's value of the same name.",
         "\n".join(["Options:", *own]),
         "\n".join(["Options of every recipe:", *common]),
         recipe.example.format(program=program),

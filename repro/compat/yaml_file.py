@@ -10,6 +10,7 @@ from repro.errors import ReproError
 SIZE_LIMIT_BYTES = 1 << 20
 DEPTH_LIMIT = 50
 ALIAS_LIMIT = 16
+TRUE_WORDS, FALSE_WORDS = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "")
 
 
 def load_mapping(content: bytes, path: Path) -> dict[Any, Any]:
@@ -40,6 +41,14 @@ def load_mapping(content: bytes, path: Path) -> dict[Any, Any]:
     return document
 
 
+def as_switch(value: object, key: str, path: Path) -> bool:
+    """True or False, in any letter case and with or without quotes."""
+    text = "" if value is None else str(value).strip().lower()
+    if text not in TRUE_WORDS + FALSE_WORDS:
+        raise ReproError(f"{path}: {key} must be True or False, not {text[:40]!r}")
+    return text in TRUE_WORDS
+
+
 def _decode(content: bytes, path: Path) -> str:
     try:
         return content.decode("utf-8-sig")
@@ -63,4 +72,4 @@ def _check_shape(events: Any, path: Path) -> None:
             nested_aliases += any(anchored)
         if len(anchored) > DEPTH_LIMIT or nested_aliases > ALIAS_LIMIT:
             limit = f"{DEPTH_LIMIT} levels of nesting, or {ALIAS_LIMIT} aliases inside anchored blocks"
-            raise ReproError(f"{path}:{event.start_mark.line + 1}: over the limit of {limit}; flatten the file")  # type: ignore[union-attr]
+            raise ReproError(f"{path}:{event.start_mark.line + 1}: over the limit of {limit}; flatten the file")

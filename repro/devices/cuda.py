@@ -76,6 +76,6 @@ def _paddle_card_lack(card: _Card, machine: Machine) -> Lack | None:
     ):
         return None
     return Lack(
-        f"this paddlepaddle-gpu is built for sm_{min(built_for)} to sm_{max(built_for)}, not the {card.name} (sm_{digits})",
+        f"Paddle is built for sm_{min(built_for)} to sm_{max(built_for)}, not the {card.name} (sm_{digits})",
         "install a build for this card from Paddle's own index",
     )

@@ -11,12 +11,12 @@ def probe(kind: DeviceKind, machine: Machine, framework: str | None = None) -> A
     """`framework` is "torch" or "paddle"; without one, only hardware and drivers are judged."""
     if kind is CPU:
         return Availability(("CPU",))
-    return (cuda if kind is CUDA else npu).probe(machine, framework)
+    return cuda.probe(machine, framework) if kind is CUDA else npu.probe(machine, framework)
 
 
 def best_device(machine: Machine, framework: str) -> tuple[DeviceKind, Availability, list[str]]:
     """The first usable accelerator, else the CPU; and why each accelerator that is present was passed over."""
-    passed_over = []
+    passed_over: list[str] = []
     for kind in (CUDA, NPU):
         found = probe(kind, machine, framework)
         if not found.lack:

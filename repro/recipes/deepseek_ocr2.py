@@ -49,7 +49,7 @@ def plan(options: Options, context: Context) -> Plan:
     if smoke:
         processes = smoke.processes(options.npus_per_node)
         master_port = options.master_port or smoke.port(options.nnodes, 6000)
-        gbs = options.gbs or smoke.batch_size(8, processes * options.nnodes)
+        gbs = options.gbs or smoke.batch_size(16, processes * options.nnodes)
     else:
         script.require_device("npu")
         script.require_trainer(TRAINER, "a MindSpeed-MM checkout")
@@ -89,9 +89,7 @@ def plan(options: Options, context: Context) -> Plan:
         }
     )
     if smoke:
-        data = smoke.folder / "data"
-        inputs = Flags({"--data-path": data / "output.jsonl", "--data-dir": data, "--load": smoke.folder / "model"})
-        flags.update([*_SMOKE_SIZES, *inputs]).update(context.trainer_args)
+        _scale_down(flags, smoke, processes * options.nnodes, context.trainer_args)
         flags["--save"] = smoke.output("save_dir", "--save", flags["--save"])
         smoke.prepare(flags)
         command = [*smoke.torchrun, *distributed, "-m", smoke.module, *flags]
@@ -111,7 +109,19 @@ def plan(options: Options, context: Context) -> Plan:
     return script.build()
 
 
-_SMOKE_SIZES = Flags({"--num-workers": 0, "--seq-length": 64, "--train-iters": 80, "--lr": "3e-3"})
+def _scale_down(flags: Flags, smoke: SmokeRun, world_size: int, trainer_args: tuple[str, ...]) -> None:
+    batch_size = parse_value("--global-batch-size", flags.update(trainer_args)["--global-batch-size"], count)
+    sizes = {
+        "--num-workers": 0,
+        "--seq-length": 64,
+        "--micro-batch-size": max(1, batch_size // world_size),
+        "--train-iters": 150,
+        "--lr": "3e-3",
+        "--data-path": smoke.folder / "data/output.jsonl",
+        "--data-dir": smoke.folder / "data",
+        "--load": smoke.folder / "model",
+    }
+    flags.update([*Flags(sizes)]).update(trainer_args)
 
 
 def _warn_of_trainer_faults(script: PlanBuilder, options: Options) -> None:

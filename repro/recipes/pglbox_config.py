@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from repro.compat.yaml_file import FALSE_WORDS, as_switch
 from repro.compat.yaml_grep import grep_field, parse_yaml2
 from repro.errors import ReproError
 
@@ -79,9 +80,7 @@ def from_yaml(config: Mapping[str, Any], path: Path) -> Settings:
         return text(key)
 
     def switch(key: str) -> bool:
-        if text(key).lower() not in _TRUE + _FALSE:
-            raise ReproError(f"{path}: {key} must be True or False, not {text(key)!r}")
-        return text(key).lower() in _TRUE
+        return as_switch(config.get(key), key, path)
 
     model, local_path = text("pretrained_model"), text("graph_data_local_path")
     sharding = config.get("sharding")
@@ -89,7 +88,7 @@ def from_yaml(config: Mapping[str, Any], path: Path) -> Settings:
         hdfs_path=text("graph_data_hdfs_path"),
         local_path=local_path,
         gpus=_gpus(config.get("gpus"), path),
-        sharding=bool(sharding) and not (isinstance(sharding, str) and sharding.lower() in _FALSE),
+        sharding=bool(sharding) and not (isinstance(sharding, str) and sharding.lower() in FALSE_WORDS),
         pretrained_model=model,
         large_model=bool(re.search(r"(?<![0-9])(?<![0-9]\.)(1\.5|10)B", model)),
         sage_mode=switch("sage_mode"),
@@ -99,9 +98,6 @@ def from_yaml(config: Mapping[str, Any], path: Path) -> Settings:
         max_seq_len=number("max_seq_len"),
         on_raid="raid0" in local_path.split("/"),
     )
-
-
-_TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "")
 
 
 def _gpus(value: Any, path: Path) -> str:

@@ -12,7 +12,7 @@ from repro.recipes.kit import ascend
 from repro.recipes.kit.builder import PlanBuilder
 from repro.recipes.kit.context import Context
 from repro.recipes.kit.nodes import check_rank, node_log
-from repro.recipes.kit.options import count, host, option, port, rank, required
+from repro.recipes.kit.options import count, host, option, parse_value, port, rank, required
 from repro.recipes.kit.smoke import SmokeRun
 from repro.recipes.kit.trainer_args import Overrides, hydra_text
 
@@ -93,8 +93,7 @@ def plan(options: Options, context: Context) -> Plan:
         }
     )
     if smoke:
-        _scale_down(overrides, smoke, processes * options.nnodes)
-        overrides.update(context.trainer_args)
+        _scale_down(overrides, smoke, processes * options.nnodes, context.trainer_args)
         asked = Overrides({"trainer.default_local_dir": options.save_path or ""}).update(context.trainer_args)
         folder = smoke.output("checkpoint", "--save-path", asked["trainer.default_local_dir"])
         overrides["trainer.default_local_dir"] = hydra_text(folder)
@@ -141,14 +140,14 @@ def _files(value: str) -> str:
     return value if value.startswith("[") and value.endswith("]") else hydra_text(value)
 
 
-def _scale_down(overrides: Overrides, smoke: SmokeRun, world_size: int) -> None:
-    batch_size = smoke.batch_size(16, world_size)
+def _scale_down(overrides: Overrides, smoke: SmokeRun, world_size: int, trainer_args: tuple[str, ...]) -> None:
+    overrides["data.train_batch_size"] = smoke.batch_size(16, world_size)
+    batch_size = parse_value("data.train_batch_size", overrides.update(trainer_args)["data.train_batch_size"], count)
     sizes = {
         "data.train_files": hydra_text(smoke.folder / "data/train.parquet"),
         "data.val_files": hydra_text(smoke.folder / "data/val.parquet"),
         "data.max_length": 128,
-        "data.train_batch_size": batch_size,
-        "data.micro_batch_size_per_gpu": batch_size // world_size,
+        "data.micro_batch_size_per_gpu": max(1, batch_size // world_size),
         "model.partial_pretrain": hydra_text(smoke.folder / "model"),
         "trainer.logger": '["console"]',
         "trainer.total_epochs": 4,
@@ -158,4 +157,4 @@ def _scale_down(overrides: Overrides, smoke: SmokeRun, world_size: int) -> None:
         # verl would resume, and a second smoke run would train nothing.
         "trainer.resume_mode": "disable",
     }
-    overrides.update(list(Overrides(sizes)))
+    overrides.update([*Overrides(sizes)]).update(trainer_args)

@@ -2,30 +2,88 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import repro
 from repro.devices.kinds import CPU, CUDA, DeviceKind
+from repro.errors import ReproError
 from repro.recipes.kit.builder import PlanBuilder
+from repro.recipes.kit.context import Context
 from repro.recipes.kit.trainer_args import Overrides
 
-MODULE = "verl.trainer.fsdp_sft_trainer"
+FSDP_TRAINER, ENGINE_TRAINER = "fsdp_sft_trainer", "sft_trainer"
+
+# verl 0.7.1 dropped the first trainer. The second has other keys, and other defaults.
+_NEW_KEYS = {
+    "data.multiturn.enable": None,
+    "data.multiturn.messages_key": "data.messages_key",
+    "data.multiturn.tools_key": "data.tools_key",
+    "data.multiturn.enable_thinking_key": "data.enable_thinking_key",
+    "model.partial_pretrain": "model.path",
+    "model.strategy": "engine.strategy",
+    "model.fsdp_config.model_dtype": "engine.model_dtype",
+    "optim.lr_scheduler": "optim.lr_scheduler_type",
+    "trainer.checkpoint.save_contents": "checkpoint.save_contents",
+    "trainer.checkpoint.load_contents": "checkpoint.load_contents",
+    "ulysses_sequence_parallel_size": "engine.ulysses_sequence_parallel_size",
+    "use_remove_padding": "model.use_remove_padding",
+}
+_OLD_DEFAULTS = {
+    "optim.lr": "1e-5",
+    "optim.betas": "[0.9,0.95]",
+    "optim.lr_warmup_steps_ratio": "0.1",
+    "optim.lr_scheduler_type": "cosine",
+    "data.use_dynamic_bsz": "false",
+}
+
+
+class Install(NamedTuple):
+    trainer: str
+    version: str
+
+
+def find_install(context: Context, environ: Mapping[str, str]) -> Install | None:
+    """The verl that torchrun's Python imports. Its files tell the generation, also in a checkout between releases."""
+    package = context.find_package("verl", "torchrun", environ)
+    for trainer in (FSDP_TRAINER, ENGINE_TRAINER):
+        if package and context.exists(package / f"trainer/{trainer}.py"):
+            stamp = package / "version/version"
+            version = context.read_bytes(stamp, 1000).decode(errors="replace") if context.exists(stamp) else ""
+            return Install(trainer, version.strip() or "of unknown version")
+    return None
 
 
 def adapt(script: PlanBuilder, overrides: Overrides, device: DeviceKind, world_size: int) -> str:
     """Complete the overrides with the user's own, and return the trainer's module."""
     context = script.context
-    package = context.find_package("verl", "torchrun", script.environ)
-    if not package or not context.exists(package / "trainer/fsdp_sft_trainer.py"):
-        script.missing_trainer(f"torchrun's Python cannot import {MODULE}", "a verl checkout, install verl")
+    install = find_install(context, script.environ)
+    if not install:
+        script.missing_trainer("torchrun's Python cannot import verl's SFT trainer", "a verl checkout, install verl")
     if device is CPU:
         _load_cpu_support(script)
     # verl asserts that the sequence-parallel size divides the world, which on other devices is seldom 16.
     if context.device in ("cpu", "cuda") and world_size % 4:
         overrides["ulysses_sequence_parallel_size"] = 1
-    overrides.update(context.trainer_args)
+    if install and install.trainer == ENGINE_TRAINER:
+        _update_for_engine_trainer(script, overrides, install.version, device)
+    else:
+        overrides.update(context.trainer_args)
     _warn_of_resume(script, overrides)
-    return MODULE
+    return f"verl.trainer.{install.trainer if install else FSDP_TRAINER}"
+
+
+def _update_for_engine_trainer(script: PlanBuilder, overrides: Overrides, version: str, device: DeviceKind) -> None:
+    script.echo(f"verl {version}: using {ENGINE_TRAINER}, with the keys mapped and the defaults of {FSDP_TRAINER} kept")
+    if device is CPU:
+        script.block(f"verl {version} has no CPU engine; install verl 0.6.1 for --device cpu, or pass --smoke")
+    overrides.update([*Overrides(_OLD_DEFAULTS)]).update(script.context.trainer_args)
+    if overrides["data.multiturn.enable"].lower() != "true":
+        raise ReproError(
+            f"verl {version} reads multi-turn data only; leave out data.multiturn.enable, or install verl 0.7.0"
+        )
+    overrides.rename(_NEW_KEYS)
 
 
 def gpu_count(script: PlanBuilder) -> int:
@@ -42,6 +100,8 @@ def _load_cpu_support(script: PlanBuilder) -> None:
     script.prepend("PYTHONPATH", Path(repro.__file__).absolute().parent / "smoke/verl_hook")
     modules = filter(None, ["repro_verl_cpu", script.environ.get("VERL_USE_EXTERNAL_MODULES")])
     script.export(VERL_USE_EXTERNAL_MODULES=",".join(modules), TORCH_DEVICE_BACKEND_AUTOLOAD=0)
+    # verl takes any accelerator that it sees, whatever trainer.device says.
+    script.export(CUDA_VISIBLE_DEVICES="")
 
 
 def _warn_of_resume(script: PlanBuilder, overrides: Overrides) -> None:

@@ -53,7 +53,7 @@ def fetch(url: str, target: Path) -> None:
 
 
 class _KeepTls(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, req: urllib.request.Request, *arguments: Any) -> urllib.request.Request | None:  # type: ignore[override]
+    def redirect_request(self, req: urllib.request.Request, *arguments: Any) -> urllib.request.Request | None:
         redirected = super().redirect_request(req, *arguments)
         if redirected and req.type == "https" and redirected.type != "https":
             raise ReproError(f"{mask_urls(req.full_url)} redirects to an address without TLS; use another URL")

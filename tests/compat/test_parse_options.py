@@ -70,7 +70,10 @@ def by_python(folder, argv, extra="", env=None):
         return ended(stop.status, **{stop.stream: f"./run.sh: {stop}\n" if stop.status else f"{stop}\n"})
     except ReproError as failed_config:
         return ended(failed_config.status)
-    return parsed(result.positional, **{name: value for name, value in {**(env or {}), **result.variables}.items() if name in WATCHED})
+    return parsed(
+        result.positional,
+        **{name: value for name, value in {**(env or {}), **result.variables}.items() if name in WATCHED},
+    )
 
 
 # Where ours differs from the original in more than keeping the value as typed.

@@ -6,7 +6,7 @@ import pytest
 from tests.support.project import OCR, step, succeeded, value_of
 
 pytestmark = pytest.mark.npu
-LINE = "iteration 1/ 1 | learning rate: 1E-06 | global batch size: 8 | loss: 1.9E+00 | elapsed time per iteration: 2000.00 | tokens per sample: 100.0"
+LINE = "iteration 1/ 1 | loss: 1.9E+00 | elapsed time per iteration: 2000.00 | tokens per sample: 100.0"
 SAVES = f"""
 import os, pathlib, sys
 save = pathlib.Path(sys.argv[sys.argv.index("--save") + 1])

@@ -16,7 +16,8 @@ echo edges > graph/part-00000
 
 
 def hand_off(project, ending="touch graph/download.done", local_path="./graph"):
-    config = f"num_part: 10\ngraph_data_hdfs_path: hdfs://n/g\ngraph_data_fs_ugi: me,hunter22\ngraph_data_local_path: {local_path}\n"
+    config = "num_part: 10\ngraph_data_hdfs_path: hdfs://n/g\ngraph_data_fs_ugi: me,hunter22\n"
+    config += f"graph_data_local_path: {local_path}\n"
     project.checkout("pglbox", "import os; print('ugi: me,hunter22; data:', sorted(os.listdir('graph'))[-1])", config)
     project.write(SCRIPT, DOWNLOADS + ending)
 

@@ -125,13 +125,13 @@ def test_a_launcher_that_cannot_start_is_named(project):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_real_torchrun_leaves_no_worker(project, number, free_port):
+def test_real_torchrun_leaves_no_worker(project, number, next_port):
     need_package("torch")
     project.write(
         "zipformer/pretrain.py",
         "import os, time\nopen(f'{os.getpid()}.pid', 'w').write(str(os.getpid()))\ntime.sleep(300)",
     )
-    args = (*ZIPFORMER, "--num-nodes", "1", "--master-port", free_port)
+    args = (*ZIPFORMER, "--num-nodes", "1", "--master-port", next_port())
     process = project.start_repro(*args, env={"CUDA_VISIBLE_DEVICES": "0,1"}, preexec_fn=default_signals)
     wait_until(lambda: len(list(project.path.glob("*.pid"))) == 2, 120)
     time.sleep(0.2)

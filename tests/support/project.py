@@ -30,7 +30,8 @@ metapath_split_opt: False
 """
 RECORDER = """
 import json, os, sys
-json.dump({"argv": sys.argv[1:], "env": dict(os.environ), "cwd": os.getcwd()}, open(os.environ["HOME"] + "/call.json", "w"))
+call = {"argv": sys.argv[1:], "env": dict(os.environ), "cwd": os.getcwd()}
+json.dump(call, open(os.environ["HOME"] + "/call.json", "w"))
 """
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.project import ROOT
+
 
 def need(present, reason):
     """Skip, or fail where REPRO_TEST_NO_SKIPS says that everything has been installed."""
@@ -39,3 +41,10 @@ def oracle():
     module = sys.modules["oracle"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def upstream(name):
+    """An environment or package that `make upstream` installs."""
+    folder = ROOT / ".venv-upstream" / name
+    need((folder / ".installed").exists(), f"{name} is not installed; run `make upstream`")
+    return folder

@@ -1,0 +1,42 @@
+"""`repro doctor`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import platform
+import re
+import sys
+from pathlib import Path
+
+from repro import __version__, messages
+from repro.cli.caller import caller_environ
+from repro.cli.main import COMMANDS
+from repro.recipes.kit.context import Context
+from repro.workflows.doctor import Row, examine
+
+_TITLES = {"devices": "Devices", "frameworks": "Frameworks", "smoke": "With --smoke", "real": "Real trainers"}
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser("repro doctor", description=COMMANDS["doctor"])
+    parser.add_argument("--workdir", type=Path, default=".", help="the checkout to look for trainers in")
+    parser.add_argument("--format", choices=["text", "json"], default="text")
+    args = parser.parse_args(argv)
+    if not args.workdir.is_dir():
+        parser.error(f"--workdir {args.workdir} is not a folder")
+    sections = examine(Context(args.workdir.resolve(), caller_environ()))
+    if args.format == "json":
+        messages.say(json.dumps({key: [row._asdict() for row in rows] for key, rows in sections.items()}, indent=2))
+        return 0
+    messages.say(f"repro {__version__} in Python {platform.python_version()}, {sys.executable}")
+    for key, rows in sections.items():
+        messages.say("\n".join([_TITLES[key], *(line for row in rows for line in _lines(row))]))
+    return 0
+
+
+def _lines(row: Row) -> list[str]:
+    # --smoke has a section of its own, so each row need not offer it.
+    lacks = ["- " + re.sub(r", or pass --smoke .*", "", lack) for lack in row.lacks]
+    first, *rest = filter(None, [row.found, *lacks])
+    return [f"  {row.name:<15}{first}", *(f"{'':<17}{line}" for line in rest)]

@@ -1,0 +1,68 @@
+"""Lets verl 0.6's unedited FSDP trainer run on a CPU. verl imports this through VERL_USE_EXTERNAL_MODULES.
+
+It runs in verl's own Python, so it imports nothing from repro.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import transformers
+import verl.utils.device
+from torch.distributed.fsdp import FullyShardedDataParallel
+from transformers.integrations import flash_attention
+from verl.utils import attention_utils, npu_utils
+
+
+def attend(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    *_: Any,
+    position_ids: torch.Tensor | None = None,
+    softmax_scale: float | None = None,
+    **__: Any,
+) -> torch.Tensor:
+    """Causal attention in flash-attn's layout. Packed sequences begin wherever the position is 0."""
+    length = query.shape[1]
+    allowed = torch.ones(1, length, length, dtype=torch.bool).tril()
+    if attention_mask is not None:
+        allowed = allowed & (attention_mask.bool().unsqueeze(1) | torch.eye(length, dtype=torch.bool))
+    elif position_ids is not None:
+        sequence = (position_ids == 0).cumsum(-1)
+        allowed = allowed & (sequence.unsqueeze(1) == sequence.unsqueeze(2))
+    heads_first = (tensor.transpose(1, 2).to(value.dtype) for tensor in (query, key, value))
+    attended = torch.nn.functional.scaled_dot_product_attention(
+        *heads_first, attn_mask=allowed.unsqueeze(1), scale=softmax_scale, enable_gqa=True
+    )
+    return attended.transpose(1, 2)
+
+
+def shard_on_cpu(self: Any, *arguments: Any, **options: Any) -> None:
+    # FSDP refuses to sync from rank 0 on a CPU, so every rank loads the weights itself.
+    _shard(self, *arguments, **{**options, "sync_module_states": False})
+
+
+_shard = FullyShardedDataParallel.__init__
+FullyShardedDataParallel.__init__ = shard_on_cpu
+verl.utils.device.get_nccl_backend = lambda: "gloo"
+torch.cpu.empty_cache = lambda: None
+attention_utils._get_attention_functions = lambda: (
+    npu_utils.index_first_axis,
+    npu_utils.pad_input,
+    npu_utils.rearrange,
+    npu_utils.unpad_input,
+)
+# verl hard-codes flash_attention_2, and wraps this function for sequence parallelism.
+transformers.PreTrainedModel._check_and_adjust_attn_implementation = lambda _, attn_implementation, *a, **k: (
+    attn_implementation
+)
+flash_attention._flash_attention_forward = transformers.modeling_flash_attention_utils._flash_attention_forward = attend
+
+# Imported last, since it reads names replaced above as it loads.
+from verl.utils import fsdp_utils  # noqa: E402
+
+_init_context = fsdp_utils.get_init_weight_context_manager
+fsdp_utils.get_init_weight_context_manager = lambda **options: _init_context(**{**options, "use_meta_tensor": False})

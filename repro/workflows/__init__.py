@@ -1,0 +1,1 @@
+"""What combines the other parts."""

@@ -1,0 +1,124 @@
+"""retool-sft against real releases of verl."""
+
+import pytest
+
+from tests.support.project import RETOOL, assert_refused, succeeded, value_of
+from tests.support.smoke import losses_of
+from tests.support.tools import need_package, upstream
+
+NEWER = ["0.7.1", "0.9.1"]
+# What the old trainer's keys are called in the new one's config.
+SAME_MEANING = {
+    "data.multiturn.messages_key": "data.messages_key",
+    "data.multiturn.tools_key": "data.tools_key",
+    "model.partial_pretrain": "model.path",
+    "model.strategy": "engine.strategy",
+    "model.fsdp_config.model_dtype": "engine.model_dtype",
+    "optim.lr_scheduler": "optim.lr_scheduler_type",
+    "ulysses_sequence_parallel_size": "engine.ulysses_sequence_parallel_size",
+    "use_remove_padding": "model.use_remove_padding",
+    **{f"optim.{key}": f"optim.{key}" for key in ("lr", "betas", "weight_decay", "clip_grad", "lr_warmup_steps_ratio")},
+    **{
+        f"data.{key}": f"data.{key}"
+        for key in ("train_files", "max_length", "train_batch_size", "micro_batch_size_per_gpu")
+    },
+    **{
+        f"trainer.{key}": f"trainer.{key}"
+        for key in ("default_local_dir", "logger", "total_epochs", "save_freq", "device")
+    },
+}
+
+
+def packages_of(version):
+    return next(upstream("verl").glob("lib/*/site-packages")) if version == "0.6.1" else upstream(f"verl-{version}")
+
+
+def composed(project, version, *trainer_args):
+    """The trainer's module, and the config that Hydra makes of our overrides and that release's own files."""
+    need_package("hydra")
+    from hydra import compose, initialize_config_dir
+
+    project.program("torchrun", "")
+    link = project.home / version / "verl"
+    if not link.exists():
+        link.parent.mkdir()
+        link.symlink_to(packages_of(version) / "verl")
+    argv = project.launch(*RETOOL, "--", *trainer_args, env={"PYTHONPATH": link.parent})["argv"]
+    name = "sft_trainer" if version == "0.6.1" else "sft_trainer_engine"
+    with initialize_config_dir(str(link.resolve() / "trainer/config"), version_base=None):
+        return value_of(argv, "-m"), compose(name, argv[argv.index("-m") + 2 :])
+
+
+@pytest.mark.npu
+@pytest.mark.parametrize("version", NEWER)
+@pytest.mark.parametrize(
+    "args",
+    [[], ["optim.lr=3e-5", "ulysses_sequence_parallel_size=2", "optim.lr_scheduler=constant"]],
+    ids=["defaults", "old-keys"],
+)
+def test_both_generations_get_the_same_training(project, version, args):
+    from omegaconf import OmegaConf
+
+    (old_module, old), (new_module, new) = composed(project, "0.6.1", *args), composed(project, version, *args)
+    assert (old_module, new_module) == ("verl.trainer.fsdp_sft_trainer", "verl.trainer.sft_trainer")
+    expected = {key: OmegaConf.select(old, key) for key in SAME_MEANING}
+    assert None not in expected.values()
+    assert {key: OmegaConf.select(new, new_key) for key, new_key in SAME_MEANING.items()} == expected
+    assert new.data.use_dynamic_bsz is False
+
+
+@pytest.mark.npu
+def test_a_new_key_replaces_the_mapped_one(project):
+    assert composed(project, NEWER[-1], "model.path=mine")[1].model.path == "mine"
+
+
+def test_what_the_new_trainer_cannot_do_is_refused(project):
+    project.write("verl/trainer/sft_trainer.py")
+    assert_refused(project.repro(*RETOOL, "--device", "cpu"), "no CPU engine")
+    assert_refused(project.repro(*RETOOL, "--", "data.multiturn.enable=false"), "multi-turn data only")
+
+
+def test_the_smoke_trainer_has_exactly_the_real_keys(project):
+    from omegaconf import OmegaConf
+
+    from repro.smoke.retool_sft.config import KEYS
+
+    def leaves(node, prefix=""):
+        for key, value in node.items():
+            yield from leaves(value, f"{prefix}{key}.") if value and isinstance(value, dict) else [prefix + key]
+
+    assert sorted(KEYS) == sorted(leaves(OmegaConf.to_container(composed(project, "0.6.1")[1])))
+
+
+@pytest.mark.cpu
+def test_the_real_unedited_trainer_trains_on_the_cpu(project):
+    programs = upstream("verl") / "bin"
+    from repro.smoke.retool_sft.prepare import write_inputs
+
+    write_inputs(project.path)
+    random_model = (
+        "import transformers as t; t.Qwen3ForCausalLM(t.Qwen3Config.from_pretrained('model')).save_pretrained('model')"
+    )
+    succeeded(project.run(programs / "python", "-c", random_model))
+    inputs = ["--train-data", "data/train.parquet", "--eval-data", "data/val.parquet", "--model-path", "model"]
+    sizes = [
+        "data.max_length=128",
+        "data.train_batch_size=16",
+        "trainer.total_epochs=1",
+        "optim.lr=5e-3",
+        "ulysses_sequence_parallel_size=2",
+    ]
+    env = {"PATH": f"{programs}:{project.env['PATH']}", "HF_HUB_OFFLINE": "1"}
+    done = succeeded(
+        project.repro("retool-sft", "--device", "cpu", "--nproc-per-node", "2", *inputs, "--", *sizes, env=env)
+    )
+
+    assert "-m verl.trainer.fsdp_sft_trainer" in done.stderr
+    losses = losses_of(
+        "retool-sft", (project.path / "log/sft_run_log/multiturn-sft-qwen-3-4b-instruct.log").read_text()
+    )
+    assert len(losses) == 16
+    assert losses[-1] < 0.6 * losses[0]
+    assert (
+        project.path / "checkpoint/multiturn-sft-qwen-3-4b-instruct/global_step_16/model_world_size_2_rank_1.pt"
+    ).exists()

@@ -1,0 +1,236 @@
+"""What holds for all four smoke trainers, on each device."""
+
+import fcntl
+import json
+import re
+import statistics
+import subprocess
+
+import pytest
+
+from repro.devices.detect import probe
+from repro.devices.kinds import KINDS
+from repro.recipes import RECIPES
+from tests.support import curves
+from tests.support.project import DATA, ROOT, assert_refused, finish, succeeded
+from tests.support.smoke import CHECKPOINTS, Smoke, framework_of, losses_of
+
+EVERYWHERE = [
+    pytest.param(recipe, device, marks=getattr(pytest.mark, device))
+    for recipe in RECIPES
+    for device in KINDS
+    if (recipe, device) != ("pglbox", "npu")
+]
+everywhere = pytest.mark.parametrize(("recipe", "device"), EVERYWHERE)
+
+
+@pytest.fixture
+def smoke_on(project, next_port, claim_device):
+    return lambda recipe, device, count=1: Smoke(
+        project, recipe, next_port, device, claim_device(device, framework_of(recipe), count)
+    )
+
+
+@pytest.fixture
+def unbroken(workers_folder):
+    """The losses of a plain one-rank run, which is made once for all tests and workers."""
+
+    def losses(smoke):
+        with (workers_folder / f"{smoke.recipe}-{smoke.device}.json").open("a+") as cache:
+            fcntl.flock(cache, fcntl.LOCK_EX)
+            cache.seek(0)
+            if not cache.read():
+                one_device = {name: value.split(",")[0] for name, value in smoke.selection.items()}
+                alone = Smoke(smoke.project, smoke.recipe, smoke.next_port, smoke.device, one_device)
+                json.dump(alone.losses(env={"REPRO_HOME": smoke.project.home / "unbroken"}), cache)
+            cache.seek(0)
+            return json.load(cache)
+
+    return losses
+
+
+def golden_path(recipe, device):
+    return DATA / "curves" / f"{recipe}.{device}.txt"
+
+
+def golden(recipe, device):
+    """A device without a curve of its own is held to the CPU's."""
+    return curves.read(golden_path(recipe, device if golden_path(recipe, device).exists() else "cpu"))
+
+
+@everywhere
+def test_it_learns_saves_and_repeats_itself(smoke_on, unbroken, project, recipe, device):
+    smoke = smoke_on(recipe, device)
+    losses = smoke.losses()
+    assert statistics.mean(losses[-10:]) < 0.3 * losses[0]
+    assert (smoke.folder / CHECKPOINTS[recipe]).stat().st_size > 10_000
+    assert [path.name for path in project.path.iterdir()] == [".repro"]
+    assert losses == unbroken(smoke)
+
+
+@everywhere
+def test_golden_curve(smoke_on, unbroken, machine, request, recipe, device):
+    losses = unbroken(smoke_on(recipe, device))
+    card = None if device == "cpu" else probe(KINDS[device], machine).devices[0]
+    curve = curves.Curve(curves.this_stack(framework_of(recipe), device, card), losses)
+    if request.config.getoption("update_curves"):
+        curves.write(golden_path(recipe, device), curve)
+    curves.assert_matches(curve, golden(recipe, device))
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_changed_learning_rate_turns_the_golden_red(smoke_on, project, recipe):
+    smoke = smoke_on(recipe, "cpu")
+    if recipe == "pglbox":
+        succeeded(smoke.run())
+        config = (ROOT / "repro/smoke/pglbox/config.yaml").read_text().replace("sparse_lr: 0.05", "sparse_lr: 0.075")
+        args = ["--config-file", project.write("faster.yaml", config.replace("./data/", str(smoke.folder / "data")))]
+    else:
+        args = [
+            "--",
+            {"zipformer": "--base-lr=0.0675", "retool-sft": "optim.lr=7.5e-3", "deepseek-ocr2": "--lr=4.5e-3"}[recipe],
+        ]
+    losses, expected = smoke.losses(*args), golden(recipe, "cpu")
+    # The same stack, another CPU, and an accelerator: each has its own tolerance.
+    for stack in (expected.stack, {"device": "cpu"}, {"device": "cuda"}):
+        with pytest.raises(AssertionError, match=r"step \d+: loss"):
+            curves.assert_matches(curves.Curve(stack, losses), expected)
+
+
+def test_a_golden_is_exact_on_its_own_stack_and_tolerant_on_another():
+    expected = golden("zipformer", "cpu")
+    nudged = [*expected.losses[:-1], expected.losses[-1] + 1e-6]
+    curves.assert_matches(curves.Curve({**expected.stack, "torch": "0"}, nudged), expected)
+    for losses in (nudged, expected.losses[:-1], []):
+        with pytest.raises(AssertionError):
+            curves.assert_matches(curves.Curve(expected.stack, losses), expected)
+
+
+def stop_at(smoke, marker):
+    """Send SIGTERM, as a scheduler would, once the log shows `marker`."""
+    process = smoke.start(stderr=subprocess.STDOUT)
+    for line in process.stdout:
+        if re.search(marker, line):
+            process.terminate()
+            break
+    assert finish(process).returncode == 143
+
+
+@everywhere
+def test_a_stopped_and_resumed_run_equals_an_unbroken_one(smoke_on, unbroken, project, recipe, device):
+    smoke = smoke_on(recipe, device)
+    if recipe == "pglbox":
+        smoke.losses("--", "-o", "epochs=1")
+        config = (ROOT / "repro/smoke/pglbox/config.yaml").read_text().replace("./data/", str(smoke.folder / "data"))
+        config = config.replace("warm_start_from: null", f"warm_start_from: {smoke.folder}/working_root/model")
+        args = ["--config-file", project.write("resume.yaml", config), "--", "-o", "epochs=2"]
+    else:
+        marker, args = {
+            "zipformer": ("Epoch 2, batch 3,", ["--start-epoch", "2"]),
+            "retool-sft": ("step:18 ", ["--", "trainer.resume_mode=auto"]),
+            "deepseek-ocr2": (r"iteration +27/", ["--", "--load", smoke.folder / "save_dir"]),
+        }[recipe]
+        stop_at(smoke, marker)
+    resumed, whole = smoke.losses(*args), unbroken(smoke)
+    assert 0 < len(resumed) < len(whole)
+    assert resumed == whole[-len(resumed) :]
+
+
+def two_paddle_nodes(smoke):
+    endpoints = [f"127.0.0.1:{smoke.next_port()}" for _ in range(2)]
+    nodes = []
+    for rank, endpoint in enumerate(endpoints):
+        own = {name: value.split(",")[rank] for name, value in smoke.selection.items()}
+        place = {
+            "PADDLE_TRAINER_ID": rank,
+            "PADDLE_CURRENT_ENDPOINT": endpoint,
+            "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints),
+        }
+        nodes.append(
+            Smoke(smoke.project, "pglbox", smoke.next_port, smoke.device, own).start(env={"MPI_NODE_NUM": 2, **place})
+        )
+    first, _ = (succeeded(finish(node)) for node in nodes)
+    return first
+
+
+@everywhere
+def test_one_and_two_ranks_agree_at_the_same_global_batch(smoke_on, unbroken, recipe, device):
+    smoke = smoke_on(recipe, device, 2)
+    two = {"CUDA_VISIBLE_DEVICES": "0,1", "ASCEND_RT_VISIBLE_DEVICES": "0,1"} if device == "cpu" else {}
+    # zipformer's batch size is for each rank.
+    args = ["--", "--max-duration", "9"] if recipe == "zipformer" else []
+    done = two_paddle_nodes(smoke) if recipe == "pglbox" else succeeded(smoke.run(*args, env=two))
+    output = done.stdout + done.stderr
+    assert re.search(r", 2 (rank|node)\(s\)", output)
+    if recipe == "retool-sft":
+        held, total = map(int, re.search(r"holds (\d+) of (\d+) parameters", output).groups())
+        assert held == total // 2
+    curves.assert_close(losses_of(recipe, output), unbroken(smoke), curves.tolerance_on(device))
+
+
+@pytest.mark.npu
+@pytest.mark.parametrize(
+    ("recipe", "args", "steps"),
+    [
+        ("zipformer", ["--num-epochs", "1"], 32),
+        ("retool-sft", ["--", "trainer.total_training_steps=12"], 12),
+        ("deepseek-ocr2", ["--npus-per-node", "2"], 150),
+    ],
+    ids=["zipformer", "retool-sft", "deepseek-ocr2"],
+)
+def test_npu_code_path_on_a_cpu_backed_stand_in(project, next_port, recipe, args, steps):
+    smoke = Smoke(project, recipe, next_port, "npu", {"PYTHONPATH": f"{ROOT}/tests/support/npu_stand_in:{ROOT}"})
+    done = succeeded(smoke.run("--no-check", "--env", "ASCEND_RT_VISIBLE_DEVICES=0", *args))
+    output = done.stdout + done.stderr
+    assert "torch_npu here is a stand-in" in output
+    assert "device npu:0, backend hccl" in output
+    curves.assert_close(losses_of(recipe, output), golden(recipe, "cpu").losses[:steps], curves.FLOAT32_TOLERANCE)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("device", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("cuda", "npu")])
+def test_an_absent_device_is_an_error(project, recipe, device):
+    hidden = {"CUDA_VISIBLE_DEVICES": "-1", "ASCEND_RT_VISIBLE_DEVICES": "-1"}
+    assert_refused(project.repro(recipe, "--smoke", "--device", device, env=hidden), f"error: --device {device}:")
+    assert not list(project.path.iterdir())
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("recipe", ["deepseek-ocr2", "pglbox"])
+def test_the_trainer_itself_never_falls_back_to_the_cpu(project, next_port, recipe):
+    done = Smoke(project, recipe, next_port, "cuda", {"CUDA_VISIBLE_DEVICES": "-1"}).run("--no-check")
+    assert done.returncode == 1
+    assert "repro: error: --device cuda:" in done.stdout
+    assert losses_of(recipe, done.stdout) == []
+
+
+@pytest.mark.parametrize(
+    ("recipe", "argument"),
+    [
+        ("zipformer", "--exp-d=x"),
+        ("retool-sft", "optim.learning_rate=1"),
+        ("deepseek-ocr2", "--train-it=3"),
+        ("pglbox", "--epochs"),
+    ],
+)
+def test_an_unknown_flag_is_an_error(smoke_on, recipe, argument):
+    assert_refused(smoke_on(recipe, "cpu").run("--", argument), argument.partition("=")[0], status=2)
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["zipformer", "--exp-dir", "real"],
+        ["zipformer", "--", "--exp_dir=real"],
+        ["retool-sft", "--save-path", "real"],
+        ["retool-sft", "--", "trainer.default_local_dir=real"],
+        ["deepseek-ocr2", "--save-path", "real"],
+        ["deepseek-ocr2", "--", "--save", "real"],
+    ],
+    ids=" ".join,
+)
+def test_output_never_goes_where_real_checkpoints_do(project, args):
+    plan = project.plan(args[0], "--smoke", "--device", "cpu", *args[1:])
+    assert not re.search(r'[="/]real"', json.dumps(plan["steps"]))
+    assert "--smoke writes to" in plan["warnings"][0]

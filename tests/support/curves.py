@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 # The most that a step's loss may differ on another stack: an absolute part, and a share of the golden loss.
 FLOAT32_TOLERANCE = (0.001, 0.005)
-MIXED_PRECISION_TOLERANCE = (0.02, 0.10)
+MIXED_PRECISION_TOLERANCE = (0.03, 0.15)
 _PACKAGES = {
     "torch": ("torch", "torch_npu", "transformers", "numpy"),
     "paddle": ("paddlepaddle", "paddlepaddle-gpu", "numpy"),

@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # `repro retool-sft` under the name of the verl SFT script. Run it with --help for the options.
 
+[ -n "${BASH_VERSION-}" ] || exec bash "$0" "$@"
+
 # A copy of this file elsewhere finds the installed repro_shim.sh on PATH.
 # shellcheck source=legacy_sh/repro_shim.sh
 . "$(dirname "$(readlink -f "$0")")/repro_shim.sh" 2>/dev/null || . repro_shim.sh 2>/dev/null ||

@@ -88,6 +88,8 @@ def read_options(cls: type[Any], arguments: Arguments, environ: Mapping[str, str
     by_name = {spec.name: spec for spec in specs}
     for name in sorted(texts.keys() - defaults.keys() - exported - {"config"}):
         spec = by_name.get(name.lower())
+        if name.lower().replace("_", "-") in HARNESS_OPTIONS:
+            raise ReproError(f"--config sets {name}, which only the command line can; pass it there")
         if not spec:
             messages.warn(
                 f"--config sets {name}, which is neither an option nor exported{_did_you_mean(name.lower(), by_name)}"

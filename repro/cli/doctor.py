@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import platform
-import re
 import sys
 from pathlib import Path
 
@@ -36,7 +35,5 @@ def main(argv: list[str]) -> int:
 
 
 def _lines(row: Row) -> list[str]:
-    # --smoke has a section of its own, so each row need not offer it.
-    lacks = ["- " + re.sub(r", or pass --smoke .*", "", lack) for lack in row.lacks]
-    first, *rest = filter(None, [row.found, *lacks])
+    first, *rest = filter(None, [row.found, *(f"- {lack}" for lack in row.lacks)])
     return [f"  {row.name:<15}{first}", *(f"{'':<17}{line}" for line in rest)]

@@ -24,7 +24,10 @@ def usage(recipe: Recipe, program: str) -> str:
 
 
 def _help(spec: Option) -> str:
-    return spec.help if spec.default is None or spec.is_switch else f"{spec.help} (default: {spec.default})"
+    if spec.default is None or spec.is_switch:
+        return spec.help
+    smoke = "" if spec.smoke_default in (None, spec.default) else f" With --smoke: {spec.smoke_default}"
+    return f"{spec.help} (default: {spec.default}){'.' if smoke else ''}{smoke}"
 
 
 def _row(name: str, text: str) -> str:

@@ -1,7 +1,19 @@
 """The Plan: a frozen description of what a launch does."""
 
 from repro.plan.environment import EnvChange
-from repro.plan.model import Plan
-from repro.plan.steps import Chmod, Command, Download, Launch, Mkdir, Step, Summary
+from repro.plan.model import Plan, ScriptEnd
+from repro.plan.steps import Chmod, Command, Download, Launch, Mkdir, Recorded, Step, Summary
 
-__all__ = ["Chmod", "Command", "Download", "EnvChange", "Launch", "Mkdir", "Plan", "Step", "Summary"]
+__all__ = [
+    "Chmod",
+    "Command",
+    "Download",
+    "EnvChange",
+    "Launch",
+    "Mkdir",
+    "Plan",
+    "Recorded",
+    "ScriptEnd",
+    "Step",
+    "Summary",
+]

@@ -3,8 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from repro.plan.steps import Launch, Step
+
+
+class ScriptEnd(NamedTuple):
+    """How a traced script ended."""
+
+    # None where `limit` ended it.
+    exit_status: int | None
+    stdout: str = ""
+    stderr: str = ""
+    sandbox: str = ""
+    limit: str | None = None
+    inexact: tuple[str, ...] = ()
+    why_no_launch: str | None = None
 
 
 @dataclass(frozen=True)
@@ -19,6 +33,8 @@ class Plan:
     blockers: tuple[str, ...] = ()
     # Values to keep out of the output and the logs. They are never rendered.
     secrets: tuple[str, ...] = field(default=(), repr=False)
+    workdir: str = ""
+    script: ScriptEnd | None = None
 
     @property
     def launches(self) -> tuple[Launch, ...]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 MASK = "***"
+# Masking anything shorter would garble the numbers in a log.
+SHORTEST_MASKED = 5
 
 _SECRET_ENDINGS = ("password", "passwd", "secret", "apikey", "ugi", "token")
 _SECRET_KEY_KINDS = {"api", "access", "secret", "private", "auth", "wandb"}
@@ -13,6 +15,7 @@ _SECRET_KEY_KINDS = {"api", "access", "secret", "private", "auth", "wandb"}
 _PLAIN_TOKEN_KINDS = {"pad", "eos", "bos", "unk", "sep", "cls", "mask", "stop", "image", "special", "per", "max", "end"}
 _URL_PASSWORD = r"(://[^/\s:@]*:)([^/\s]+)(?=@)"
 _URL_PARAMETER = r"(?i)([?&][\w-]{0,40}(?:token|signature|sig|key|secret|password|credential|authorization)=)([^&\s]+)"
+_ASSIGNMENT = r"(?<![\w.-])([\w.-]{1,80})=('[^'\n]*'|[^\s'\"]+)"
 
 
 def is_secret_name(name: str) -> bool:
@@ -30,6 +33,16 @@ def mask_urls(text: str) -> str:
     for pattern in (_URL_PASSWORD, _URL_PARAMETER):
         text = re.sub(pattern, rf"\g<1>{MASK}", text)
     return text
+
+
+def mask_text(text: str, known: Iterable[str] = ()) -> str:
+    """Mask the `known` values, and what looks like a secret's assignment, as `set -x` echoes one."""
+    for secret in sorted(known, key=len, reverse=True):
+        if len(secret) >= SHORTEST_MASKED:
+            text = text.replace(secret, MASK)
+    if not re.search("(?i)key|" + "|".join(_SECRET_ENDINGS), text):
+        return mask_urls(text)
+    return mask_urls(re.sub(_ASSIGNMENT, lambda m: f"{m[1]}={MASK}" if is_secret_name(m[1]) else m[0], text))
 
 
 def mask_argv(argv: Sequence[str]) -> list[str]:
@@ -55,6 +68,9 @@ def _split_words(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
             yield "", word
         elif equals and is_secret_name(name):
             yield f"{name}=", value
+        elif header := re.match(r"(?is)(authorization: *\w+ +)(.+)", word):
+            yield header[1], header[2]
         else:
             yield word, ""
-        follows_secret_flag = word.startswith("--") and not equals and is_secret_name(word)
+        # As in `wandb login KEY`.
+        follows_secret_flag = word == "login" or (word.startswith("--") and not equals and is_secret_name(word))

@@ -20,6 +20,12 @@ class Launch:
     raise_core_limit: bool = False
     print_program_path: bool = False
     failure_line: str | None = None
+    # From a trace. Each output goes to files, to the "terminal", or into a "pipe" that the script reads.
+    source: str | None = None
+    line: int | None = None
+    background: bool = False
+    stdout: tuple[str, ...] = ()
+    stderr: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -80,4 +86,16 @@ class Summary:
     global_batch_size: int
 
 
-Step = Launch | Command | Mkdir | Download | Chmod | Summary
+@dataclass(frozen=True)
+class Recorded:
+    """What a traced script would also do, or found missing. It was not carried out."""
+
+    kind: ClassVar[str] = "recorded"
+    effect: str
+    argv: tuple[str, ...]
+    cwd: str
+    source: str
+    line: int | None
+
+
+Step = Launch | Command | Recorded | Mkdir | Download | Chmod | Summary

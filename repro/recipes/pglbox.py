@@ -52,9 +52,9 @@ def plan(options: Options, context: Context) -> Plan:
     script = PlanBuilder("pglbox", context)
     falls_back = _has_nothing_to_run(script)
     if falls_back:
-        notice = f"built-in demo graph, not a real job: {context.workdir} has neither {CONFIG} nor {TRAINER}"
-        script.echo(f"Training the {notice}")
-        script.closing_lines.append(f"That was the {notice}. Pass --workdir to run a PaddleRec checkout.")
+        notice = f"This is the built-in demo graph, not a real job: {context.workdir} has no {CONFIG} or {TRAINER}."
+        script.echo(notice)
+        script.closing_lines.append(f"{notice} Pass --workdir to run a PaddleRec checkout.")
     smoke = SmokeRun(script, CUDA) if context.smoke or falls_back else None
     if not smoke:
         script.require_device("cuda")
@@ -101,7 +101,7 @@ def plan(options: Options, context: Context) -> Plan:
         node_log(logs / "trainer.0.log", node),
         raise_core_limit=not smoke,
         print_program_path=True,
-        failure_line="Something failed in cluster_train_and_infer.py",
+        failure_line=None if smoke else "Something failed in cluster_train_and_infer.py",
     )
     return script.build()
 
@@ -119,7 +119,7 @@ def _read_config(
     if not script.context.exists(path):
         raise ReproError(
             f"the config {path} does not exist. Name one with --config-file, point --workdir at a PaddleRec "
-            "checkout, or pass --smoke alone to train a tiny built-in graph"
+            "checkout, or try --smoke alone"
         )
     content = script.context.read_bytes(path, yaml_file.SIZE_LIMIT_BYTES)
     text = os.fsdecode(content).replace("\0", "")

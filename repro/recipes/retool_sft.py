@@ -34,7 +34,7 @@ class Options:
     )
     node_rank: int | None = option(None, "Rank of this node, from 0 (required for several nodes)", rank)
     master_addr: str | None = option(None, "Address of the node with rank 0 (required for several nodes)", host)
-    master_port: int | None = option(None, "A free port on that node (default: 29500)", port)
+    master_port: int | None = option(None, "A free port on that node, for several nodes (default: 29500)", port)
     project_name: str = option("retool_sft", "Project name for the loggers")
     experiment_name: str = option("multiturn-sft-qwen-3-4b-instruct", "Name of this run")
     train_data: str = option(DATA, "Training conversations: a Parquet file, or [a,b]", variable="TRAIN_DATA")

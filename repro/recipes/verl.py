@@ -71,6 +71,12 @@ def adapt(script: PlanBuilder, overrides: Overrides, device: DeviceKind, world_s
     else:
         overrides.update(context.trainer_args)
     _warn_of_resume(script, overrides)
+    parallel = overrides["ulysses_sequence_parallel_size"] or overrides["engine.ulysses_sequence_parallel_size"]
+    if parallel.isdecimal() and int(parallel) and world_size % int(parallel):
+        script.warn(
+            f"verl needs a multiple of {parallel} processes, and gets {world_size}; "
+            "pass `-- ulysses_sequence_parallel_size=N` with an N that divides that"
+        )
     return f"verl.trainer.{install.trainer if install else FSDP_TRAINER}"
 
 

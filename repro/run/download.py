@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import fcntl
 import hashlib
 import os
@@ -23,13 +24,16 @@ from repro.run.unpack import BadArchive, unpack
 
 def download(step: Download, environ: Mapping[str, str], workdir: str) -> None:
     folder = DataFolder(step.folder)
+    step = dataclasses.replace(step, url=_resolved(step.url, workdir))
     if _needs_filling(step, folder):
+        if folder.is_ours() and folder.entries() and not step.overwrite:
+            messages.note(f"{step.folder} was not filled from {mask_urls(step.url)}, so it is due to be replaced")
         folder.check_replaceable(step.overwrite, workdir)
         cached = _cache_folder(environ) / hashlib.sha256(os.fsencode(step.url)).hexdigest()[:32]
         # Nodes that share a file system take turns, and the later ones find the work done.
         with _locked(Path(f"{cached}.lock")):
             if _needs_filling(step, folder):
-                _fill(step, folder, _archive(step.url, cached, workdir), cached)
+                _fill(step, folder, _archive(step.url, cached), cached)
     elif not folder.is_ours():
         advice = "; --overwrite-data replaces it with the download" if step.success_file else ""
         messages.warn(f"{step.folder} holds files that repro did not put there, so it is used as it is{advice}")
@@ -42,22 +46,21 @@ def _needs_filling(step: Download, folder: DataFolder) -> bool:
     return folder.is_ours() and not folder.is_filled_from(step.url)
 
 
-def _archive(url: str, cached: Path, workdir: str) -> Path:
-    scheme, separator, rest = url.partition("://")
-    if separator and scheme.lower() in ("http", "https"):
+def _resolved(url: str, workdir: str) -> str:
+    """A local archive by its one real path, however it was typed."""
+    if url.startswith("file://"):
+        return os.path.realpath(urllib.parse.unquote(url.removeprefix("file://")))
+    return url if "://" in url else os.path.realpath(url if os.path.exists(url) else os.path.join(workdir, url))
+
+
+def _archive(url: str, cached: Path) -> Path:
+    if url.lower().startswith(("http://", "https://")):
         if not cached.exists():
             transfer.fetch(url, cached)
         return cached
-    local = (
-        Path(urllib.parse.unquote(rest))
-        if scheme == "file"
-        else Path(url)
-        if os.path.exists(url)
-        else Path(workdir, url)
-    )
-    if not local.is_file():
+    if not os.path.isfile(url):
         raise ReproError(f"{mask_urls(url)} is neither an http(s) URL nor a file")
-    return local
+    return Path(url)
 
 
 def _fill(step: Download, folder: DataFolder, archive: Path, cached: Path) -> None:

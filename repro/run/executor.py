@@ -90,6 +90,8 @@ class _Execution:
             if step.failure_line:
                 messages.say(step.failure_line)
             messages.error(f"the trainer ended with status {outcome.status}" + _where_logged(step))
+        elif outcome.stopped:
+            messages.note(f"repro: stopped by a signal, with status {outcome.status}")
         return outcome.status
 
     def _command(self, step: Command) -> int:

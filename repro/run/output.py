@@ -12,13 +12,11 @@ from typing import IO
 
 from repro import messages
 from repro.errors import ReproError
-from repro.plan.secrets import MASK
+from repro.plan.secrets import MASK, SHORTEST_MASKED
 
 _CHUNK_BYTES = 1 << 16
 _PIPE_BYTES = 1 << 20
 _STDOUT = 1
-# Masking anything shorter would garble the numbers in a log.
-SHORTEST_MASKED = 5
 
 
 class Redactor:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import json
 import math
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -81,8 +83,18 @@ def start_job(seed: int) -> Iterator[Job]:
         yield job
         # No rank may leave while another still needs it.
         job.total(0)
+    except ReproError as error:
+        _tell_torchrun(str(error))
+        raise
     finally:
         dist.destroy_process_group()
+
+
+def _tell_torchrun(message: str) -> None:
+    """It then ends its long report with this as the root cause."""
+    if path := os.environ.get("TORCHELASTIC_ERROR_FILE"):
+        details = {"py_callstack": message, "timestamp": str(int(time.time()))}
+        Path(path).write_text(json.dumps({"message": {"message": message, "extraInfo": details}}))
 
 
 def _claim_device(kind: DeviceKind, index: int) -> torch.device:

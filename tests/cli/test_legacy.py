@@ -114,3 +114,8 @@ def test_a_stray_word_never_drops_options(project):
 
 def test_pglbox_never_falls_back_to_the_built_in_graph(project):
     assert_refused(project.run(LEGACY / "run_pglbox.sh"), "--workdir", "--smoke")
+
+
+@pytest.mark.parametrize("name", NAMES.values())
+def test_an_entry_point_also_runs_under_sh(project, name):
+    assert "Usage: " in succeeded(project.run("sh", LEGACY / name, "--help")).stdout

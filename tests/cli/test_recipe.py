@@ -122,3 +122,10 @@ def test_an_option_may_name_a_variable_of_the_environment(project):
 def test_the_top_level_lists_the_recipes(project):
     assert all(name in succeeded(project.repro("--help")).stdout for name in RECIPES)
     assert_refused(project.repro("zipfromer"), "unknown command", "zipformer")
+
+
+def test_a_config_file_cannot_lose_a_setting_in_silence(project):
+    project.write("job.sh", "export HCCL_CONNECT_TIMEOUT=7200")
+    assert "only --env overrides" in project.plan(*RETOOL, "--config", "job.sh")["warnings"][0]
+    project.write("job.sh", "smoke=true")
+    assert_refused(project.repro(*RETOOL, "--config", "job.sh", "--dry-run"), "only the command line")

@@ -91,3 +91,9 @@ def test_verl_is_found_by_the_launchers_python(project):
     for name in ("__init__.py", "trainer/fsdp_sft_trainer.py"):
         project.write(f"elsewhere/verl/{name}", "raise SystemExit('never imported')")
     assert project.plan(*RETOOL, env={"PYTHONPATH": project.path / "elsewhere"})["blockers"] == []
+
+
+def test_too_few_processes_for_sequence_parallelism_are_reported(project):
+    two = {"ASCEND_RT_VISIBLE_DEVICES": "0,1"}
+    assert "a multiple of 4 processes, and gets 2" in project.plan(*RETOOL, env=two)["warnings"][0]
+    assert project.plan(*RETOOL, "--", "ulysses_sequence_parallel_size=2", env=two)["warnings"] == []

@@ -124,6 +124,7 @@ def test_a_password_in_the_url_is_sent_but_not_shown(project, server):
 
 def test_a_local_archive_serves_an_offline_cluster(project, server):
     succeeded(project.repro(*arguments(server), "--data-url", project.write("copy.tar.gz", GRAPH)))
+    assert "unpacking" not in succeeded(project.repro(*arguments(server), "--data-url", "copy.tar.gz")).stderr
     assert edges(project) == EDGES
 
 

@@ -107,6 +107,7 @@ def test_files_as_people_save_them_train_alike(project, smoke):
         ({"edges": "1" * (65 << 20)}, ["over a smoke run's 64"]),
         ({"config": CONFIG.replace("True", "False")}, ["meta_path names the edge type 't2u'"]),
         ({"config": CONFIG.replace("./graph", "./absent")}, ["absent does not exist"]),
+        ({"config": CONFIG.replace("u2t-t2u", "u2t-u2t")}, ["u2t cannot follow u2t"]),
         ({"config": CONFIG + "walk_len: long\n"}, ["walk_len must be a whole number"]),
         ({"config": CONFIG + "loss_type: other\n"}, ["one of nce, hinge, sigmoid"]),
     ],

@@ -49,3 +49,9 @@ def test_the_output_stays_out_of_git(project, next_port):
     assert_refused(Smoke(project, "zipformer", next_port).run("--", "--num-classes", "4"), "do not fit --num-classes 4")
     assert list(project.path.glob(".repro/smoke/zipformer/data/*.gz"))
     assert succeeded(project.run("git", "status", "--porcelain")).stdout == ""
+
+
+def test_a_ranks_error_ends_torchruns_report(project, next_port):
+    done = Smoke(project, "zipformer", next_port).run("--start-epoch", "3")
+    assert done.returncode == 1
+    assert "there is no checkpoint" in "".join(done.stderr.splitlines()[-4:])

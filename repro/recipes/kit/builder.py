@@ -36,7 +36,10 @@ class PlanBuilder:
 
     def export(self, values: Mapping[str, object] | None = None, /, **more: object) -> None:
         for name, value in {**(values or {}), **more}.items():
-            self._changes.append(EnvChange("set", name, str(value).lower() if isinstance(value, bool) else str(value)))
+            text = str(value).lower() if isinstance(value, bool) else str(value)
+            if any(change.name == name and change.value != text for change in self.context.config_env):
+                self.warn(f"--config exports {name}, which the recipe then sets to {text!r}; only --env overrides that")
+            self._changes.append(EnvChange("set", name, text))
 
     def export_if_exists(self, name: str, path: str) -> None:
         self._changes.append(EnvChange("set", name, path, if_exists=str(self.context.path(path))))
@@ -63,7 +66,7 @@ class PlanBuilder:
         self.blockers.append(message)
 
     def missing_trainer(self, what: str, checkout: str) -> None:
-        self.block(f"{what}. Point --workdir at {checkout}, or pass --smoke to train a tiny built-in model")
+        self.block(f"{what}. Point --workdir at {checkout}, or try --smoke")
 
     def require_trainer(self, trainer: str, checkout: str) -> None:
         if not self.context.exists(trainer):
@@ -86,7 +89,9 @@ class PlanBuilder:
 
     def build(self) -> Plan:
         lists = (self.status_lines, self.closing_lines, self.warnings, self.blockers, self.secrets)
-        return Plan(self.target, tuple(self.steps), *(tuple(lines) for lines in lists))
+        status, closing, warnings, blockers, secrets = map(tuple, lists)
+        workdir = str(self.context.workdir)
+        return Plan(self.target, tuple(self.steps), status, closing, warnings, blockers, secrets, workdir)
 
     def _process(
         self, argv: Iterable[object], log: Path | None

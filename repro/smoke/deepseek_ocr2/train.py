@@ -56,7 +56,7 @@ class Trainer:
             self.model = Reader(args.seq_length, **self.sizes).to(job.device)
         except (OSError, ValueError, TypeError):
             raise ReproError(
-                f"--load {args.load} is not a smoke run's model; leave it out to start a new one"
+                f"--load {args.load} has no {_CONFIG} of a smoke run; the last one saved in {args.save}"
             ) from None
         self.model.mean_image.copy_(_images([sample.image_path for sample in self.samples[:256]]).mean(0))
         for part in ("tokenizer", "vis_encoder", "decoder"):

@@ -73,6 +73,8 @@ def load(argv: Sequence[str], output: Path) -> Config:
         match = re.fullmatch(r"(\w+)=(-?[0-9]+)", assignment.strip())
         if not match:
             parser.error(f"-o takes key=INTEGER, as upstream does, not {assignment!r}")
+        if match[1] not in values and match[1] not in Config.__dataclass_fields__:
+            parser.error(f"-o {match[1]}: the config has no such key")
         values[match[1]] = int(match[2])
     if path.resolve() == BUILT_IN:
         values["graph_data_local_path"] = str(output / "data")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import cycle, islice
+from itertools import cycle, islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -126,3 +126,7 @@ def _check_meta_paths(meta_paths: list[list[str]], edges: dict[str, Indices]) ->
             raise ReproError(
                 f"meta_path names the edge type {kind!r}, but etype2files and symmetry give {', '.join(edges)}"
             )
+    for path in meta_paths:
+        for before, after in pairwise(path):
+            if before.rpartition("2")[2] != after.partition("2")[0]:
+                raise ReproError(f"meta_path: {after} cannot follow {before}, which ends at another type of node")

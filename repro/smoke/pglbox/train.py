@@ -146,7 +146,9 @@ class Trainer:
 
     def load(self, folder: Path) -> None:
         path = folder / _MODEL_FILE
-        saved = dict(np.load(path)) if path.is_file() else {}
+        if not path.is_file():
+            raise ReproError(f"warm_start_from: {path} does not exist; name a smoke run's working_root/model, or null")
+        saved = dict(np.load(path))
         shapes = [{name: array.shape for name, array in arrays.items()} for arrays in (saved, self._arrays())]
         if shapes[0] != shapes[1] or not np.array_equal(saved["ids"], self.graph.ids):
             raise ReproError(

@@ -59,7 +59,7 @@ class Trainer:
         done = sharding.resume(self.model, self.optimizer, trainer)
         if done >= last:
             raise ReproError(
-                f"the checkpoint is at step {done} of {last}, so nothing would train; set trainer.resume_mode=disable"
+                f"the checkpoint is at step {done} of {last}, so nothing would train; raise trainer.total_epochs"
             )
         for step in range(done + 1, last + 1):
             began = time.perf_counter()

@@ -9,10 +9,12 @@ from tests.support.project import ROOT
 LAYERS = [
     "messages",
     "errors",
+    "settings",
     "plan",
     "compat",
     "devices",
     "recipes",
+    "trace",
     "run",
     "workflows",
     "smoke",

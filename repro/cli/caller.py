@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
+
+from repro.errors import ReproError
 
 
 def caller_environ() -> dict[str, str]:
@@ -18,6 +21,13 @@ def caller_environ() -> dict[str, str]:
         del environ["LC_CTYPE"]
         environ.update(("LC_CTYPE", os.fsdecode(entry.partition(b"=")[2])) for entry in given)
     return environ
+
+
+def current_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        raise ReproError("the current directory no longer exists; change to another") from None
 
 
 def caller_shell(environ: Mapping[str, str]) -> str:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import textwrap
 
-from repro.cli.arguments import HARNESS_OPTIONS
 from repro.recipes import RECIPES, Recipe
+from repro.recipes.arguments import HARNESS_OPTIONS
 from repro.recipes.kit.options import Option, options_of
 
 

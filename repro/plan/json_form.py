@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Container, Mapping
+from pathlib import Path
+from typing import Any, get_args
 
+from repro.errors import ReproError
 from repro.plan.environment import EnvChange, resulting_values
-from repro.plan.model import Plan
-from repro.plan.secrets import is_secret_name, mask_argv, mask_urls
-from repro.plan.steps import Command, Download, Launch, Step
+from repro.plan.masking import masked_steps
+from repro.plan.model import Plan, ScriptEnd
+from repro.plan.secrets import mask_urls
+from repro.plan.steps import Command, Launch, Step
 
 FORMAT = 1
+SIZE_LIMIT_BYTES = 64 << 20
 
 
 def render_json(plan: Plan, environ: Mapping[str, str]) -> str:
@@ -23,11 +27,13 @@ def to_document(plan: Plan, environ: Mapping[str, str]) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "target": plan.target,
-        "steps": [_step(step, environ) for step in plan.steps],
+        "steps": [_step(step, environ) for step in masked_steps(plan)],
         "status_lines": list(plan.status_lines),
         "closing_lines": list(plan.closing_lines),
         "warnings": list(plan.warnings),
         "blockers": list(plan.blockers),
+        "workdir": plan.workdir,
+        "script": plan.script and plan.script._asdict(),
     }
 
 
@@ -35,22 +41,67 @@ def _step(step: Step, environ: Mapping[str, str]) -> dict[str, Any]:
     fields = {"kind": step.kind, **vars(step)}
     if isinstance(step, Launch | Command):
         values = resulting_values(step.env, environ)
-        fields["argv"] = mask_argv(step.argv)
-        fields["env"] = {name: value and _shown(name, value) for name, value in values.items()}
+        fields["env"] = {name: value and mask_urls(value) for name, value in values.items()}
         fields["env_changes"] = [_change(change) for change in step.env]
-    elif isinstance(step, Download):
-        fields["url"] = mask_urls(step.url)
     return fields
 
 
 def _change(change: EnvChange) -> dict[str, str]:
     fields = {"op": change.op, "name": change.name}
     if change.op != "unset":
-        fields["value"] = _shown(change.name, change.value)
+        fields["value"] = change.value
     if change.if_exists:
         fields["if_exists"] = change.if_exists
     return fields
 
 
-def _shown(name: str, value: str) -> str:
-    return f"${{{name}}}" if is_secret_name(name) else mask_urls(value)
+def load_plan(path: Path) -> Plan:
+    """A saved plan or a golden."""
+    try:
+        if path.stat().st_size > SIZE_LIMIT_BYTES:
+            raise ReproError(f"{path} is over {SIZE_LIMIT_BYTES >> 20} MiB, the limit for a saved plan")
+        # From bytes, json finds the encoding and skips a BOM.
+        document = json.loads(path.read_bytes())
+        if document["format"] != FORMAT:
+            raise ReproError(f"{path} has format {document['format']!r}, and this repro reads {FORMAT}; upgrade it")
+        return _plan(document)
+    except OSError as error:
+        raise ReproError(f"cannot read {path}: {error.strerror}") from None
+    except json.JSONDecodeError as error:
+        raise ReproError(
+            f"{path}:{error.lineno}: broken JSON: {error.msg}; save the plan again with --format json"
+        ) from None
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
+        raise ReproError(f"{path} is not a saved plan; make one with --format json") from None
+
+
+def _plan(document: dict[str, Any]) -> Plan:
+    script = document.get("script")
+    fields = {
+        **document,
+        "steps": [_read_step(step) for step in document["steps"]],
+        "script": script and ScriptEnd(**_known(script, ScriptEnd._fields)),
+    }
+    return Plan(**{"target": "", **_known(fields, Plan.__dataclass_fields__)})
+
+
+def _read_step(fields: dict[str, Any]) -> Step:
+    kind = {step.kind: step for step in get_args(Step)}[fields["kind"]]
+    if "env_changes" in fields:
+        fields = {**fields, "env": [EnvChange(**change) for change in fields["env_changes"]]}
+    elif "env" in fields:
+        changes = [
+            EnvChange("unset", n) if v is None else EnvChange("set", n, str(v)) for n, v in fields["env"].items()
+        ]
+        fields = {**fields, "env": changes}
+    if "argv" in fields and not (
+        fields["argv"] and all(isinstance(word, str) for word in [*fields["argv"], fields["cwd"]])
+    ):
+        raise ValueError
+    step: Step = kind(**_known(fields, kind.__dataclass_fields__.keys() - {"kind"}))
+    return step
+
+
+def _known(fields: dict[str, Any], names: Container[str]) -> dict[str, Any]:
+    """A later release may add fields within this format."""
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items() if name in names}

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 
 from repro.errors import ReproError
 from repro.plan.environment import EnvChange
+from repro.plan.masking import masked_steps
 from repro.plan.model import Plan
-from repro.plan.secrets import MASK, is_secret_name, mask_argv, mask_urls
+from repro.plan.secrets import MASK, is_secret_name
 from repro.plan.steps import Command, Download, Launch, Mkdir
 
 
@@ -56,18 +57,18 @@ def render_shell(plan: Plan, shell: str) -> str:
         raise ReproError(f"cannot write commands for the shell {shell!r}; pass --shell bash, zsh or fish")
     syntax = SYNTAX[shell]
     lines = []
-    for step in plan.steps:
+    for step in masked_steps(plan):
         if isinstance(step, Mkdir):
             lines.append(f"mkdir -p {syntax.quote(step.path)}")
         elif isinstance(step, Launch) or (isinstance(step, Command) and not step.replaces):
             lines += _environment(step.env, syntax)
-            lines.append(f"cd {syntax.quote(step.cwd)} && {' '.join(map(syntax.quote, mask_argv(step.argv)))}")
+            lines.append(f"cd {syntax.quote(step.cwd)} && {' '.join(map(syntax.quote, step.argv))}")
     return "\n".join(lines)
 
 
 def omissions(plan: Plan) -> Iterator[str]:
     """What the shell form leaves to the user."""
-    for step in plan.steps:
+    for step in masked_steps(plan):
         if isinstance(step, Download):
             yield f"the shell form leaves out the download into {step.folder}"
         elif isinstance(step, Command) and step.replaces:
@@ -75,12 +76,12 @@ def omissions(plan: Plan) -> Iterator[str]:
         elif isinstance(step, Launch):
             for change in filter(_is_secret, step.env):
                 yield f"{change.name} holds a secret and is not printed; set it yourself"
-            if mask_argv(step.argv) != list(step.argv):
+            if any(MASK in word for word in step.argv):
                 yield f"a secret in the command is printed as {MASK}; fill it in yourself"
 
 
 def _is_secret(change: EnvChange) -> bool:
-    return change.op != "unset" and (is_secret_name(change.name) or mask_urls(change.value) != change.value)
+    return change.op != "unset" and (is_secret_name(change.name) or MASK in change.value)
 
 
 def _environment(changes: tuple[EnvChange, ...], syntax: _Posix) -> Iterator[str]:

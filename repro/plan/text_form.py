@@ -6,21 +6,46 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from repro.plan.environment import EnvChange
-from repro.plan.model import Plan
-from repro.plan.secrets import MASK, is_secret_name, mask_argv, mask_urls
-from repro.plan.steps import Chmod, Command, Download, Launch, Mkdir, Step, Summary
+from repro.plan.masking import masked_steps
+from repro.plan.model import Plan, ScriptEnd
+from repro.plan.steps import Chmod, Command, Download, Launch, Mkdir, Recorded, Step, Summary
+
+_ERROR_LINES = 10
 
 
 def render_text(plan: Plan) -> str:
     lines = [*plan.status_lines, ""] if plan.status_lines else []
-    for step in plan.steps:
-        title, *details = _describe(step)
+    for step in masked_steps(plan):
+        title, *details = _describe(step, plan.workdir)
         lines += [f"{step.kind:<9}{title}", *(f"    {detail}" for detail in details)]
-    return "\n".join([*lines, *plan.closing_lines])
+    return "\n".join([*lines, *plan.closing_lines, *(_ending(plan.script) if plan.script else ())])
 
 
-def _describe(step: Step) -> Iterator[str]:
+def _ending(script: ScriptEnd) -> Iterator[str]:
+    # `set -x` lines repeat what the steps say.
+    errors = [line for line in script.stderr.splitlines() if line.strip() and not line.startswith("+")]
+    yield from (f"{'stderr':<9}{line}" for line in errors[-_ERROR_LINES:])
+    yield from (f"{'inexact':<9}{note}" for note in script.inexact)
+    if script.why_no_launch:
+        yield f"No launch: {script.why_no_launch}"
+    elif script.exit_status is not None:
+        yield f"The script ends with status {script.exit_status}."
+
+
+def _place(step: Launch | Recorded, workdir: str) -> str:
+    return f"{(step.source or '?').removeprefix(f'{workdir}/')}:{step.line or '?'}"
+
+
+def _describe(step: Step, workdir: str) -> Iterator[str]:
     match step:
+        case Recorded():
+            yield f"{_place(step, workdir)}, {step.effect}: {shlex.join(step.argv)}"
+        case Launch() if step.stdout:
+            yield f"{_place(step, workdir)}, in {step.cwd}" + (", in the background" if step.background else "")
+            errors = "" if step.stderr == step.stdout else f"; errors to {' and '.join(step.stderr)}"
+            yield f"(output to {' and '.join(step.stdout)}{errors})"
+            yield from map(_describe_change, step.env)
+            yield from _command_lines(step.argv)
         case Launch() | Command():
             yield f"in {step.cwd}" + (f", logged to {step.log}" if step.log else "")
             if isinstance(step, Command) and step.replaces:
@@ -28,12 +53,12 @@ def _describe(step: Step) -> Iterator[str]:
             if isinstance(step, Launch) and step.raise_core_limit:
                 yield "(with the highest core-file limit)"
             yield from map(_describe_change, step.env)
-            yield from _command_lines(mask_argv(step.argv))
+            yield from _command_lines(step.argv)
         case Mkdir():
             yield step.path
         case Download():
             manner = "replacing its contents" if step.overwrite else "unless it is filled already"
-            yield f"{mask_urls(step.url)} into {step.folder}, {manner}"
+            yield f"{step.url} into {step.folder}, {manner}"
         case Chmod():
             folders = f" (folders {step.dir_mode})" if step.dir_mode else ""
             yield f"{step.file_mode}{folders} on this run's output at {step.path}"
@@ -44,7 +69,7 @@ def _describe(step: Step) -> Iterator[str]:
 def _describe_change(change: EnvChange) -> str:
     if change.op == "unset":
         return f"unset {change.name}"
-    value = MASK if is_secret_name(change.name) else shlex.quote(mask_urls(change.value))
+    value = shlex.quote(change.value)
     rest = f":${change.name}" if change.op == "prepend" else ""
     return f"{change.name}={value}{rest}" + ("  (if that file exists)" if change.if_exists else "")
 

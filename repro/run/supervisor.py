@@ -38,8 +38,12 @@ def supervise(
     tee: Tee | None,
     grace: float,
     raise_core_limit: bool = False,
+    unfinished: Callable[[], bool] | None = None,
 ) -> Outcome:
-    """With a `tee`, both output streams go through it; without one, the program writes to ours."""
+    """With a `tee`, both output streams go through it; without one, the program writes to ours.
+
+    With `unfinished`, what the program leaves running is its own affair: we wait while that holds, and then let go.
+    """
 
     def prepare_child() -> None:
         end_with_parent()
@@ -64,7 +68,7 @@ def supervise(
         pump = threading.Thread(target=tee.drain, args=(child.stdout,), daemon=True) if tee else None
         if pump:
             pump.start()
-        return _Watch(child, tree, wait).until_all_end(grace, pump)
+        return _Watch(child, tree, wait).until_all_end(grace, pump, unfinished)
 
 
 class _Watch:
@@ -74,15 +78,23 @@ class _Watch:
         self._stopped_at = 0.0
         self._hurried = False
 
-    def until_all_end(self, grace: float, pump: threading.Thread | None) -> Outcome:
+    def until_all_end(
+        self, grace: float, pump: threading.Thread | None, unfinished: Callable[[], bool] | None
+    ) -> Outcome:
         while self._child.poll() is None and not self._stop_signal:
             self._handle_signals(None)
             self._living()
+        if unfinished:
+            # A job that was just put in the background needs a moment to reach its launch.
+            self._wait_for(lambda: bool(self._stop_signal) or unfinished() or not self._living(), _LAST_CHANCE_SECONDS)
+            while not self._stop_signal and unfinished():
+                self._handle_signals(1)
+                self._living()
         stop_signal = self._stop_signal
         if stop_signal:
             self._wait_for(lambda: self._child.poll() is not None, grace)
             self._end_the_rest(max(self._stopped_at + grace - time.monotonic(), _LAST_CHANCE_SECONDS))
-        elif not self._wait_for(lambda: not self._living(), _LAST_CHANCE_SECONDS):
+        elif not unfinished and not self._wait_for(lambda: not self._living(), _LAST_CHANCE_SECONDS):
             messages.warn(f"stopping {len(self._living())} process(es) that the program left running")
             self._end_the_rest(grace)
         while pump and pump.is_alive():
@@ -113,7 +125,8 @@ class _Watch:
         return True
 
     def _end_the_rest(self, seconds: float) -> None:
-        self._signal_all(signal.SIGTERM)
+        # A second SIGTERM would break into a trainer that is saving after the first.
+        self._signal_all(signal.SIGTERM, spared_group=self._child.pid if self._stop_signal == signal.SIGTERM else None)
         if self._wait_for(lambda: not self._living(), seconds):
             return
         # Repeated, since a process may fork between the listing and the signal.
@@ -129,14 +142,16 @@ class _Watch:
         return sorted({*own, *self._tree.living(waited_elsewhere=self._child.pid)})
 
     def _signal_group(self, number: int) -> None:
-        if self._child.returncode is None:
+        # The group's id is ours only while it has a member.
+        if self._living():
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._child.pid, number)
 
-    def _signal_all(self, number: int) -> None:
+    def _signal_all(self, number: int, spared_group: int | None = None) -> None:
         for pid in self._living():
             with suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, number)
+                if os.getpgid(pid) != spared_group:
+                    os.kill(pid, number)
 
 
 def _exit_status(returncode: int, stop_signal: int | None) -> int:

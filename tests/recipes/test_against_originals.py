@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from repro.cli.arguments import split_arguments
-from repro.cli.recipe import make_plan
 from repro.plan.environment import resulting_values
 from repro.recipes import load_recipe
+from repro.recipes.arguments import split_arguments
 from repro.recipes.kit.options import options_of
+from repro.recipes.planning import make_plan
 from repro.run.summary import summarise
 from tests.support.comparing import tidied
 from tests.support.project import LEGACY
@@ -48,7 +48,9 @@ def original(tree, script, args=(), env=None, edits=None):
 
 def assert_same_launch(tree, theirs, name, args, env):
     recipe = load_recipe(name)
-    plan = make_plan(recipe, split_arguments([*args, "--workdir", str(tree)], options_of(recipe.options), False), env)
+    plan = make_plan(
+        recipe, split_arguments([*args, "--workdir", str(tree)], options_of(recipe.options), False), env, tree
+    )
     (ours,), (launch,) = plan.launches, theirs.launches
     assert tidied(ours.argv, resulting_values(ours.env, env), tree, env) == tidied(launch.argv, launch.env, tree, env)
     return plan

@@ -88,6 +88,13 @@ class Project:
     def plan(self, recipe, *args, **details):
         return json.loads(succeeded(self.repro(recipe, "--dry-run", "--format", "json", *args, **details)).stdout)
 
+    def trace(self, script, *options, args=(), **details):
+        """The JSON plan of a script with this text."""
+        self.write("train.sh", textwrap.dedent(script).lstrip("\n"))
+        done = self.repro("trace", "--format", "json", *options, "train.sh", *args, **details)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
     def launch(self, *args, **details):
         return step(self.plan(*args, **details), "launch")
 
@@ -116,6 +123,14 @@ def assert_refused(done, *phrases, status=1):
 def step(plan, kind):
     (found,) = (step for step in plan["steps"] if step["kind"] == kind)
     return found
+
+
+def launches(plan):
+    return [step for step in plan["steps"] if step["kind"] == "launch"]
+
+
+def commands(plan):
+    return [" ".join(launch["argv"]) for launch in launches(plan)]
 
 
 def value_of(argv, flag):

@@ -5,10 +5,13 @@ import importlib.util
 import os
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
+from repro.errors import ReproError
+from repro.trace.attempt import Setup, attempt
 from tests.support.project import ROOT
 
 
@@ -48,3 +51,19 @@ def upstream(name):
     folder = ROOT / ".venv-upstream" / name
     need((folder / ".installed").exists(), f"{name} is not installed; run `make upstream`")
     return folder
+
+
+@functools.cache
+def _sandbox_refusal(level):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "empty.sh").touch()
+        try:
+            attempt(Setup("empty.sh", (), Path(folder), {}, sandbox=level))
+        except ReproError as error:
+            return str(error)
+    return None
+
+
+def need_sandbox(level="auto"):
+    need(not _sandbox_refusal(level), _sandbox_refusal(level))
+    return level

@@ -39,9 +39,10 @@ class Context:
     caller_dir: Path | None = None
     # `repro RECIPE` with no option that speaks of a real job.
     bare_call: bool = False
+    fixed_time: int | None = None
 
     def now(self) -> time.struct_time:
-        return time.localtime()
+        return time.localtime() if self.fixed_time is None else time.gmtime(self.fixed_time)
 
     def path(self, name: str | Path) -> Path:
         """A path as the trainer will see it."""

@@ -61,7 +61,7 @@ def split_arguments(argv: Sequence[str], specs: Sequence[Option], lenient: bool)
             raise ReproError(f"option {flag} needs a value")
 
         if name == "env":
-            env.append(_env_override(value))
+            env.append(env_override(value))
         elif name == "config":
             settings.append(f"--config={_shell_file(value)}")
         elif name in HARNESS_OPTIONS:
@@ -71,14 +71,16 @@ def split_arguments(argv: Sequence[str], specs: Sequence[Option], lenient: bool)
     return Arguments(harness, tuple(env), settings, tuple(rest[1:]))
 
 
-def read_options(cls: type[Any], arguments: Arguments, environ: Mapping[str, str]) -> tuple[Any, tuple[EnvChange, ...]]:
+def read_options(
+    cls: type[Any], arguments: Arguments, environ: Mapping[str, str], cwd: Path
+) -> tuple[Any, tuple[EnvChange, ...]]:
     """The recipe's `Options`, and what config files exported."""
     specs = options_of(cls)
     defaults = {spec.variable: spec.default_text(arguments.is_on("smoke")) for spec in specs}
     # A cluster may export MASTER_ADDR, say; an option of that name is the script's own variable.
     outside = {name: value for name, value in environ.items() if name not in defaults}
     try:
-        parsed = parse_options(arguments.settings, defaults, outside, Path.cwd())
+        parsed = parse_options(arguments.settings, defaults, outside, cwd)
     except OptionsExit as error:
         raise ReproError(f"{error}{_advice(str(error), specs)}") from None
 
@@ -115,7 +117,7 @@ def _switch_value(flag: str, attached: str | None, rest: list[str]) -> str:
     return attached.lower()
 
 
-def _env_override(assignment: str) -> EnvChange:
+def env_override(assignment: str) -> EnvChange:
     name, equals, value = assignment.partition("=")
     if not equals or not is_variable_name(name):
         # What was typed may be a secret, so it is not repeated.

@@ -1,0 +1,55 @@
+"""`repro diff A B`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shlex
+
+from repro import messages
+from repro.cli.script_options import ScriptParser, setup_from
+from repro.errors import ReproError
+from repro.plan import Plan
+from repro.plan.compare import compare
+from repro.workflows.targets import plan_of
+
+_CANNOT_JUDGE = 2
+
+
+def main(argv: list[str]) -> int:
+    parser = ScriptParser("diff")
+    parser.add_argument("--format", choices=["text", "json"], default="text")
+    parser.add_argument("a", metavar="A", help="a script, a recipe or a saved plan; in quotes, with its arguments")
+    parser.add_argument("b", metavar="B", help="the same. Arguments after `--` go to both")
+    split = argv.index("--") if "--" in argv else len(argv)
+    options = parser.parse_args(argv[:split])
+    try:
+        plans = [_plan(side, argv[split + 1 :], options) for side in (options.a, options.b)]
+    except ReproError as error:
+        raise ReproError(str(error), _CANNOT_JUDGE) from None
+    differences = compare(*plans)
+    if options.format == "json":
+        messages.say(json.dumps({"differences": [difference._asdict() for difference in differences]}, indent=2))
+    else:
+        messages.say("\n".join(map(str, differences)) or "No difference.")
+    return 1 if differences else 0
+
+
+def _plan(side: str, shared_args: list[str], options: argparse.Namespace) -> Plan:
+    try:
+        words = [side] if os.path.exists(os.path.join(options.workdir or "", side)) else shlex.split(side)
+    except ValueError as error:
+        raise ReproError(f"cannot split a target into words: {error}") from None
+    # With one clock and one $RANDOM for both sides, time stamps are no difference.
+    plan = plan_of(setup_from(options, [*(words or [side]), *shared_args], stable=True))
+    if plan.script and plan.script.limit:
+        raise ReproError(f"{plan.target} cannot be compared: {plan.script.limit}")
+    if not plan.launches:
+        raise ReproError(f"{plan.target} launches nothing" + (f": {plan.script.why_no_launch}" if plan.script else ""))
+    for warning in (
+        *plan.warnings,
+        *(f"{plan.target}: {note}" for note in (plan.script.inexact if plan.script else ())),
+    ):
+        messages.warn(warning)
+    return plan

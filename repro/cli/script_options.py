@@ -1,0 +1,71 @@
+"""The options that the commands for scripts share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import NoReturn
+
+from repro.cli.caller import caller_environ, current_folder
+from repro.cli.main import COMMANDS
+from repro.errors import ReproError
+from repro.plan.environment import apply_changes
+from repro.recipes.arguments import env_override
+from repro.settings import check_launcher, load_settings
+from repro.trace.attempt import DEFAULT_SECONDS, LEVELS, Setup
+
+
+class ScriptParser(argparse.ArgumentParser):
+    def __init__(self, command: str) -> None:
+        super().__init__(f"repro {command}", description=COMMANDS[command], allow_abbrev=False)
+        add = self.add_argument
+        add("--workdir", metavar="DIR", help="where scripts start, and are found from (default: the current directory)")
+        add("--env", metavar="NAME=VALUE", action="append", default=[], help="give scripts this variable")
+        add("--launcher", metavar="NAME", action="append", default=[], help="count this program as a launcher too")
+        add(
+            "--timeout",
+            metavar="SECONDS",
+            type=seconds,
+            default=DEFAULT_SECONDS,
+            help="limit of a trace (default: %(default)s)",
+        )
+        add(
+            "--sandbox",
+            choices=["auto", *LEVELS],
+            default="auto",
+            help="level of a trace's sandbox (default: the strongest)",
+        )
+        add(
+            "--no-sandbox",
+            dest="sandbox",
+            action="store_const",
+            const="none",
+            help="trace with none: the script can do harm",
+        )
+
+    def add_target(self, name: str) -> None:
+        self.add_argument(
+            "words", metavar=f"{name} [ARGS]", nargs=argparse.REMAINDER, help="all that follows is its own"
+        )
+
+    def target(self, options: argparse.Namespace) -> list[str]:
+        words: list[str] = options.words[options.words[:1] == ["--"] :]
+        return words or self.error("name a script")
+
+    def error(self, message: str) -> NoReturn:
+        raise ReproError(f"{message}; see `{self.prog} --help`", 2)
+
+
+def seconds(text: str) -> float:
+    if not 0 <= float(text) < 1e9:
+        raise ValueError(text)
+    return float(text)
+
+
+def setup_from(options: argparse.Namespace, words: Sequence[str], stable: bool = False) -> Setup:
+    cwd = (current_folder() / (options.workdir or "")).resolve()
+    if not cwd.is_dir():
+        raise ReproError(f"--workdir {options.workdir!r} is not a folder")
+    environ = apply_changes(map(env_override, options.env), caller_environ())
+    launchers = (*load_settings(cwd).launchers, *map(check_launcher, options.launcher))
+    return Setup(words[0], tuple(words[1:]), cwd, environ, launchers, options.sandbox, options.timeout, stable)

@@ -1,0 +1,65 @@
+"""Really running an unedited script, with each launch passed through so that its status is seen."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from repro import messages
+from repro.plan.secrets import mask_argv
+from repro.run.supervisor import DEFAULT_GRACE_SECONDS, supervise
+from repro.trace.script_file import bash_command, saving_faults
+from repro.trace.session import Session, open_session
+
+
+def run_script(
+    script: str,
+    args: Sequence[str],
+    cwd: Path,
+    environ: Mapping[str, str],
+    launchers: Sequence[str] = (),
+    grace: float | None = None,
+) -> int:
+    """The status of the first launch that failed, else the script's own."""
+    argv = [*bash_command(script, cwd), *args]
+    for fault in saving_faults(script, cwd):
+        messages.warn(fault)
+    with open_session("run", environ, launchers) as session:
+        own = {"BASH_ENV": environ["BASH_ENV"]} if "BASH_ENV" in environ else {}
+        (session.folder / "run.json").write_text(json.dumps({"runner": os.getpid(), "environ": own}))
+
+        def unfinished() -> bool:
+            return any(
+                launch["status"] is None and os.path.exists(f"/proc/{launch['pid']}") for launch in _launches(session)
+            )
+
+        seconds = DEFAULT_GRACE_SECONDS if grace is None else grace
+        outcome = supervise(Path(argv[0]), argv, str(cwd), session.environ, None, seconds, unfinished=unfinished)
+        failed = _first_failure(_launches(session))
+    if outcome.stopped or not failed:
+        return outcome.status
+    _, line, source = failed["place"].split("|", 2)
+    command = shlex.join(mask_argv(failed["argv"])[:3])
+    hidden = f", though the script ended with {outcome.status}" if outcome.status != failed["status"] else ""
+    messages.error(
+        f"{os.path.relpath(source or script, cwd)}:{line}: `{command}` ended with status {failed['status']}{hidden}"
+    )
+    return int(failed["status"])
+
+
+def _launches(session: Session) -> list[dict[str, Any]]:
+    launches = [json.loads(path.read_text()) for path in session.events.glob("*.json")]
+    return sorted(launches, key=lambda launch: [*map(int, launch["place"].partition("|")[0].split(".")), launch["pid"]])
+
+
+def _first_failure(launches: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """Neither a server that the script stopped is a failure, nor a command that it tried again with success."""
+    last_tries = {tuple(launch["argv"]): launch for launch in launches}
+    for launch in launches:
+        if launch["status"] and not launch["stopped_by_script"] and last_tries[tuple(launch["argv"])]["status"] != 0:
+            return launch
+    return None

@@ -1,0 +1,243 @@
+# shellcheck shell=bash disable=SC2154 # The session's env.sh sets the _repro_ settings, then sources this file.
+# Loaded through BASH_ENV into every bash of a traced or supervised script.
+#
+# A DEBUG trap sees each command before it runs. Where the command is of interest, the trap defines a function of its
+# name, which lasts for that one command. Nothing here may use =~, which would replace the script's BASH_REMATCH.
+
+if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 404)); then
+  echo "repro: error: scripts need bash 4.4 or newer, and this is $BASH_VERSION; put a newer one first on PATH" >&2
+  exit 1
+fi
+
+_repro_self=${BASH_SOURCE[0]} _repro_armed='' _repro_count=0 _repro_pid=$$
+# A command's place in the order: for each shell that it is nested in, a count of commands and a process id.
+_repro_order=${_REPRO_AT:+${_REPRO_AT%%|*}.$$.}
+_repro_nested=${_REPRO_AT:+yes}
+export _REPRO_AT=${_REPRO_AT:-0||}
+if [[ $_repro_stable ]]; then RANDOM=1 HOSTNAME=localhost; fi
+
+# _repro_record KIND WORDS
+_repro_record() {
+  printf '%s\0' "$1" "$_REPRO_AT" "$BASHPID" "$PWD" $(($# - 1)) "${@:2}" \
+    >>"$_repro_session/events/$BASHPID.$_repro_count.$1"
+}
+
+# Moves the first word of _repro_rest, with its quotes and substitutions, to _repro_word.
+_repro_next_word() {
+  local open='' stops plain char turns=0
+  _repro_word='' _repro_rest=${_repro_rest#' '}
+  while [[ $_repro_rest ]] && ((++turns < 400)); do
+    case ${open: -1} in
+      \') stops="[']" ;;
+      '') stops=$'[ \\\\\'"`({]' ;;
+      *) stops=$'[\\\\\'"`(){}]' ;;
+    esac
+    # shellcheck disable=SC2295 # It is a pattern.
+    plain=${_repro_rest%%$stops*}
+    char=${_repro_rest:${#plain}:1}
+    [[ $char != \\ ]] || char=${_repro_rest:${#plain}:2}
+    _repro_rest=${_repro_rest:${#plain}+${#char}} _repro_word+=$plain
+    [[ $char != ' ' ]] || return 0
+    case ${open: -1}$char in
+      "''" | '""' | '``' | '()' | '{}') open=${open%?} ;;
+      '"(' | '"{') [[ $_repro_word != *'$' ]] || open+=$char ;;
+      \"\' | *\\*) ;;
+      *[\'\"\`\(\{]) open+=$char ;;
+    esac
+    _repro_word+=$char
+  done
+  [[ ! $_repro_rest ]] || _repro_word='' _repro_rest=''
+}
+
+# Whether expanding a word once more changes nothing. Substitutions are let through where they name a program or file.
+_repro_is_safe() {
+  # shellcheck disable=SC2016
+  case $1 in
+    [\<\>\&]* | [0-9][\<\>]* | '{'*'}'[\<\>]* | *'$(('* | *'${'*[?=]*'}'* | *[\<\>]'('*) return 1 ;;
+    *'$('* | *'`'*) [[ $1 == *[\)\`]*/* || $1 == *[\(\`]@(which|command -v|type -[pP])' '* ]] ;;
+  esac
+}
+
+# Succeeds if the command needs a closer look, which _repro_then then takes in the script's own scope.
+_repro_look() {
+  _repro_last_argument=$2
+  [[ ${BASH_SOURCE[1]-} != "$_repro_self" ]] || return 1
+  [[ ! $_repro_armed ]] || { unset -f -- "$_repro_armed"; _repro_armed=; }
+  if ((BASHPID != _repro_pid)); then
+    _repro_order+=$_repro_count.$BASHPID. _repro_pid=$BASHPID
+    [[ ! $_repro_stable ]] || RANDOM=$_repro_count
+  fi
+  # `bash -c` text has no file, so it keeps the line that started it.
+  if [[ ${BASH_SOURCE[1]-} ]]; then
+    _repro_file=${BASH_SOURCE[1]}
+    [[ $_repro_file == /* ]] || _repro_file=${_repro_files[$_repro_file]:=$PWD/$_repro_file}
+    _REPRO_AT="$_repro_order$((++_repro_count))|$1|$_repro_file"
+  else
+    _REPRO_AT="$_repro_order$((++_repro_count))|${_REPRO_AT#*|}"
+  fi
+  if [[ $_repro_mode == trace ]]; then
+    [[ ${PATH-} == "$_repro_session/bin:"* ]] || PATH=$_repro_session/bin:${PATH//"$_repro_session/bin:"/}
+    [[ $_repro_forgiven != *' failures '* || $_repro_nested ]] || set +e
+    [[ $_repro_forgiven != *' variables '* ]] || set +u
+  fi
+
+  local _repro_rest=$BASH_COMMAND _repro_word _repro_words
+  case ${_repro_rest%% *} in
+    unset)
+      # Unsetting what this machine never set would otherwise leave no mark.
+      [[ $_repro_rest == 'unset -f'* || $_repro_mode == run || "${_REPRO_UNSET-} " == *"${_repro_rest#unset} "* ]] ||
+        export _REPRO_UNSET=${_REPRO_UNSET-}${_repro_rest#unset}
+      return 1
+      ;;
+    echo | export | local | printf | '[' | '[['* | '(('* | for | case | set | shift | declare | true | :) return 1 ;;
+    "$_repro_rest") [[ $_repro_rest != *=* ]] || return 1 ;;
+  esac
+  while _repro_next_word && [[ $_repro_word == [[:alpha:]_]*=* && ${_repro_word%%=*} != *[/\$\"\']* ]]; do :; done
+  [[ $_repro_word ]] && _repro_is_safe "$_repro_word" || return 1
+  _repro_words=$_repro_word
+  # The second word is the file of `source`, or the program if the first expands to nothing.
+  if [[ $_repro_word == @(source|.|cd|pushd|*'$'*) ]]; then
+    _repro_next_word
+    ! _repro_is_safe "$_repro_word" || _repro_words+=" $_repro_word"
+  elif [[ $_repro_word == exec && ( ! $_repro_rest || $_repro_rest == @([\<\>\&\{]|[0-9][\<\>]|[0-9][0-9][\<\>])* ) ]]; then
+    # Inside a function, its redirections would not last.
+    return 1
+  fi
+  _repro_then="_repro_arm $_repro_words"
+  [[ $- != *u* ]] || _repro_then="set +u; $_repro_then; set -u"
+}
+
+_repro_arm() {
+  local name=${1-} base=${1-}
+  base=${base##*/}
+  # A relative name would mislead after a `cd`.
+  [[ $name != @(source|.) || ${2-/} == /* || ! $2 ]] || _repro_files[$2]=$PWD/$2
+  [[ $name ]] && ! declare -F -- "$name" >/dev/null || return 0
+  if _repro_is_intercepted "$base"; then
+    # In a trace, a bare name is found on PATH.
+    [[ $_repro_mode == trace && $name != */* && $BASH_COMMAND != *PATH=* && $name != kill ]] ||
+      _repro_define "$name" _repro_intercept
+  elif [[ $_repro_wrappers == *" $base "* ]]; then
+    _repro_define "$name" _repro_unwrap
+  elif [[ $_repro_mode == trace ]]; then
+    _repro_arm_for_trace "$@"
+  fi
+  return 0
+}
+
+_repro_arm_for_trace() {
+  case $1 in
+    source | .)
+      [[ ! ${2-} || -e $2 || $2 == -* ]] || [[ $2 != */* && $(type -P -- "$2") ]] ||
+        _repro_lack missing-source "$1" "$2"
+      ;;
+    cd | pushd)
+      [[ ! ${2-} || -e $2 || $2 == [-+]* || ${CDPATH-} ]] || {
+        _repro_record missing-folder "$2"
+        [[ $_repro_forgiven != *' missing-folder '* ]] || command -p mkdir -p -- "$2"
+      }
+      ;;
+    ulimit) _repro_define ulimit _repro_limit ;;
+    exit) [[ $_repro_nested ]] || ((BASHPID != $$)) || _repro_record exit ;;
+    nvidia-smi | npu-smi | rocm-smi) _repro_record devices "$1" ;;
+    grep | awk | sed | cat | tail | head | cut | sort | wc | jq | ls | find)
+      [[ ! -e $_repro_session/launched ]] || _repro_define "$1" _repro_read
+      ;;
+    */*)
+      if [[ ! -e $1 ]]; then
+        _repro_lack missing-command "$1" "$1"
+      elif [[ ! $_repro_nested ]]; then
+        _repro_record helper "$1"
+        [[ $_repro_forgiven != *' failures '* ]] || _repro_define "$1" _repro_forgive
+      fi
+      ;;
+  esac
+}
+
+_repro_is_intercepted() {
+  [[ $_repro_intercepted == *" $1 "* || $1 == python[23].[0-9]* && $1 != *-config ]]
+}
+
+# _repro_define NAME HANDLER
+_repro_define() {
+  [[ $1 != *[[:space:]\"\'\$\`\\\;\&\|\<\>\(\)]* ]] || return 0
+  eval "function $1 { { local -; set +x; } 2>/dev/null; $2 '$1' \"\$@\"; }" && export -fn -- "${1?}" && _repro_armed=$1
+}
+
+# _repro_lack KIND COMMAND NAME
+_repro_lack() {
+  _repro_record "$1" "$3"
+  [[ $_repro_forgiven != *" $1 "* && $_repro_forgiven != *" $1:$3 "* ]] || _repro_define "$2" :
+}
+
+_repro_read() { _repro_record read "$@"; builtin command "$@"; }
+_repro_limit() { builtin "$@" 2>/dev/null || _repro_record limit "$@"; }
+_repro_forgive() { builtin command "$@" || :; }
+
+_repro_intercept() {
+  if [[ $1 == kill ]]; then
+    _repro_kill "${@:2}"
+  else
+    _repro_start 1 "$@"
+  fi
+}
+
+# The script's own background loops must end, or its `wait` never would. They get a moment to reach their launch.
+_repro_kill() {
+  [[ ${1-} != -[0lL] ]] || { builtin kill "$@"; return; }
+  _repro_record kill kill "$@"
+  local job
+  for job in $(jobs -pr); do
+    [[ " $* " != *" $job "* ]] || { command -p sleep 0.2; builtin kill "$job" 2>/dev/null || :; }
+  done
+}
+
+# For `nohup`, `env` and the like: finds the program among the wrapper's options and their values.
+_repro_unwrap() {
+  local _repro_at _repro_one
+  [[ $1 != command || ${2-} != -* ]] || { builtin "$@"; return; }
+  for ((_repro_at = 2; _repro_at <= $#; _repro_at++)); do
+    _repro_one=${!_repro_at}
+    [[ $_repro_one != -* && $_repro_one != *=* && $_repro_wrappers != *" ${_repro_one##*/} "* ]] || continue
+    if _repro_is_intercepted "${_repro_one##*/}"; then
+      _repro_start "$_repro_at" "$@"
+      return
+    fi
+    ! type -t -- "$_repro_one" >/dev/null || break
+  done
+  _repro_start 0 "$@"
+}
+
+# _repro_start INDEX WORDS: runs the words, with the stub in front of the one at INDEX, unless that is 0.
+_repro_start() {
+  local _repro_index=$1
+  shift
+  if ((_repro_index)); then
+    set -- "${@:1:_repro_index-1}" "$_repro_session/stub" "$_REPRO_AT" "${@:_repro_index}"
+    # These change nothing that a trace records, and may be absent or fail here.
+    [[ $_repro_mode:${1##*/} != trace:@(sudo|numactl|taskset|time) ]] || shift $((_repro_index - 1))
+  fi
+  if [[ $1 == exec ]]; then
+    builtin "$@"
+  elif ((BASHPID != _repro_pid)) && [[ $1 != command ]]; then
+    # In a pipeline or the background this shell was forked for the command, and $! must be the program.
+    builtin exec "$@"
+  else
+    builtin command "$@"
+  fi
+}
+
+if [[ $_repro_mode == trace ]]; then
+  command_not_found_handle() {
+    { set +x; } 2>/dev/null
+    _repro_record missing-command "$@"
+    [[ $_repro_forgiven != *' missing-command '* && $_repro_forgiven != *" missing-command:$1 "* ]] || return 0
+    printf '%s: line %s: %s: command not found\n' "${BASH_SOURCE[1]-bash}" "${BASH_LINENO[0]}" "$1" >&2
+    return 127
+  }
+fi
+
+declare -A _repro_files=()
+[[ $0 == /* ]] || _repro_files[$0]=$PWD/$0
+set -T
+trap '{ _repro_look "$LINENO" "$_" && { eval "$_repro_then" || :; }; : "$_repro_last_argument"; } 2>/dev/null' DEBUG

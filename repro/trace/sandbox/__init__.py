@@ -1,0 +1,1 @@
+"""Containing a script, with no root and no helper program."""

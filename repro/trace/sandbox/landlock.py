@@ -1,0 +1,37 @@
+"""The weaker level, for where namespaces are not allowed: writes are refused, not discarded."""
+
+from __future__ import annotations
+
+import os
+import struct
+from pathlib import Path
+
+from repro.trace.sandbox import kernel
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_WRITE_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 13, 1 << 14
+_REMOVE_AND_MAKE = sum(1 << bit for bit in range(4, 13))
+_SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
+SIGNAL_SCOPE_ABI = 6
+
+
+def abi() -> int:
+    """Raises OSError where the kernel has no Landlock."""
+    try:
+        return kernel.call("syscall", _CREATE_RULESET, None, 0, 1)
+    except OSError as error:
+        raise OSError(error.errno, f"this kernel offers no Landlock ({os.strerror(error.errno or 0)})") from None
+
+
+def restrict(writable: Path, version: int) -> None:
+    on_files = _WRITE_FILE | (_TRUNCATE if version >= 3 else 0)
+    on_folders = on_files | _REMOVE_AND_MAKE | (_REFER if version >= 2 else 0)
+    scopes = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if version >= SIGNAL_SCOPE_ABI else 0
+    attributes = struct.pack("QQQ", on_folders, 0, scopes)
+    ruleset = kernel.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
+    for path, access in ((writable, on_folders), ("/dev/null", on_files), ("/dev/zero", on_files)):
+        place = os.open(path, os.O_PATH)
+        kernel.call("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", access, place), 0)
+        os.close(place)
+    kernel.call("syscall", _RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)

@@ -1,0 +1,53 @@
+"""Checking that a file is a shell script, and how bash should be called on it."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from repro.errors import ReproError
+
+SIZE_LIMIT_BYTES = 8 << 20
+
+
+def bash_command(script: str, cwd: Path) -> list[str]:
+    """With the options of its #! line."""
+    text = _read(script, cwd)
+    words = os.fsdecode(text.partition(b"\n")[0])[2:].split() if text.startswith(b"#!") else []
+    programs = [
+        os.path.basename(word) for word in words if not word.startswith("-") and os.path.basename(word) != "env"
+    ]
+    if script.endswith(".py") or (programs and not re.fullmatch(r"(ba|da|z|k)?sh\W*", programs[0])):
+        raise ReproError(f"{script} is not a bash script; name the shell script that launches it")
+    bash = shutil.which("bash") or shutil.which("bash", path=os.defpath)
+    if not bash:
+        raise ReproError("scripts need bash, which is not on PATH")
+    return [bash, *(word for word in words if re.fullmatch(r"-[euxv]+", word)), "--", script]
+
+
+def saving_faults(script: str, cwd: Path) -> list[str]:
+    """The script is run as it is, so that the plan shows what these do to it."""
+    text = _read(script, cwd)
+    faults = {
+        f"{script} has CRLF line ends, which bash takes for part of each line; convert it with dos2unix": b"\r\n"
+        in text,
+        f"{script} starts with a BOM, which bash takes for a command; save it without": text.startswith(
+            b"\xef\xbb\xbf"
+        ),
+    }
+    return [message for message, present in faults.items() if present]
+
+
+def _read(script: str, cwd: Path) -> bytes:
+    try:
+        with (cwd / script).open("rb") as file:
+            text = file.read(SIZE_LIMIT_BYTES + 1)
+    except OSError as error:
+        raise ReproError(f"cannot read the script {script}: {error.strerror}") from None
+    if len(text) > SIZE_LIMIT_BYTES or b"\0" in text[:4096]:
+        raise ReproError(
+            f"{script} is binary, UTF-16 or over {SIZE_LIMIT_BYTES >> 20} MiB; name a bash script in UTF-8"
+        )
+    return text

@@ -1,0 +1,113 @@
+"""The private folder through which a script's interceptor gets its settings and leaves its events."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from repro.trace import programs
+
+_HERE = Path(__file__).resolve().parent
+# 2001-02-03 04:05:06 UTC, which nobody will take for a real run's time.
+STABLE_TIME = 981173106
+
+
+class Event(NamedTuple):
+    kind: str
+    order: tuple[int, ...]
+    source: str
+    line: int | None
+    cwd: str
+    argv: tuple[str, ...]
+    # Where standard input, output and error lead.
+    streams: tuple[str, ...]
+    background: bool
+    environ: Mapping[str, str]
+
+
+class Session:
+    def __init__(self, folder: Path, environ: Mapping[str, str]) -> None:
+        self.folder, self.bin, self.events = folder, folder / "bin", folder / "events"
+        self.environ = {**environ, "BASH_ENV": str(folder / "env.sh")}
+        self.environ.pop("_REPRO_AT", None)
+
+    def read_events(self) -> list[Event]:
+        """In the order of the script, whichever background job ran first."""
+        events = []
+        for path in self.events.iterdir():
+            # The script may have been ended in the middle of one, or have put something else here.
+            with suppress(OSError, ValueError):
+                if path.is_file() and not path.is_symlink():
+                    events.append(_parse(os.fsdecode(path.read_bytes())))
+        return sorted(events, key=lambda event: event.order)
+
+
+def _parse(text: str) -> Event:
+    kind, place, pid, cwd, count, *rest = text.split("\0")[:-1]
+    argv, (streams, ignores_interrupt, *entries) = rest[: int(count)], rest[int(count) :] or ["", ""]
+    order, line, source = (place or "0||").split("|", 2)
+    return Event(
+        kind,
+        (*map(int, order.split(".")), int(pid)),
+        os.path.normpath(source) if source else "",
+        int(line) if line else None,
+        cwd,
+        tuple(argv),
+        tuple(streams.split("\n")),
+        bool(ignores_interrupt) or streams.startswith(f"{os.devnull}\n"),
+        {name: value for name, _, value in (entry.partition("=") for entry in entries)},
+    )
+
+
+@contextmanager
+def open_session(
+    mode: Literal["trace", "run"],
+    environ: Mapping[str, str],
+    launchers: Sequence[str] = (),
+    forgiven: Sequence[str] = (),
+    stable: bool = False,
+) -> Iterator[Session]:
+    """`forgiven` names the lacks that a trace goes on past: a kind of event, `kind:name`, "failures" or "variables"."""
+    kinds = dict.fromkeys((*programs.LAUNCHERS, *launchers), "launch")
+    wrappers = [*programs.WRAPPERS]
+    if mode == "trace":
+        recorded = {name: effect for effect, names in programs.RECORDED.items() for name in names}
+        kinds = {**recorded, "tee": "tee", **dict.fromkeys(programs.VARYING if stable else (), "varying"), **kinds}
+        wrappers.append("sudo")
+    settings = {
+        "mode": mode,
+        "intercepted": f" {' '.join(kinds)} ",
+        "wrappers": f" {' '.join(wrappers)} ",
+        "forgiven": f" {' '.join(forgiven)} ",
+        "stable": STABLE_TIME if stable else "",
+        "python": sys.executable,
+        "pass_through": _HERE / "pass_through.py",
+    }
+    # Events hold environments, and so secrets, which should not reach a disk.
+    in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    folder = Path(tempfile.mkdtemp(prefix="repro-", dir=in_memory)).resolve()
+    try:
+        session = Session(folder, environ)
+        session.events.mkdir()
+        (folder / "stub").symlink_to(_HERE / "stub.sh")
+        lines = [f"_repro_{name}={shlex.quote(str(value))}" for name, value in {**settings, "session": folder}.items()]
+        table = " ".join(f"[{shlex.quote(name)}]={kind}" for name, kind in kinds.items())
+        (folder / "settings.sh").write_text("\n".join([*lines, f"declare -A _repro_kinds=({table})\n"]))
+        own = [f". {shlex.quote(environ['BASH_ENV'])}"] if os.path.isfile(environ.get("BASH_ENV", "")) else []
+        (folder / "env.sh").write_text("\n".join([*own, *lines, f". {shlex.quote(str(_HERE / 'interceptor.sh'))}\n"]))
+        # A real run has no stubs on PATH, since scripts derive real paths from `which python`.
+        if mode == "trace":
+            session.bin.mkdir()
+            for name in kinds:
+                (session.bin / name).symlink_to(_HERE / "stub.sh")
+            session.environ["PATH"] = f"{session.bin}:{environ.get('PATH', os.defpath)}"
+        yield session
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

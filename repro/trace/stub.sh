@@ -1,0 +1,98 @@
+#!/bin/bash -p
+# shellcheck disable=SC2154 # The session's settings.sh sets the _repro_ settings.
+# Stands in for an intercepted program: linked under its name, or called as `stub PLACE PROGRAM ARGUMENTS`.
+# -p keeps BASH_ENV and the script's functions out. Names start with _r, so that no exported variable is changed.
+
+shopt -s extglob
+if [[ $0 == */stub ]]; then
+  _r_session=${0%/*} _r_place=$1 _r_program=$2
+  shift 2
+else
+  _r_session=${0%/bin/*} _r_place=${_REPRO_AT-} _r_program=${0##*/}
+fi
+_r_name=${_r_program##*/}
+# shellcheck source=/dev/null
+. "$_r_session/settings.sh"
+
+# Sets _r_kind: launch, helper (which really runs), or the effect of a step that a trace only records.
+classify() {
+  _r_kind=launch
+  case $_r_name in
+    python | python[23]*) classify_python "$@" ;;
+    accelerate) [[ ${1-} == launch ]] || _r_kind=service ;;
+    ray) [[ " $* " == *' job submit '* ]] || _r_kind=service ;;
+    uv | poetry | pixi | conda | mamba | micromamba) [[ " $* " == *' run '* ]] || _r_kind=install ;;
+    git) [[ " $* " == *\ @(clone|fetch|pull|push|submodule|lfs)\ * ]] && _r_kind=download || _r_kind=helper ;;
+    *) _r_kind=${_repro_kinds[$_r_name]-helper} ;;
+  esac
+}
+
+classify_python() {
+  local _r_module
+  while (($#)); do
+    case $1 in
+      - | --version | --help | -*([bBdEiIOPqsSuv])[cVh]*) break ;;
+      -*([bBdEiIOPqsSuv])m*)
+        _r_module=${1#*m}
+        case ${_r_module:-${2-}} in
+          pip | venv | virtualenv | ensurepip) _r_kind=install ;;
+          json.tool | platform | site | sysconfig | uuid | base64) _r_kind=helper ;;
+        esac
+        return
+        ;;
+      -W | -X) shift ;;
+      -*) ;;
+      /dev/*) break ;;
+      *) return ;;
+    esac
+    shift
+  done
+  _r_kind=helper
+}
+
+# The words, then where the three streams lead, whether it is in the background, and the environment.
+record() {
+  local _r_streams='' _r_entry _r_environ=()
+  if [[ $1 == launch || $1 == tee ]]; then
+    _r_streams=$(command -p readlink /proc/$$/fd/0 /proc/$$/fd/1 /proc/$$/fd/2)
+  fi
+  [[ $1 != launch ]] || : >"$_r_session/launched"
+  mapfile -d '' _r_environ </proc/$$/environ
+  {
+    printf '%s\0' "$1" "$_r_place" $$ "$PWD" $# "$_r_program" "${@:2}" "$_r_streams"
+    # Bash starts a background job with SIGINT ignored, or with /dev/null for input.
+    trap -p INT
+    printf '\0'
+    for _r_entry in "${_r_environ[@]}"; do printf '%s\0' "$_r_entry"; done
+  } >>"$_r_session/events/$$.$RANDOM.$1"
+}
+
+run_for_real() {
+  PATH=${PATH//"$_r_session/bin:"/}
+  if [[ $_repro_mode == trace && $_r_name == python* && ! -x $(type -P -- "$_r_program") ]]; then
+    _r_program=$(type -P python3) || _r_program=$_repro_python
+  fi
+  exec "$_r_program" "$@"
+}
+
+# For goldens: what differs between machines and days gets a fixed answer.
+answer_stably() {
+  case $_r_name in
+    date) [[ " $*" == *\ @(-d|--date|-r|-f|-*([uR])d)* ]] || set -- -d "@$_repro_stable" "$@" ;;
+    hostname) [[ $* == -[iI] ]] && echo 127.0.0.1 || echo localhost; exit ;;
+    whoami) echo user; exit ;;
+    nproc) echo 8; exit ;;
+  esac
+  TZ=UTC run_for_real "$@"
+}
+
+classify "$@"
+case $_repro_mode:$_r_kind in
+  run:launch) exec "$_repro_python" -I -S "$_repro_pass_through" "$_r_session" "$_r_place" "$_r_program" "$@" ;;
+  run:* | *:helper) run_for_real "$@" ;;
+  *:varying) answer_stably "$@" ;;
+  *:tee) record tee "$@" && run_for_real "$@" ;;
+  *)
+    record "$_r_kind" "$@"
+    ;;
+esac

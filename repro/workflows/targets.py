@@ -1,0 +1,27 @@
+"""A Plan from any target: a recipe's name, a saved plan or a bash script."""
+
+from __future__ import annotations
+
+from repro.errors import ReproError
+from repro.plan import Plan
+from repro.plan.json_form import load_plan
+from repro.recipes import RECIPES, load_recipe
+from repro.recipes.arguments import split_arguments
+from repro.recipes.kit.options import options_of
+from repro.recipes.planning import make_plan
+from repro.trace.attempt import Setup
+from repro.trace.session import STABLE_TIME
+from repro.trace.tracer import trace
+
+
+def plan_of(setup: Setup) -> Plan:
+    """`setup.script` is the target."""
+    if setup.script in RECIPES:
+        recipe = load_recipe(setup.script)
+        arguments = split_arguments(setup.args, options_of(recipe.options), lenient=False)
+        return make_plan(recipe, arguments, setup.environ, setup.cwd, fixed_time=STABLE_TIME if setup.stable else None)
+    if setup.script.lower().endswith(".json"):
+        return load_plan(setup.cwd / setup.script)
+    if not (setup.cwd / setup.script).exists():
+        raise ReproError(f"{setup.script} is neither a file nor a recipe ({', '.join(RECIPES)})")
+    return trace(setup)

@@ -5,10 +5,11 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["repro.testing.devices", "pytester"]
+pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.project import Project  # noqa: E402
+from tests.support.tools import need_sandbox  # noqa: E402
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -20,6 +21,16 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def sandbox():
+    need_sandbox()
+
+
+@pytest.fixture(params=["namespaces", "landlock"])
+def level(request):
+    return need_sandbox(request.param)
 
 
 def pytest_addoption(parser):

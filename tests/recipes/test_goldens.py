@@ -14,23 +14,23 @@ CASES = json.loads((DATA / "recipes.json").read_text())["cases"]
 
 def assert_matches(project, case):
     launch = project.launch(case["recipe"], *case["args"], env=case["env"])
-    golden = case["launch"]
-    assert tidied(launch["argv"], launch["env"], project.path, case["env"]) == tidied(
-        golden["argv"], golden["env"], project.path, {}
-    )
+    ours = tidied(launch["argv"], launch["env"], project.path, case["env"])
+    assert ours == tidied(case["launch"]["argv"], case["launch"]["env"], project.path, {})
     assert launch["cwd"] == str(project.path)
 
 
 @pytest.mark.parametrize(
     "case", [pytest.param(c, id=c["id"], marks=getattr(pytest.mark, MARKERS[c["recipe"]])) for c in CASES]
 )
-def test_golden(project, case):
+def test_golden(project, trace_script, assert_golden, case):
     if "config" in case:
         project.config(case["config"])
     if MARKERS[case["recipe"]] == "npu":
         # The recordings were made with an empty set_env.sh, whatever this machine has installed.
         case = {**case, "args": [*case["args"], "--ascend-env", project.write("set_env.sh")]}
     assert_matches(project, case)
+    # The golden also holds what the recordings leave out: PATH, unset variables and the log.
+    assert_golden(trace_script(case["recipe"], *case["args"], env=case["env"], cwd=project.path))
 
 
 def test_public_pglbox_configs(project):

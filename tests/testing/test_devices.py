@@ -18,7 +18,7 @@ def run(pytester, machine, tests, *args):
         """
     )
     pytester.makepyfile(tests)
-    return pytester.runpytest_subprocess("-p", "repro.testing.devices", "-rsf", *args)
+    return pytester.runpytest_subprocess("-rsf", *args)
 
 
 @pytest.fixture(autouse=True)

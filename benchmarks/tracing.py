@@ -51,7 +51,7 @@ def main(folder):
             f"    assert_golden(trace_script({chosen!r}[number], cwd={str(folder)!r}))\n"
         )
         pytest = [python, "-m", "pytest", "-q", "-n", "2", "test_scripts.py"]
-        timed([*pytest, "--update-goldens"], scratch)
+        timed([*pytest, "--repro-update"], scratch)
         seconds, done = timed(pytest, scratch)
         print(f"plugin, on two workers: {seconds:.0f} s (limit {MOST_SECONDS} s); {done.stdout.splitlines()[-1]}")
     return ratio > MOST_TIMES or seconds > MOST_SECONDS or done.returncode != 0

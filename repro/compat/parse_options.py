@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from repro.compat.sourcing import source
 from repro.errors import ReproError
@@ -24,8 +24,7 @@ class OptionsExit(ReproError):
         self.stream = stream
 
 
-@dataclass(frozen=True)
-class ParsedOptions:
+class ParsedOptions(NamedTuple):
     variables: Mapping[str, str]
     positional: tuple[str, ...]
     # What config files exported, and options that named an environment variable.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from repro.errors import ReproError
 from repro.plan.environment import EnvChange, changes_between
@@ -39,8 +39,7 @@ printf %s "$_repro_status" >&197
 """
 
 
-@dataclass(frozen=True)
-class Sourced:
+class Sourced(NamedTuple):
     # Those that the file gave a new value, exported or not.
     variables: Mapping[str, str]
     env_changes: tuple[EnvChange, ...]

@@ -25,13 +25,11 @@ def check(plan: Plan, path: Path, folders: Mapping[str, str], update: bool) -> N
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(os.fsencode(_render(current)))
     if not path.exists():
-        raise ReproError(
-            f"there is no golden {path}. Run pytest with --update-goldens, read the new file, and commit it"
-        )
+        raise ReproError(f"there is no golden {path}. Run pytest with --repro-update, read the new file, and commit it")
     if differences := compare(load_plan(path), current):
         lines = [f"{plan.target} differs from its golden {path} (golden -> now):", *(f"  {d}" for d in differences)]
         notes = [f"note: {note}" for note in plan.script.inexact] if plan.script else []
-        raise ReproError("\n".join([*lines, *notes, "If that is intended, run pytest with --update-goldens."]))
+        raise ReproError("\n".join([*lines, *notes, "If that is intended, run pytest with --repro-update."]))
 
 
 def _render(plan: Plan) -> str:

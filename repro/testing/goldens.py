@@ -24,7 +24,7 @@ _HOME = "/tmp/repro-home"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--update-goldens", action="store_true", help="write the golden of each launch that is tested")
+    parser.addoption("--repro-update", action="store_true", help="write the golden of each launch that is tested")
     parser.addoption(
         "--repro-sandbox",
         choices=["auto", "namespaces", "landlock", "none"],
@@ -127,7 +127,7 @@ def _check(config: pytest.Config, plan: Plan, path: Path) -> None:
 
     folders = {"<HOME>": _HOME, "<ROOT>": str(config.stash[_SETTINGS].root)}
     with _failing():
-        golden_file.check(plan, path, folders, config.getoption("update_goldens"))
+        golden_file.check(plan, path, folders, config.getoption("repro_update"))
 
 
 @contextmanager

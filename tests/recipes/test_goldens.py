@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.comparing import tidied
-from tests.support.project import DATA
+from tests.support.project import DATA, TRAINERS
 from tests.support.tools import shared_folder
 
 MARKERS = {"zipformer": "cuda", "pglbox": "cuda", "retool-sft": "npu", "deepseek-ocr2": "npu"}
@@ -26,7 +26,8 @@ def test_golden(project, trace_script, assert_golden, case):
     if "config" in case:
         project.config(case["config"])
     if MARKERS[case["recipe"]] == "npu":
-        # The recordings were made with an empty set_env.sh, whatever this machine has installed.
+        # The recordings were made for the old verl and an empty set_env.sh, whatever this machine has installed.
+        project.write("verl/__init__.py"), project.write(TRAINERS["retool-sft"])
         case = {**case, "args": [*case["args"], "--ascend-env", project.write("set_env.sh")]}
     assert_matches(project, case)
     # The golden also holds what the recordings leave out: PATH, unset variables and the log.

@@ -57,6 +57,7 @@ def composed(project, version, *trainer_args):
     ids=["defaults", "old-keys"],
 )
 def test_both_generations_get_the_same_training(project, version, args):
+    need_package("hydra")
     from omegaconf import OmegaConf
 
     (old_module, old), (new_module, new) = composed(project, "0.6.1", *args), composed(project, version, *args)
@@ -79,6 +80,7 @@ def test_what_the_new_trainer_cannot_do_is_refused(project):
 
 
 def test_the_smoke_trainer_has_exactly_the_real_keys(project):
+    need_package("hydra")
     from omegaconf import OmegaConf
 
     from repro.smoke.retool_sft.config import KEYS

@@ -37,8 +37,8 @@ def test_a_golden_is_written_only_on_request_and_fails_with_the_diff(repository)
     golden = repository.path / "tests/goldens/test_scripts/test_train.json"
     missing = pytest_in(repository)
     assert (missing.returncode, golden.exists()) == (1, False)
-    assert "--update-goldens" in missing.stdout
-    succeeded(pytest_in(repository, "--update-goldens"))
+    assert "--repro-update" in missing.stdout
+    succeeded(pytest_in(repository, "--repro-update"))
     succeeded(pytest_in(repository))
 
     (launch,) = json.loads(golden.read_text())["steps"]
@@ -54,7 +54,7 @@ def test_a_golden_is_written_only_on_request_and_fails_with_the_diff(repository)
 
 
 def test_a_golden_is_the_same_in_another_checkout_environment_sandbox_and_worker(repository, level):
-    succeeded(pytest_in(repository, "--update-goldens"))
+    succeeded(pytest_in(repository, "--repro-update"))
     other = shutil.copytree(
         repository.path, repository.home / "other checkout", ignore=shutil.ignore_patterns("__pycache__")
     )
@@ -66,7 +66,7 @@ def test_a_golden_is_the_same_in_another_checkout_environment_sandbox_and_worker
         "PYTHONPATH": "/x",
         "PATH": "/bin:/usr/bin",
     }
-    succeeded(pytest_in(repository, "--update-goldens", "-n", "2", "--repro-sandbox", level, cwd=other, env=elsewhere))
+    succeeded(pytest_in(repository, "--repro-update", "-n", "2", "--repro-sandbox", level, cwd=other, env=elsewhere))
     name = "tests/goldens/test_scripts/test_train.json"
     assert (other / name).read_text() == (repository.path / name).read_text()
 
@@ -77,7 +77,7 @@ def test_a_glob_gives_one_test_for_each_script(project, pytest_settings):
     for name in ("scripts/a.sh", "scripts/deep/a.sh", "other.sh", "tests/helper.sh"):
         project.write(name, "python t.py $N")
     assert "2 failed" in pytest_in(project).stdout
-    succeeded(pytest_in(project, "--update-goldens"))
+    succeeded(pytest_in(project, "--repro-update"))
     assert json.loads((project.path / "goldens/scripts/deep/a.sh.json").read_text())["steps"][0]["argv"][-1] == "4"
     project.write("scripts/a.sh", "python t.py $N; exit 3")
     output = pytest_in(project, "-n", "2").stdout
@@ -89,6 +89,6 @@ def test_what_would_test_nothing_fails(project):
     project.write("pyproject.toml", '[tool.repro]\nscripts = "*.sh"\n')
     assert "matches no file" in pytest_in(project).stderr
     project.write("empty.sh", "echo Usage; exit 1")
-    done = pytest_in(project, "--update-goldens")
+    done = pytest_in(project, "--repro-update")
     assert done.returncode == 1
     assert "launches nothing" in done.stdout

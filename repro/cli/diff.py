@@ -12,6 +12,7 @@ from repro.cli.script_options import ScriptParser, setup_from
 from repro.errors import ReproError
 from repro.plan import Plan
 from repro.plan.compare import compare
+from repro.plan.portable import portable
 from repro.workflows.targets import plan_of
 
 _CANNOT_JUDGE = 2
@@ -28,6 +29,9 @@ def main(argv: list[str]) -> int:
         plans = [_plan(side, argv[split + 1 :], options) for side in (options.a, options.b)]
     except ReproError as error:
         raise ReproError(str(error), _CANNOT_JUDGE) from None
+    # A golden has no workdir, and names the home folder by a placeholder.
+    if not all(plan.workdir for plan in plans):
+        plans = [portable(plan, {"<HOME>": os.path.expanduser("~")}) for plan in plans]
     differences = compare(*plans)
     if options.format == "json":
         messages.say(json.dumps({"differences": [difference._asdict() for difference in differences]}, indent=2))

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import re
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
 _FLAG = r"--?[A-Za-z][\w.-]*"
 _KEY = r"(\+{0,2})([A-Za-z_][\w.@/-]*)=(.*)|(~)([\w.@/-]+)(?:=(.*))?"
-# What follows these is a Hydra key, not their value.
-_HYDRA_SWITCHES = ("--multirun", "-m", "--resolve")
 # Python's own, which would take the script for their value.
 _PYTHON_SWITCHES = r"-[bBdEiIOPqsSuv]+"
 
@@ -50,6 +49,8 @@ def _settings(words: Sequence[str]) -> dict[str, str]:
     keys: dict[str, str] = {}
     positional: list[str] = []
     flag, values = "", positional
+    names = [word.partition("=")[0] for word in words if word.startswith("-")]
+    repeated = {name for name, count in Counter(names).items() if count > 1}
     for word in words:
         name, equals, attached = word.partition("=")
         if re.fullmatch(_FLAG, name):
@@ -63,10 +64,13 @@ def _settings(words: Sequence[str]) -> dict[str, str]:
         if key := re.fullmatch(_KEY, word, re.DOTALL):
             sign, key_name, value = key.group(1, 2, 3) if key[2] else key.group(4, 5, 6)
             # As in Paddle's `-o a=1 -o b=2`. The last of a repeated key wins.
-            owner = f"{flag} " if flag and not values and flag not in _HYDRA_SWITCHES else ""
+            owner = f"{flag} " if not values and (flag == "-o" or flag in repeated) else ""
             keys[owner + key_name] = shlex.quote(value or "") + (f" (as {sign}{key_name})" if sign else "")
             flag, values = "", positional
         else:
             values.append(word)
     flags = {name: ", then ".join(text for text, _ in groupby(map(shlex.join, lists))) for name, lists in uses.items()}
+    for negation in [name for name in flags if re.match(r"--no[-_]", name) and f"--{name[5:]}" in flags]:
+        pair = (f"--{negation[5:]}", negation)
+        flags[f"last of {' and '.join(pair)}"] = [name for name in names if name in pair][-1]
     return ({"arguments": shlex.join(positional)} if positional else {}) | flags | keys

@@ -10,17 +10,20 @@ MASK = "***"
 SHORTEST_MASKED = 5
 
 _SECRET_ENDINGS = ("password", "passwd", "secret", "apikey", "ugi", "token")
-_SECRET_KEY_KINDS = {"api", "access", "secret", "private", "auth", "wandb"}
+_SECRET_KEY_KINDS = {"api", "access", "secret", "private", "auth", "wandb", "openai", "anthropic", "license"}
 # A tokenizer's settings end in "token" too.
 _PLAIN_TOKEN_KINDS = {"pad", "eos", "bos", "unk", "sep", "cls", "mask", "stop", "image", "special", "per", "max", "end"}
 _URL_PASSWORD = r"(://[^/\s:@]*:)([^/\s]+)(?=@)"
 _URL_PARAMETER = r"(?i)([?&][\w-]{0,40}(?:token|signature|sig|key|secret|password|credential|authorization)=)([^&\s]+)"
-_ASSIGNMENT = r"(?<![\w.-])([\w.-]{1,80})=('[^'\n]*'|[^\s'\"]+)"
+# `NAME=value` in shell text, and `"name": "value"` in JSON. The value is only looked at, as it may hold more of them.
+_ASSIGNMENT = (
+    r"""(?<![\w.-])([\w.-]{1,80})(=|\\?["']: *)(?=('[^'\n]{0,4096}'|\\?"[^"\n]{0,4096}"|[^\s'";&|}]{1,4096}))"""
+)
 
 
 def is_secret_name(name: str) -> bool:
     """Whether a variable, flag or config key holds a token, key or password."""
-    *earlier, last = name.lower().replace("-", "_").replace(".", "_").split("_")
+    *earlier, last = name.lower().rstrip("0123456789_").replace("-", "_").replace(".", "_").split("_")
     kind = earlier[-1] if earlier else ""
     if last == "key":
         return kind in _SECRET_KEY_KINDS
@@ -40,33 +43,51 @@ def mask_text(text: str, known: Iterable[str] = ()) -> str:
     for secret in sorted(known, key=len, reverse=True):
         if len(secret) >= SHORTEST_MASKED:
             text = text.replace(secret, MASK)
-    if not re.search("(?i)key|" + "|".join(_SECRET_ENDINGS), text):
-        return mask_urls(text)
-    return mask_urls(re.sub(_ASSIGNMENT, lambda m: f"{m[1]}={MASK}" if is_secret_name(m[1]) else m[0], text))
+    pieces, position = [], 0
+    for match in _secret_assignments(text):
+        if match.start(3) >= position:
+            pieces += [text[position : match.start(3)], MASK]
+            position = match.end(3)
+    return mask_urls("".join([*pieces, text[position:]]))
+
+
+def assigned_secrets(text: str) -> set[str]:
+    return {match[3].strip("\\'\"") for match in _secret_assignments(text)}
+
+
+def _secret_assignments(text: str) -> list[re.Match[str]]:
+    lowered = text.lower()
+    if not any(ending in lowered for ending in ("key", *_SECRET_ENDINGS)):
+        return []
+    return [match for match in re.finditer(_ASSIGNMENT, text) if is_secret_name(match[1])]
 
 
 def mask_argv(argv: Sequence[str]) -> list[str]:
-    return [mask_urls(public) + (MASK if secret else "") for public, secret in _split_words(argv)]
+    return [mask_text(public) + (MASK if secret else "") for public, secret in _split_words(argv)]
 
 
 def secret_values(argv: Sequence[str], environ: Mapping[str, str]) -> set[str]:
     """Every secret that a command line and its environment hold."""
     found = {secret for _, secret in _split_words(argv)}
+    found.update(*map(assigned_secrets, argv))
     found.update(value for name, value in environ.items() if is_secret_name(name))
     for text in (*argv, *environ.values()):
         if "://" in text:
             found.update(match[2] for p in (_URL_PASSWORD, _URL_PARAMETER) for match in re.finditer(p, text))
-    return found - {""}
+    return {secret for secret in found if secret and secret[0] != "$"}
 
 
 def _split_words(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each word as its public start and its secret rest."""
     follows_secret_flag = False
-    for word in argv:
+    for previous, word in zip(["", *argv], argv, strict=False):
         name, equals, value = word.partition("=")
         if follows_secret_flag and not word.startswith("--"):
             yield "", word
-        elif equals and is_secret_name(name):
+        elif previous in ("-u", "--user") and argv[0].endswith("curl") and ":" in word:
+            yield word.partition(":")[0] + ":", word.partition(":")[2]
+        # `NAME=x command`, as one word, is shell text of which only a part is secret.
+        elif equals and is_secret_name(name) and " " not in (name if name[0] == "-" else word):
             yield f"{name}=", value
         elif header := re.match(r"(?is)(authorization: *\w+ +)(.+)", word):
             yield header[1], header[2]

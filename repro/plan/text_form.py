@@ -18,7 +18,8 @@ def render_text(plan: Plan) -> str:
     for step in masked_steps(plan):
         title, *details = _describe(step, plan.workdir)
         lines += [f"{step.kind:<9}{title}", *(f"    {detail}" for detail in details)]
-    return "\n".join([*lines, *plan.closing_lines, *(_ending(plan.script) if plan.script else ())])
+    lines += [*plan.closing_lines, *(_ending(plan.script) if plan.script else ())]
+    return "\n".join(lines).replace("\r", "\\r")
 
 
 def _ending(script: ScriptEnd) -> Iterator[str]:

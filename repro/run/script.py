@@ -43,7 +43,7 @@ def run_script(
     if outcome.stopped or not failed:
         return outcome.status
     _, line, source = failed["place"].split("|", 2)
-    command = shlex.join(mask_argv(failed["argv"])[:3])
+    command = shlex.join(mask_argv(failed["argv"])[:3]) + (" ..." if len(failed["argv"]) > 3 else "")
     hidden = f", though the script ended with {outcome.status}" if outcome.status != failed["status"] else ""
     messages.error(
         f"{os.path.relpath(source or script, cwd)}:{line}: `{command}` ended with status {failed['status']}{hidden}"

@@ -78,9 +78,11 @@ class ScriptGolden(pytest.Item):
 def trace_script(request: pytest.FixtureRequest) -> Callable[..., Plan]:
     """`trace_script(target, *args, env={}, cwd=".")` gives the Plan of a script or a recipe."""
 
-    def trace(target: object, *args: object, env: Mapping[str, str] | None = None, cwd: str | Path = ".") -> Plan:
+    def trace(target: object, *args: object, env: Mapping[str, object] | None = None, cwd: str | Path = ".") -> Plan:
         __tracebackhide__ = True
-        return _trace(request.config, str(target), tuple(map(str, args)), env or {}, cwd)
+        return _trace(
+            request.config, str(target), tuple(map(str, args)), {k: str(v) for k, v in (env or {}).items()}, cwd
+        )
 
     return trace
 

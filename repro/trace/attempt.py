@@ -61,6 +61,9 @@ def attempt(setup: Setup) -> Attempt:
         with open_session("trace", setup.environ, setup.launchers, setup.forgiven, setup.stable) as session:
             cwd = mirror(setup.cwd, session.folder / "mirror") if setup.mirrored else setup.cwd
             environ = {**session.environ, "PWD": str(cwd)}
+            if setup.mirrored and not os.path.exists(environ.get("HOME", "/")):
+                environ["HOME"] = str(session.folder / "home")
+                os.mkdir(environ["HOME"])
             if level == "landlock":
                 environ["TMPDIR"] = str(session.folder / "tmp")
                 os.mkdir(environ["TMPDIR"])
@@ -84,6 +87,7 @@ def _without_session(done: Attempt, session: Session) -> Attempt:
         if str(session.folder) not in text:
             return text
         text = re.sub(rf"{own}/bin(:|/(?=\w))|{own}/mirror", "", text)
+        text = text.replace(f"{session.folder}/home", given.get("HOME", ""))
         return text.replace(f"{session.folder}/tmp", given.get("TMPDIR", "/tmp")).replace(f"{session.bin}", "/usr/bin")
 
     def clean_event(event: Event) -> Event:

@@ -14,7 +14,12 @@ _repro_self=${BASH_SOURCE[0]} _repro_armed='' _repro_count=0 _repro_pid=$$
 _repro_order=${_REPRO_AT:+${_REPRO_AT%%|*}.$$.}
 _repro_nested=${_REPRO_AT:+yes}
 export _REPRO_AT=${_REPRO_AT:-0||}
-if [[ $_repro_stable ]]; then RANDOM=1 HOSTNAME=localhost; fi
+_repro_last_sleep='' _repro_sleeps=0
+if [[ $_repro_stable ]]; then
+  # Bash reseeds its own RANDOM in every fork. Once unset, it is a plain variable.
+  unset RANDOM
+  RANDOM=1 HOSTNAME=localhost
+fi
 
 # _repro_record KIND WORDS
 _repro_record() {
@@ -58,6 +63,22 @@ _repro_is_safe() {
   esac
 }
 
+# _repro_mention e|u NAME, for an export or an unset.
+# Setting a variable to the value that it has here, or unsetting an absent one, would otherwise leave no mark.
+_repro_mention() {
+  [[ $2 == *[![:alnum:]_]* || "${_REPRO_NAMED-} " == *" $1$2 "* ]] || export _REPRO_NAMED="${_REPRO_NAMED-} $1$2"
+}
+
+# A loop that sleeps again and again, and launches nothing, waits for a server or a file that a trace does not bring.
+_repro_waits_in_vain() {
+  local launches=
+  [[ $_repro_mode == trace ]] || return 1
+  [[ ! -e $_repro_session/launched ]] || read -r launches <"$_repro_session/launched"
+  [[ $_repro_last_sleep == "${_REPRO_AT#*|} ${#launches}" ]] || _repro_sleeps=0
+  _repro_last_sleep="${_REPRO_AT#*|} ${#launches}"
+  ((++_repro_sleeps > 100)) && _repro_sleeps=0 && _repro_record wait sleep
+}
+
 # Succeeds if the command needs a closer look, which _repro_then then takes in the script's own scope.
 _repro_look() {
   _repro_last_argument=$2
@@ -65,8 +86,8 @@ _repro_look() {
   [[ ! $_repro_armed ]] || { unset -f -- "$_repro_armed"; _repro_armed=; }
   if ((BASHPID != _repro_pid)); then
     _repro_order+=$_repro_count.$BASHPID. _repro_pid=$BASHPID
-    [[ ! $_repro_stable ]] || RANDOM=$_repro_count
   fi
+  [[ ! $_repro_stable || $BASH_COMMAND != *RANDOM* ]] || RANDOM=$(((${RANDOM:-1} * 1103515245 + 12345) / 65536 % 32768))
   # `bash -c` text has no file, so it keeps the line that started it.
   if [[ ${BASH_SOURCE[1]-} ]]; then
     _repro_file=${BASH_SOURCE[1]}
@@ -83,16 +104,25 @@ _repro_look() {
 
   local _repro_rest=$BASH_COMMAND _repro_word _repro_words
   case ${_repro_rest%% *} in
-    unset)
-      # Unsetting what this machine never set would otherwise leave no mark.
-      [[ $_repro_rest == 'unset -f'* || $_repro_mode == run || "${_REPRO_UNSET-} " == *"${_repro_rest#unset} "* ]] ||
-        export _REPRO_UNSET=${_REPRO_UNSET-}${_repro_rest#unset}
+    unset | export)
+      [[ $_repro_mode == run || $_repro_rest == *' -f'* ]] || {
+        _repro_next_word
+        while _repro_next_word && [[ $_repro_word ]]; do _repro_mention "${BASH_COMMAND::1}" "${_repro_word%%=*}"; done
+      }
       return 1
       ;;
-    echo | export | local | printf | '[' | '[['* | '(('* | for | case | set | shift | declare | true | :) return 1 ;;
+    trap)
+      # Under -T every function would inherit the script's RETURN trap, and run its clean-up early.
+      [[ $_repro_rest != *' RETURN'* ]] || { set +T; [[ $_repro_mode == run ]] || _repro_record return-trap trap; }
+      return 1
+      ;;
+    sleep) ! _repro_waits_in_vain || { _repro_then='break'; return 0; } ;;
+    echo | local | printf | '[' | '[['* | '(('* | for | case | set | shift | declare | true | :) return 1 ;;
     "$_repro_rest") [[ $_repro_rest != *=* ]] || return 1 ;;
   esac
-  while _repro_next_word && [[ $_repro_word == [[:alpha:]_]*=* && ${_repro_word%%=*} != *[/\$\"\']* ]]; do :; done
+  while _repro_next_word && [[ $_repro_word == [[:alpha:]_]*=* && ${_repro_word%%=*} != *[/\$\"\']* ]]; do
+    [[ $_repro_mode == run || ! $_repro_rest ]] || _repro_mention e "${_repro_word%%=*}"
+  done
   [[ $_repro_word ]] && _repro_is_safe "$_repro_word" || return 1
   _repro_words=$_repro_word
   # The second word is the file of `source`, or the program if the first expands to nothing.
@@ -158,10 +188,11 @@ _repro_is_intercepted() {
   [[ $_repro_intercepted == *" $1 "* || $1 == python[23].[0-9]* && $1 != *-config ]]
 }
 
-# _repro_define NAME HANDLER
+# _repro_define NAME HANDLER. A failure counts only where the script called it, for `set -e` and the ERR trap.
 _repro_define() {
   [[ $1 != *[[:space:]\"\'\$\`\\\;\&\|\<\>\(\)]* ]] || return 0
-  eval "function $1 { { local -; set +x; } 2>/dev/null; $2 '$1' \"\$@\"; }" && export -fn -- "${1?}" && _repro_armed=$1
+  eval "function $1 { { local -; set +exE; } 2>/dev/null; $2 '$1' \"\$@\" || return; }" &&
+    export -fn -- "${1?}" && _repro_armed=$1
 }
 
 # _repro_lack KIND COMMAND NAME
@@ -215,11 +246,12 @@ _repro_start() {
   if ((_repro_index)); then
     set -- "${@:1:_repro_index-1}" "$_repro_session/stub" "$_REPRO_AT" "${@:_repro_index}"
     # These change nothing that a trace records, and may be absent or fail here.
-    [[ $_repro_mode:${1##*/} != trace:@(sudo|numactl|taskset|time) ]] || shift $((_repro_index - 1))
+    [[ $_repro_mode:${1##*/} != trace:@(sudo|numactl|taskset|time|stdbuf|nsys|ncu|msprof|py-spy|strace) ]] ||
+      shift $((_repro_index - 1))
   fi
   if [[ $1 == exec ]]; then
     builtin "$@"
-  elif ((BASHPID != _repro_pid)) && [[ $1 != command ]]; then
+  elif ((BASHPID != _repro_pid)) && [[ $1 != command && $- == *T* ]]; then
     # In a pipeline or the background this shell was forked for the command, and $! must be the program.
     builtin exec "$@"
   else

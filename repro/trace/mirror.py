@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections import deque
 from contextlib import suppress
 from itertools import islice
@@ -28,6 +29,14 @@ def mirror(workdir: Path, root: Path) -> Path:
                 if is_inside and entry.is_dir(follow_symlinks=False) and count + 10 * len(pending) < ENTRY_LIMIT:
                     os.mkdir(copy)
                     pending.append(Path(entry.path))
+                elif (
+                    is_inside
+                    and entry.name.endswith(".sh")
+                    and not entry.is_symlink()
+                    and entry.stat().st_size < 1 << 16
+                ):
+                    # Through a link, `readlink -f "$0"` would lead a script back to the real folder.
+                    shutil.copy(entry.path, copy)
                 else:
                     os.symlink(entry.path, copy)
     return root / workdir.relative_to("/")

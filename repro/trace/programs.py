@@ -33,5 +33,8 @@ RECORDED = {
 # They start the program that follows their own options.
 WRAPPERS = ("nohup", "env", "exec", "command", "time", "timeout", "nice", "setsid", "stdbuf", "numactl", "taskset")
 
+# In a real run these must start the program itself, not something that passes it through.
+TRACE_ONLY_WRAPPERS = ("sudo", "nsys", "ncu", "msprof", "py-spy", "strace")
+
 # Their answers differ between machines and days.
-VARYING = ("date", "hostname", "whoami", "nproc")
+VARYING = ("date", "hostname", "whoami", "id", "uname", "nproc", "shuf")

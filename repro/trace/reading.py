@@ -7,22 +7,23 @@ import re
 from collections.abc import Iterator, Mapping
 
 from repro.plan import Launch, Plan, Recorded, ScriptEnd, Step
-from repro.plan.environment import changes_between
-from repro.plan.secrets import mask_text, secret_values
+from repro.plan.environment import SEARCH_PATHS, changes_between
+from repro.plan.secrets import assigned_secrets, mask_text, secret_values
 from repro.trace import doubts, programs
 from repro.trace.attempt import Attempt
-from repro.trace.script_file import saving_faults
+from repro.trace.script_file import saving_faults, script_text
 from repro.trace.session import Event
 
 KEPT_OUTPUT_CHARACTERS = 16_000
 _RECORDED_KINDS = {*programs.RECORDED, "missing-source", "missing-command", "missing-folder"}
-_SHELL_OWN = {"PWD", "OLDPWD", "SHLVL", "_"}
+_SHELL_OWN = {"PWD", "OLDPWD", "SHLVL", "RANDOM", "_"}
 
 
 def to_plan(done: Attempt, first: Attempt) -> Plan:
     """`first` is the faithful attempt, which `done` may have gone beyond."""
     setup, result = done.setup, done.result
     secrets = secret_values(setup.args, setup.environ).union(*(secret_values(e.argv, e.environ) for e in done.events))
+    secrets |= {value for value in assigned_secrets(script_text(setup.script, setup.cwd)) if "$" not in value}
     stdout, stderr = (mask_text(_end_of(text), secrets) for text in (result.stdout, result.stderr))
     steps = tuple(_steps(done))
     end = ScriptEnd(
@@ -63,12 +64,15 @@ def _launch(event: Event, done: Attempt, tees: Mapping[str, Event]) -> Launch:
     outputs = [_destinations(stream, done, tees) for stream in event.streams[1:3]]
     stdout, stderr = outputs if len(outputs) == 2 else [(), ()]
     files = [place for place in (*stdout, *stderr) if place.startswith("/") and place != os.devnull]
-    unset = [
-        name for name in event.environ.get("_REPRO_UNSET", "").split() if name[0] != "_" and name not in event.environ
-    ]
-    changes = changes_between(
-        _own_variables({**dict.fromkeys(unset, ""), **done.setup.environ}), _own_variables(event.environ)
-    )
+    # The script named these, so they count as changed even where this machine had them so already.
+    given, before = done.setup.environ, dict(done.setup.environ)
+    for mention in event.environ.get("_REPRO_NAMED", "").split():
+        name = mention[1:]
+        if mention[0] == "u" and name not in event.environ and name[0] != "_":
+            before.setdefault(name, "")
+        elif name not in SEARCH_PATHS and name in given and given[name] == event.environ.get(name):
+            before.pop(name, None)
+    changes = changes_between(_own_variables(before), _own_variables(event.environ))
     return Launch(
         event.argv,
         event.cwd,

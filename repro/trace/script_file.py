@@ -40,6 +40,10 @@ def saving_faults(script: str, cwd: Path) -> list[str]:
     return [message for message, present in faults.items() if present]
 
 
+def script_text(script: str, cwd: Path) -> str:
+    return os.fsdecode(_read(script, cwd))
+
+
 def _read(script: str, cwd: Path) -> bytes:
     try:
         with (cwd / script).open("rb") as file:

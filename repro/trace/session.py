@@ -80,7 +80,7 @@ def open_session(
     if mode == "trace":
         recorded = {name: effect for effect, names in programs.RECORDED.items() for name in names}
         kinds = {**recorded, "tee": "tee", **dict.fromkeys(programs.VARYING if stable else (), "varying"), **kinds}
-        wrappers.append("sudo")
+        wrappers += programs.TRACE_ONLY_WRAPPERS
     settings = {
         "mode": mode,
         "intercepted": f" {' '.join(kinds)} ",

@@ -56,7 +56,7 @@ record() {
   if [[ $1 == launch || $1 == tee ]]; then
     _r_streams=$(command -p readlink /proc/$$/fd/0 /proc/$$/fd/1 /proc/$$/fd/2)
   fi
-  [[ $1 != launch ]] || : >"$_r_session/launched"
+  [[ $1 != launch ]] || printf . >>"$_r_session/launched"
   mapfile -d '' _r_environ </proc/$$/environ
   {
     printf '%s\0' "$1" "$_r_place" $$ "$PWD" $# "$_r_program" "${@:2}" "$_r_streams"
@@ -82,6 +82,9 @@ answer_stably() {
     hostname) [[ $* == -[iI] ]] && echo 127.0.0.1 || echo localhost; exit ;;
     whoami) echo user; exit ;;
     nproc) echo 8; exit ;;
+    id) [[ $* != @(-un|-nu|-u -n|-n -u) ]] || { echo user; exit; } ;;
+    uname) [[ $* != -n ]] || { echo localhost; exit; } ;;
+    shuf) set -- --random-source=/dev/zero "$@" ;;
   esac
   TZ=UTC run_for_real "$@"
 }

@@ -24,12 +24,8 @@ _ALLOCATION = {
 
 def trace(setup: Setup) -> Plan:
     first = best = latest = _attempt(setup)
-    for retry in (
-        _from_its_own_folder,
-        _inside_an_allocation,
-        *[_past_the_last_lack] * _MOST_LACKS,
-        _past_every_failure,
-    ):
+    lacks = [_inside_an_allocation, _past_the_last_lack] * _MOST_LACKS
+    for retry in (_from_its_own_folder, *lacks, _past_every_failure):
         if latest.result.limit or (latest.result.status == 0 and latest.of_kind("launch")):
             break
         if changed := retry(latest):
@@ -65,7 +61,9 @@ def _from_its_own_folder(done: Attempt) -> Setup | None:
 
 
 def _inside_an_allocation(done: Attempt) -> Setup | None:
-    if not re.search(r": SLURM_\w+: (unbound variable|parameter null)", done.result.stderr):
+    if "SLURM_JOB_ID" in done.setup.environ or not re.search(
+        r": SLURM_\w+: (unbound variable|parameter null)", done.result.stderr
+    ):
         return None
     return replace(done.setup, environ={**_ALLOCATION, **done.setup.environ})
 

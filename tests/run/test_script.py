@@ -97,3 +97,16 @@ def test_a_dry_run_is_a_trace(project):
 def test_a_recipe_is_a_target_too(project):
     direct = succeeded(project.repro(*RETOOL, "--format", "json", "--env", "A=1"))
     assert project.repro("run", "--format", "json", "--env", "A=1", *RETOOL).stdout == direct.stdout
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "set -e; torchrun 3 || echo handled; timeout 60 torchrun 3 || echo too; if torchrun 3; then :; fi; echo end",
+        "set -e; trap 'echo ERR $?' ERR; torchrun 4; echo never",
+        "set -eE; trap 'echo ERR $?' ERR; f() { torchrun 4; }; f",
+        "g() { :; }; f() { trap 'echo clean' RETURN; g; torchrun 0 | cat; (torchrun 0; echo in); echo after; }; f",
+    ],
+)
+def test_traps_and_conditions_behave_as_in_plain_bash(project, script):
+    assert run(project, script).stdout == project.run("bash", "train.sh").stdout

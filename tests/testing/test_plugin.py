@@ -13,12 +13,13 @@ SCRIPT = """#!/bin/bash
 set -e
 export HF_TOKEN=s3cret-1 PYTHONPATH=$PWD:$PYTHONPATH SEEN=${AMBIENT:-no}
 out=$HOME/$USER/$(hostname)-$(nproc)-$(date +%F_%T.%N)-$RANDOM-$(echo $RANDOM)
-mkdir -p logs
+mkdir -p logs ~/cache; cd "$(dirname "$(readlink -f "$0")")/.."
+stdbuf -oL python p.py $RANDOM $(shuf -i 1-9999 -n1) $(id -un) $(uname -n) 2>&1 | tee logs/p.log
 torchrun "$(dirname "$(readlink -f "$0")")/t.py" --lr 1e-5 --out $out --tmp $(mktemp) --hub $HF_TOKEN "$@" > logs/t.log
 """
 TEST = """
 def test_train(trace_script, assert_golden):
-    assert_golden(trace_script("scripts/train.sh", "--epochs", 3))
+    assert_golden(trace_script("scripts/train.sh", "--epochs", 3, env={"N": 2}))
 """
 
 
@@ -41,7 +42,7 @@ def test_a_golden_is_written_only_on_request_and_fails_with_the_diff(repository)
     succeeded(pytest_in(repository, "--repro-update"))
     succeeded(pytest_in(repository))
 
-    (launch,) = json.loads(golden.read_text())["steps"]
+    _, launch = json.loads(golden.read_text())["steps"]
     assert launch["argv"][:2] == ["torchrun", "<WORKDIR>/scripts/t.py"]
     assert launch["env"]["HF_TOKEN"] == "${HF_TOKEN}"
     assert "s3cret" not in golden.read_text()
@@ -49,7 +50,7 @@ def test_a_golden_is_written_only_on_request_and_fails_with_the_diff(repository)
     repository.write("scripts/train.sh", SCRIPT.replace("1e-5", "2e-5"))
     changed = pytest_in(repository)
     assert changed.returncode == 1
-    assert "(golden -> now):\n  --lr: 1e-5 -> 2e-5\n" in changed.stdout
+    assert "(golden -> now):\n  launch 2: --lr: 1e-5 -> 2e-5\n" in changed.stdout
     succeeded(repository.repro("diff", golden, golden))
 
 

@@ -91,6 +91,7 @@ def test_an_exact_plan_has_no_note(project):
         ("set -e; false; python t.py", ["status 1"]),
         ("ADDR=<your ip>\npython t.py", ["syntax error"]),
         ("mytrain --lr 1", ["If mytrain is a launcher", "--launcher"]),
+        ("sbatch job.sh", ["hands its job to sbatch"]),
         ("", ["no launcher"]),
     ],
 )
@@ -103,3 +104,19 @@ def test_windows_line_ends_are_named(project):
     plan = project.trace("python t.py out\r\n")
     assert commands(plan) == ["python t.py out\r"]
     assert "CRLF" in plan["warnings"][0]
+
+
+def test_a_wait_for_a_server_is_left_but_a_long_sweep_is_not(project):
+    script = """
+    python server.py > s.log &
+    until grep -q ready s.log; do sleep 1; done
+    for n in $(seq 120); do python t.py; sleep 1; done
+    """
+    plan = project.trace(script, "--timeout", "200")
+    assert len(launches(plan)) == 121
+    assert "train.sh:2: a loop slept 100 times" in notes(plan)
+
+
+def test_slurms_variables_are_named_where_they_are_empty(project):
+    assert "reads SLURM_NNODES" in notes(project.trace("srun -N $SLURM_NNODES python t.py"))
+    assert commands(project.trace("set -eu; source absent.sh; srun -N $SLURM_NNODES x")) == ["srun -N 1 x"]

@@ -42,6 +42,7 @@ def test_every_way_to_start_one(project, level, program):
         "timeout -s KILL 5h nice -n 1 P t.py",
         "sudo -E P t.py",
         "numactl --membind=7 P t.py",
+        "nsys profile -o report P t.py",
         "command P t.py",
         "A='a b' B=\"$(echo ')' x)\" P t.py",
         "PATH=/usr/bin P t.py",
@@ -186,11 +187,16 @@ def test_no_secret_is_printed(project, form):
     script = """set -x
     export HF_TOKEN=s3cret-1; DB_PASSWORD=s3cret-2
     wandb login s3cret-3; curl -H "Authorization: Bearer s3cret-4" http://me:s3cret-5@127.0.0.1:9/
+    curl -u me:s3cret-7 x; MY_PASSWORD="s3cret-8"; export HF_TOKEN_2=s3cret-9
+    ray job submit --runtime-env-json='{"env_vars": {"WANDB_API_KEY": "s3cret-A"}}' -- python t.py --pw $MY_PASSWORD
+    srun bash -c 'export A_TOKEN=s3cret-B; run --kept'; srun bash -c 'A_TOKEN=s3cret-C run --kept'
     COPY=$HF_TOKEN torchrun t.py --auth $HF_TOKEN --other "$WANDB_API_KEY"; echo $HF_TOKEN
     """
     project.write("train.sh", script)
     done = succeeded(project.repro("trace", "--format", form, "train.sh", env={"WANDB_API_KEY": "s3cret-6"}))
     assert "torchrun" in done.stdout
+    assert "A_TOKEN=***; run --kept" in done.stdout
+    assert "A_TOKEN=*** run --kept" in done.stdout
     assert "s3cret" not in done.stdout + done.stderr
 
 
@@ -219,3 +225,8 @@ def test_no_session_folder_is_left(project):
     (launch,) = launches(project.trace('python t.py "$(basename "${BASH_ENV%/*}")"'))
     assert launch["argv"][-1].startswith("repro-")
     assert not [base for base in ("/dev/shm", "/tmp") if os.path.exists(f"{base}/{launch['argv'][-1]}")]
+
+
+def test_a_variable_counts_even_where_this_machine_has_it_so_already(project):
+    plan = project.trace("export A=1 B=2; unset GONE; C=3 python t.py", env={"A": "1", "B": "2", "C": "3", "D": "4"})
+    assert launches(plan)[0]["env"] == {"A": "1", "B": "2", "C": "3", "GONE": None}

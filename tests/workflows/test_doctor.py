@@ -42,6 +42,7 @@ def test_a_framework_that_crashes_on_import_is_named(project):
 @pytest.fixture
 def python_with_torch_npu(project):
     """An environment with our packages and the real torch_npu wheel, and no CANN on its library path."""
+    need_package("torch")
     wheel = upstream("torch-npu")
     venv.create(project.home / "env")
     (packages,) = project.home.glob("env/lib/*/site-packages")

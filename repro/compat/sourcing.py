@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from repro.compat.files import read_shell_file
 from repro.errors import ReproError
 from repro.plan.environment import EnvChange, changes_between
 
@@ -56,7 +57,7 @@ def source(
     """Run the file as `. path` would, with `variables` declared first. What it prints goes to standard error."""
     import tempfile
 
-    text = _read(path)
+    text = read_shell_file(path, SIZE_LIMIT_BYTES)
     clean_text = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
     with tempfile.TemporaryFile() as report, tempfile.TemporaryFile() as clean_copy:
         # Env scripts find their folder through BASH_SOURCE, so the copy serves only where bash would misread the file.
@@ -75,19 +76,6 @@ def source(
     shell_before, exported_before, shell_after, exported_after = _snapshots(pairs)
     changed = {name: value for name, value in shell_after.items() if shell_before.get(name) != value}
     return Sourced(changed, changes_between(exported_before, exported_after), int(file_status))
-
-
-def _read(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            text = file.read(SIZE_LIMIT_BYTES + 1)
-    except OSError as error:
-        raise ReproError(f"cannot read {path}: {error.strerror}") from None
-    if len(text) > SIZE_LIMIT_BYTES:
-        raise ReproError(f"{path} is over 1 MiB, the limit for a sourced file; is it a shell file?")
-    if b"\0" in text:
-        raise ReproError(f"{path} is binary or UTF-16, which bash cannot read; save it as UTF-8")
-    return text
 
 
 def _run_driver(path: Path, arguments: list[str], environ: Mapping[str, str], cwd: Path, fds: tuple[int, ...]) -> int:

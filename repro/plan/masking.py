@@ -8,7 +8,7 @@ from typing import Any
 
 from repro.plan.environment import EnvChange
 from repro.plan.model import Plan
-from repro.plan.secrets import is_secret_name, mask_argv, mask_text, secret_values
+from repro.plan.secrets import is_secret, mask_argv, mask_text, secret_values
 from repro.plan.steps import Command, Launch, Recorded, Step
 
 
@@ -29,7 +29,7 @@ def masked_steps(plan: Plan) -> list[Step]:
 
 
 def _reference(change: EnvChange) -> EnvChange:
-    return replace(change, value=f"${{{change.name}}}") if change.value and is_secret_name(change.name) else change
+    return replace(change, value=f"${{{change.name}}}") if is_secret(change.name, change.value) else change
 
 
 def rewrite_texts(step: Step, rewrite: Callable[[str], str]) -> Step:

@@ -30,6 +30,13 @@ def is_secret_name(name: str) -> bool:
     return last in _SECRET_ENDINGS and not (last == "token" and kind in _PLAIN_TOKEN_KINDS)
 
 
+def is_secret(name: str, value: str) -> bool:
+    """`--use_patch_token False` and `--max_batch_token 4096` hold none, and masking them would hide a change."""
+    text = value.strip("\\'\"").lower()
+    is_count = text.isdigit() and len(text) < 10 and name.lower().endswith("token")
+    return is_secret_name(name) and text not in ("", "true", "false", "none", "null") and not is_count
+
+
 def mask_urls(text: str) -> str:
     if "://" not in text:
         return text
@@ -59,7 +66,7 @@ def _secret_assignments(text: str) -> list[re.Match[str]]:
     lowered = text.lower()
     if not any(ending in lowered for ending in ("key", *_SECRET_ENDINGS)):
         return []
-    return [match for match in re.finditer(_ASSIGNMENT, text) if is_secret_name(match[1])]
+    return [match for match in re.finditer(_ASSIGNMENT, text) if is_secret(match[1], match[3])]
 
 
 def mask_argv(argv: Sequence[str]) -> list[str]:
@@ -70,7 +77,7 @@ def secret_values(argv: Sequence[str], environ: Mapping[str, str]) -> set[str]:
     """Every secret that a command line and its environment hold."""
     found = {secret for _, secret in _split_words(argv)}
     found.update(*map(assigned_secrets, argv))
-    found.update(value for name, value in environ.items() if is_secret_name(name))
+    found.update(value for name, value in environ.items() if is_secret(name, value))
     for text in (*argv, *environ.values()):
         if "://" in text:
             found.update(match[2] for p in (_URL_PASSWORD, _URL_PARAMETER) for match in re.finditer(p, text))
@@ -79,19 +86,20 @@ def secret_values(argv: Sequence[str], environ: Mapping[str, str]) -> set[str]:
 
 def _split_words(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each word as its public start and its secret rest."""
-    follows_secret_flag = False
     for previous, word in zip(["", *argv], argv, strict=False):
         name, equals, value = word.partition("=")
-        if follows_secret_flag and not word.startswith("--"):
+        # As in `wandb login KEY`, or `--hf-token KEY`.
+        is_value = previous == "login" or (
+            previous.startswith("--") and "=" not in previous and is_secret(previous, word)
+        )
+        if is_value and not word.startswith("--"):
             yield "", word
         elif previous in ("-u", "--user") and argv[0].endswith("curl") and ":" in word:
             yield word.partition(":")[0] + ":", word.partition(":")[2]
         # `NAME=x command`, as one word, is shell text of which only a part is secret.
-        elif equals and is_secret_name(name) and " " not in (name if name[0] == "-" else word):
+        elif equals and is_secret(name, value) and " " not in (name if name[0] == "-" else word):
             yield f"{name}=", value
         elif header := re.match(r"(?is)(authorization: *\w+ +)(.+)", word):
             yield header[1], header[2]
         else:
             yield word, ""
-        # As in `wandb login KEY`.
-        follows_secret_flag = word == "login" or (word.startswith("--") and not equals and is_secret_name(word))

@@ -10,7 +10,7 @@ from repro.errors import ReproError
 from repro.plan.environment import EnvChange
 from repro.plan.masking import masked_steps
 from repro.plan.model import Plan
-from repro.plan.secrets import MASK, is_secret_name
+from repro.plan.secrets import MASK, is_secret
 from repro.plan.steps import Command, Download, Launch, Mkdir
 
 
@@ -81,7 +81,7 @@ def omissions(plan: Plan) -> Iterator[str]:
 
 
 def _is_secret(change: EnvChange) -> bool:
-    return change.op != "unset" and (is_secret_name(change.name) or MASK in change.value)
+    return change.op != "unset" and (is_secret(change.name, change.value) or MASK in change.value)
 
 
 def _environment(changes: tuple[EnvChange, ...], syntax: _Posix) -> Iterator[str]:

@@ -7,6 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
+from repro.compat.files import read_shell_file
 from repro.errors import ReproError
 
 SIZE_LIMIT_BYTES = 8 << 20
@@ -45,13 +46,4 @@ def script_text(script: str, cwd: Path) -> str:
 
 
 def _read(script: str, cwd: Path) -> bytes:
-    try:
-        with (cwd / script).open("rb") as file:
-            text = file.read(SIZE_LIMIT_BYTES + 1)
-    except OSError as error:
-        raise ReproError(f"cannot read the script {script}: {error.strerror}") from None
-    if len(text) > SIZE_LIMIT_BYTES or b"\0" in text[:4096]:
-        raise ReproError(
-            f"{script} is binary, UTF-16 or over {SIZE_LIMIT_BYTES >> 20} MiB; name a bash script in UTF-8"
-        )
-    return text
+    return read_shell_file(cwd / script, SIZE_LIMIT_BYTES)

@@ -29,6 +29,13 @@ def test_plain_names(name):
     assert not is_secret_name(name)
 
 
+def test_a_switch_or_a_count_is_no_secret(project):
+    args = ["--use_patch_token", "False", "--bf16", "False", "+data.batch_token=16384"]
+    launch = project.launch(*RETOOL, "--env", "USE_TOKEN=false", "--", *args)
+    assert set(args) <= set(launch["argv"])
+    assert launch["env"]["USE_TOKEN"] == "false"
+
+
 @pytest.mark.parametrize("form", ["text", "json", "shell"])
 def test_no_form_prints_a_secret(project, form):
     done = succeeded(project.repro(*RETOOL, "--format", form, "--shell", "bash", *SECRETS))

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from repro.compat import programs, sourcing
-from repro.errors import ReproError
+from repro.compat import files, programs, sourcing
 from repro.plan import EnvChange
 
 if TYPE_CHECKING:
@@ -59,15 +58,7 @@ class Context:
         return os.path.exists(self.path(name))
 
     def read_bytes(self, name: str | Path, limit: int) -> bytes:
-        path = self.path(name)
-        try:
-            with path.open("rb") as file:
-                content = file.read(limit + 1)
-        except OSError as error:
-            raise ReproError(f"cannot read {path}: {error.strerror}") from None
-        if len(content) > limit:
-            raise ReproError(f"{path} is over the limit of {limit:,} bytes; is it the right file?")
-        return content
+        return files.read_limited(self.path(name), limit)
 
     def source(self, path: Path, environ: Mapping[str, str]) -> sourcing.Sourced:
         return sourcing.source(path, environ, self.workdir)

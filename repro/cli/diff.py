@@ -13,6 +13,7 @@ from repro.errors import ReproError
 from repro.plan import Plan
 from repro.plan.compare import compare
 from repro.plan.portable import portable
+from repro.run.signals import raising_on_stop
 from repro.workflows.targets import plan_of
 
 _CANNOT_JUDGE = 2
@@ -26,7 +27,8 @@ def main(argv: list[str]) -> int:
     split = argv.index("--") if "--" in argv else len(argv)
     options = parser.parse_args(argv[:split])
     try:
-        plans = [_plan(side, argv[split + 1 :], options) for side in (options.a, options.b)]
+        with raising_on_stop():
+            plans = [_plan(side, argv[split + 1 :], options) for side in (options.a, options.b)]
     except ReproError as error:
         raise ReproError(str(error), _CANNOT_JUDGE) from None
     # A golden has no workdir, and names the home folder by a placeholder.

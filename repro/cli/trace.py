@@ -7,6 +7,7 @@ from repro.cli.printing import print_plan
 from repro.cli.script_options import ScriptParser, setup_from
 from repro.errors import ReproError
 from repro.recipes import RECIPES
+from repro.run.signals import raising_on_stop
 from repro.trace.attempt import Setup
 from repro.trace.tracer import trace
 
@@ -24,7 +25,8 @@ def main(argv: list[str]) -> int:
 
 def print_trace(setup: Setup, output_format: str) -> int:
     """0 for a whole trace that found a launch."""
-    plan = trace(setup)
+    with raising_on_stop():
+        plan = trace(setup)
     for warning in plan.warnings:
         messages.warn(warning)
     print_plan(plan, output_format, None, setup.environ)

@@ -13,9 +13,10 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)
 
 
-class Stopped(BaseException):
+class Stopped(SystemExit):
     def __init__(self, number: int) -> None:
         self.status = 128 + number
+        super().__init__(self.status)
 
 
 @contextmanager

@@ -59,7 +59,12 @@ _repro_is_safe() {
   # shellcheck disable=SC2016
   case $1 in
     [\<\>\&]* | [0-9][\<\>]* | '{'*'}'[\<\>]* | *'$(('* | *'${'*[?=]*'}'* | *[\<\>]'('*) return 1 ;;
-    *'$('* | *'`'*) [[ $1 == *[\)\`]*/* || $1 == *[\(\`]@(which|command -v|type -[pP])' '* ]] ;;
+    *[\(\`]'which '* | *[\(\`]'command -v '* | *[\(\`]'type -'[pP]' '*) ;;
+    *'$('* | *'`'*)
+      # A real run repeats one only where it leads to a launcher, as in "$(dirname "$0")/env/bin/python".
+      local last=${1##*/}
+      [[ $1 == *[\)\`]*/* ]] && { [[ $_repro_mode == trace ]] || _repro_is_intercepted "${last%\"}"; }
+      ;;
   esac
 }
 
@@ -133,7 +138,8 @@ _repro_look() {
     # Inside a function, its redirections would not last.
     return 1
   fi
-  _repro_then="_repro_arm $_repro_words"
+  # The mark keeps a launch inside a repeated substitution from being recorded twice.
+  _repro_then="export _REPRO_REPEATING=1; _repro_arm $_repro_words; unset _REPRO_REPEATING"
   [[ $- != *u* ]] || _repro_then="set +u; $_repro_then; set -u"
 }
 

@@ -52,6 +52,7 @@ classify_python() {
 
 # The words, then where the three streams lead, whether it is in the background, and the environment.
 record() {
+  [[ ! ${_REPRO_REPEATING-} ]] || return 0
   local _r_streams='' _r_entry _r_environ=()
   if [[ $1 == launch || $1 == tee ]]; then
     _r_streams=$(command -p readlink /proc/$$/fd/0 /proc/$$/fd/1 /proc/$$/fd/2)

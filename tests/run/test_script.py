@@ -110,3 +110,8 @@ def test_a_recipe_is_a_target_too(project):
 )
 def test_traps_and_conditions_behave_as_in_plain_bash(project, script):
     assert run(project, script).stdout == project.run("bash", "train.sh").stdout
+
+
+def test_other_substitutions_run_once(project):
+    succeeded(run(project, 'count() { printf x >> "$HOME/n"; echo /bin; }; $(count)/true; cd "$(count)/.."'))
+    assert (project.home / "n").read_text() == "xx"

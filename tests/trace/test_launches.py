@@ -230,3 +230,7 @@ def test_no_session_folder_is_left(project):
 def test_a_variable_counts_even_where_this_machine_has_it_so_already(project):
     plan = project.trace("export A=1 B=2; unset GONE; C=3 python t.py", env={"A": "1", "B": "2", "C": "3", "D": "4"})
     assert launches(plan)[0]["env"] == {"A": "1", "B": "2", "C": "3", "GONE": None}
+
+
+def test_a_launch_inside_a_path_is_recorded_once(project):
+    assert commands(project.trace("cd $(python where.py)/.")) == ["python where.py"]

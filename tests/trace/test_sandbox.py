@@ -5,6 +5,7 @@ import json
 import os
 import select
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -177,7 +178,8 @@ def test_limits_end_it_and_leave_no_process(project, level, script, options, lim
     assert running_with(marker) == []
 
 
-def test_a_script_does_not_outlive_a_killed_repro(project, level):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_script_does_not_outlive_a_killed_repro(project, level, number):
     marker = str(uuid.uuid4())
     project.write("train.sh", 'export STARTED="$1"; tail -f /dev/null')
     with project.start_repro("trace", "--timeout", "300", "--sandbox", level, "train.sh", marker) as process:
@@ -188,10 +190,11 @@ def test_a_script_does_not_outlive_a_killed_repro(project, level):
             .partition("BASH_ENV=")[2]
             .partition("/env.sh")[0]
         )
-        process.kill()
+        process.send_signal(number)
     wait_until(lambda: not running_with(marker))
     assert Path(session).name.startswith("repro-")
-    shutil.rmtree(session)
+    assert os.path.exists(session) == (number == signal.SIGKILL)
+    shutil.rmtree(session, ignore_errors=True)
 
 
 def refusing(*numbers):

@@ -22,6 +22,7 @@ type: $(VENV)/.all
 benchmark: $(VENV)/.torch
 	$(VENV)/bin/python benchmarks/dry_run.py
 	$(VENV)/bin/python benchmarks/log_streaming.py
+	$(VENV)/bin/python benchmarks/checks.py
 
 $(VENV)/.torch: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

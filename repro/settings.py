@@ -20,6 +20,8 @@ class Settings(NamedTuple):
     goldens: str = "goldens"
     # Variables that the plugin's traces get.
     env: Mapping[str, str] = {}
+    # Codes that no check reports.
+    ignore: tuple[str, ...] = ()
 
 
 def load_settings(folder: Path) -> Settings:
@@ -59,7 +61,7 @@ def _table(path: Path) -> dict[str, Any]:
 
 
 def _value(key: str, value: Any, path: Path) -> Any:
-    if key in ("launchers", "scripts"):
+    if key in ("launchers", "scripts", "ignore"):
         names = [value] if isinstance(value, str) else value
         if isinstance(names, list) and all(isinstance(name, str) and name and name[0] != "/" for name in names):
             return tuple(names)

@@ -15,6 +15,7 @@ LAYERS = [
     "devices",
     "recipes",
     "trace",
+    "check",
     "run",
     "workflows",
     "smoke",

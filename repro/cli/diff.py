@@ -5,18 +5,15 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import shlex
 
 from repro import messages
-from repro.cli.script_options import ScriptParser, setup_from
+from repro.cli.script_options import CANNOT_JUDGE, ScriptParser, setup_from_text
 from repro.errors import ReproError
 from repro.plan import Plan
 from repro.plan.compare import compare
 from repro.plan.portable import portable
 from repro.run.signals import raising_on_stop
 from repro.workflows.targets import plan_of
-
-_CANNOT_JUDGE = 2
 
 
 def main(argv: list[str]) -> int:
@@ -30,7 +27,7 @@ def main(argv: list[str]) -> int:
         with raising_on_stop():
             plans = [_plan(side, argv[split + 1 :], options) for side in (options.a, options.b)]
     except ReproError as error:
-        raise ReproError(str(error), _CANNOT_JUDGE) from None
+        raise ReproError(str(error), CANNOT_JUDGE) from None
     # A golden has no workdir, and names the home folder by a placeholder.
     if not all(plan.workdir for plan in plans):
         plans = [portable(plan, {"<HOME>": os.path.expanduser("~")}) for plan in plans]
@@ -43,12 +40,7 @@ def main(argv: list[str]) -> int:
 
 
 def _plan(side: str, shared_args: list[str], options: argparse.Namespace) -> Plan:
-    try:
-        words = [side] if os.path.exists(os.path.join(options.workdir or "", side)) else shlex.split(side)
-    except ValueError as error:
-        raise ReproError(f"cannot split a target into words: {error}") from None
-    # With one clock and one $RANDOM for both sides, time stamps are no difference.
-    plan = plan_of(setup_from(options, [*(words or [side]), *shared_args], stable=True))
+    plan = plan_of(setup_from_text(options, side, shared_args))
     if plan.script and plan.script.limit:
         raise ReproError(f"{plan.target} cannot be compared: {plan.script.limit}")
     if not plan.launches:

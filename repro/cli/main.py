@@ -13,6 +13,7 @@ from repro.recipes import RECIPES
 COMMANDS = {
     "trace": "Show what a bash script would launch, without starting it",
     "run": "Run a recipe or an unedited script, and give the trainer's true exit status",
+    "check": "Find the faults of a launch before it starts",
     "diff": "Compare what two scripts, recipes or saved plans launch",
     "doctor": "Show the devices and frameworks here, and what each recipe still lacks",
     "helpers": "Print the folder that holds parse_options.sh and pglbox_util.sh",

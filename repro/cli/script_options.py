@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+import shlex
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -13,6 +15,8 @@ from repro.plan.environment import apply_changes
 from repro.recipes.arguments import env_override
 from repro.settings import check_launcher, load_settings
 from repro.trace.attempt import DEFAULT_SECONDS, LEVELS, Setup
+
+CANNOT_JUDGE = 2
 
 
 class ScriptParser(argparse.ArgumentParser):
@@ -69,3 +73,12 @@ def setup_from(options: argparse.Namespace, words: Sequence[str], stable: bool =
     environ = apply_changes(map(env_override, options.env), caller_environ())
     launchers = (*load_settings(cwd).launchers, *map(check_launcher, options.launcher))
     return Setup(words[0], tuple(words[1:]), cwd, environ, launchers, options.sandbox, options.timeout, stable)
+
+
+def setup_from_text(options: argparse.Namespace, text: str, shared_args: Sequence[str] = ()) -> Setup:
+    """For one of several targets: in one word with its arguments, and with one clock and one $RANDOM for all."""
+    try:
+        words = [text] if os.path.exists(os.path.join(options.workdir or "", text)) else shlex.split(text)
+    except ValueError as error:
+        raise ReproError(f"cannot split a target into words: {error}") from None
+    return setup_from(options, [*(words or [text]), *shared_args], stable=True)

@@ -74,10 +74,10 @@ def _settings(launch: Launch) -> dict[str, str]:
 
 def _differing(a: Mapping[str, str], b: Mapping[str, str]) -> Iterator[tuple[str, str | None, str | None]]:
     for name in {**a, **b}:
-        if a.get(name) != b.get(name) and not _is_same_number(a.get(name) or "", b.get(name) or ""):
+        if a.get(name) != b.get(name) and not is_same_number(a.get(name) or "", b.get(name) or ""):
             yield name, a.get(name), b.get(name)
 
 
-def _is_same_number(a: str, b: str) -> bool:
+def is_same_number(a: str, b: str) -> bool:
     """1e-5 is 0.00001. But 1e3 is not 1000, which alone suits a flag for whole numbers, and 1.10 may be a version."""
     return "e" in (a + b).lower() and all(re.fullmatch(_FRACTION, text) for text in (a, b)) and Decimal(a) == Decimal(b)

@@ -23,7 +23,7 @@ HARNESS_OPTIONS = {
     "env": ("NAME=VALUE", "Set a variable, over any export of the recipe; may be repeated"),
     "config": ("FILE", "A shell file that sets options as variables; may be repeated"),
     "grace": ("SECONDS", "Time that the trainer gets to stop after Ctrl-C or SIGTERM (default: 20)"),
-    "no-check": (None, "Launch even if the trainer, an env script or a device seems to be missing"),
+    "no-check": (None, "Launch even if the quick checks find an error"),
     "help": (None, "Show this text"),
 }
 

@@ -98,7 +98,7 @@ def plan(options: Options, context: Context) -> Plan:
 
     logs = (smoke.folder if smoke else context.workdir) / "logs"
     log = node_log(logs / time.strftime("train_%Y%m%d_%H%M%S.log", context.now()), options.node_rank)
-    script.launch(command, log)
+    script.launch(command, log, device=smoke.device.name if smoke else "npu")
     script.add(
         Chmod(str(context.path(required(flags["--save"], "--save"))), file_mode="640", dir_mode="750"),
         Chmod(str(log), file_mode="440"),

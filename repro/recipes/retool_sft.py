@@ -102,7 +102,8 @@ def plan(options: Options, context: Context) -> Plan:
     else:
         module = verl.adapt(script, overrides, device, processes * options.nnodes)
         command = ["torchrun", *distributed, "-m", module, *overrides]
-    script.launch(command, node_log((smoke.folder if smoke else context.workdir) / LOG, options.node_rank or 0))
+    log = node_log((smoke.folder if smoke else context.workdir) / LOG, options.node_rank or 0)
+    script.launch(command, log, device=device.name)
     return script.build()
 
 

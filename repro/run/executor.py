@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from repro import messages
+from repro.check.preflight import Preflight
 from repro.compat.programs import find_program
 from repro.errors import ReproError
 from repro.plan import Chmod, Command, Download, Launch, Mkdir, Plan, Step, Summary
@@ -25,11 +26,13 @@ def execute(plan: Plan, environ: Mapping[str, str], grace: float | None = None, 
     """Run the plan and return the status of its first failure, or 0. It handles signals: call it in the main thread."""
     if check and plan.blockers:
         raise ReproError("\nrepro: error: ".join(plan.blockers))
-    return _Execution(plan, environ, DEFAULT_GRACE_SECONDS if grace is None else grace).run()
+    preflight = Preflight(Path(plan.workdir or os.getcwd())) if check else None
+    return _Execution(plan, environ, DEFAULT_GRACE_SECONDS if grace is None else grace, preflight).run()
 
 
 class _Execution:
-    def __init__(self, plan: Plan, environ: Mapping[str, str], grace: float) -> None:
+    def __init__(self, plan: Plan, environ: Mapping[str, str], grace: float, preflight: Preflight | None) -> None:
+        self._preflight = preflight
         self._plan, self._environ, self._grace = plan, environ, grace
         self._workdir = plan.launches[0].cwd if plan.launches else os.getcwd()
         self._snapshots: dict[Chmod, Snapshot] = {}
@@ -83,6 +86,8 @@ class _Execution:
         return 0
 
     def _launch(self, step: Launch) -> int:
+        if self._preflight and not self._preflight.allows(step, self._environ):
+            return 1
         if not self._snapshots:
             self._snapshots = {chmod: Snapshot(chmod) for chmod in self._plan.steps if isinstance(chmod, Chmod)}
         outcome = self._start(step)

@@ -10,7 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from repro import messages
+from repro.check.preflight import Preflight
+from repro.plan import Launch
 from repro.plan.secrets import mask_argv
+from repro.run.gate import open_gate
 from repro.run.supervisor import DEFAULT_GRACE_SECONDS, supervise
 from repro.trace.script_file import bash_command, saving_faults
 from repro.trace.session import Session, open_session
@@ -23,12 +26,18 @@ def run_script(
     environ: Mapping[str, str],
     launchers: Sequence[str] = (),
     grace: float | None = None,
+    check: bool = True,
 ) -> int:
     """The status of the first launch that failed, else the script's own."""
     argv = [*bash_command(script, cwd), *args]
     for fault in saving_faults(script, cwd):
         messages.warn(fault)
-    with open_session("run", environ, launchers) as session:
+    preflight = Preflight(cwd, args) if check else None
+
+    def admit(launch: Launch) -> Launch | None:
+        return launch if not preflight or preflight.allows(launch, environ) else None
+
+    with open_session("run", environ, launchers) as session, open_gate(session.folder, environ, admit):
         own = {"BASH_ENV": environ["BASH_ENV"]} if "BASH_ENV" in environ else {}
         (session.folder / "run.json").write_text(json.dumps({"runner": os.getpid(), "environ": own}))
 
@@ -42,6 +51,8 @@ def run_script(
         failed = _first_failure(_launches(session))
     if outcome.stopped or not failed:
         return outcome.status
+    if failed.get("refused"):
+        return 1
     _, line, source = failed["place"].split("|", 2)
     command = shlex.join(mask_argv(failed["argv"])[:3]) + (" ..." if len(failed["argv"]) > 3 else "")
     hidden = f", though the script ended with {outcome.status}" if outcome.status != failed["status"] else ""

@@ -14,7 +14,7 @@ from repro.trace.mirror import mirror
 from repro.trace.sandbox.keeper import Request
 from repro.trace.sandbox.watcher import Result, Unavailable, run_contained
 from repro.trace.script_file import bash_command
-from repro.trace.session import Event, Session, open_session
+from repro.trace.session import Event, Probe, Session, open_session
 
 LEVELS = ("namespaces", "landlock")
 DEFAULT_SECONDS = 20
@@ -36,6 +36,7 @@ class Setup:
     forgiven: Sequence[str] = ()
     moved: bool = False
     mirrored: bool = False
+    probe: Probe | None = None
 
 
 class Attempt(NamedTuple):
@@ -58,7 +59,9 @@ def attempt(setup: Setup) -> Attempt:
     argv = [*bash_command(setup.script, setup.cwd), *setup.args]
     refusals = []
     for level in LEVELS if setup.sandbox == "auto" else (setup.sandbox,):
-        with open_session("trace", setup.environ, setup.launchers, setup.forgiven, setup.stable) as session:
+        with open_session(
+            "trace", setup.environ, setup.launchers, setup.forgiven, setup.stable, setup.probe
+        ) as session:
             cwd = mirror(setup.cwd, session.folder / "mirror") if setup.mirrored else setup.cwd
             environ = {**session.environ, "PWD": str(cwd)}
             if setup.mirrored and not os.path.exists(environ.get("HOME", "/")):

@@ -101,6 +101,10 @@ _repro_look() {
   else
     _REPRO_AT="$_repro_order$((++_repro_count))|${_REPRO_AT#*|}"
   fi
+  if [[ $_repro_examining && ! ${_repro_visited[${_REPRO_AT#*|}]-} ]]; then
+    _repro_visited[${_REPRO_AT#*|}]=yes
+    printf '%s\0' "${_REPRO_AT#*|}" >>"$_repro_session/visited"
+  fi
   if [[ $_repro_mode == trace ]]; then
     [[ ${PATH-} == "$_repro_session/bin:"* ]] || PATH=$_repro_session/bin:${PATH//"$_repro_session/bin:"/}
     [[ $_repro_forgiven != *' failures '* || $_repro_nested ]] || set +e
@@ -275,7 +279,7 @@ if [[ $_repro_mode == trace ]]; then
   }
 fi
 
-declare -A _repro_files=()
+declare -A _repro_files=() _repro_visited=()
 [[ $0 == /* ]] || _repro_files[$0]=$PWD/$0
 set -T
 trap '{ _repro_look "$LINENO" "$_" && { eval "$_repro_then" || :; }; : "$_repro_last_argument"; } 2>/dev/null' DEBUG

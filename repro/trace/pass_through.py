@@ -1,4 +1,4 @@
-"""In a real run, starts one launch and leaves its exit status for the runner, where no pipe can hide it.
+"""In a real run, asks the runner, starts one launch, and leaves its exit status where no pipe can hide it.
 
 It runs under `python -I -S`, in the script's environment, so it imports nothing from repro.
 """
@@ -7,12 +7,31 @@ import ctypes
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 _FORWARDED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
 _PR_SET_PDEATHSIG = 1
+
+
+def ask_runner(session: str, place: str, argv: list[str], environ: dict[str, str]) -> Any:
+    """The command and environment to start, or None."""
+    streams = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in (1, 2)]
+    question = {"place": place, "argv": argv, "cwd": os.getcwd(), "environ": environ, "streams": streams}
+    handle = os.open(session, os.O_PATH)
+    try:
+        with socket.socket(socket.AF_UNIX) as gate, gate.makefile("rb") as reader:
+            gate.connect(f"/proc/self/fd/{handle}/gate")
+            gate.sendall(json.dumps(question).encode() + b"\n")
+            return json.loads(reader.read())
+    except (OSError, ValueError):
+        # The runner has ended, and this is a job that the script left behind.
+        return question
+    finally:
+        os.close(handle)
 
 
 def main() -> int:
@@ -36,10 +55,14 @@ def main() -> int:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
     save()
+    if not (admitted := ask_runner(session, place, argv, {**environ, **run["environ"]})):
+        record |= {"status": 1, "refused": True}
+        save()
+        return 1
     waited = {number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN} | {signal.SIGCHLD}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, waited)
     try:
-        child = subprocess.Popen(argv, env={**environ, **run["environ"]}, close_fds=False, preexec_fn=prepare_child)
+        child = subprocess.Popen(admitted["argv"], env=admitted["environ"], close_fds=False, preexec_fn=prepare_child)
     except OSError as error:
         print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
         status = 127 if isinstance(error, FileNotFoundError) else 126

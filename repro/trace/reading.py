@@ -72,7 +72,7 @@ def _launch(event: Event, done: Attempt, tees: Mapping[str, Event]) -> Launch:
             before.setdefault(name, "")
         elif name not in SEARCH_PATHS and name in given and given[name] == event.environ.get(name):
             before.pop(name, None)
-    changes = changes_between(_own_variables(before), _own_variables(event.environ))
+    changes = changes_between(own_variables(before), own_variables(event.environ))
     return Launch(
         event.argv,
         event.cwd,
@@ -97,7 +97,7 @@ def _destinations(stream: str, done: Attempt, tees: Mapping[str, Event]) -> tupl
     return (*files, *_destinations(tee.streams[1], done, {key: value for key, value in tees.items() if key != stream}))
 
 
-def _own_variables(environ: Mapping[str, str]) -> dict[str, str]:
+def own_variables(environ: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in environ.items()

@@ -32,6 +32,14 @@ class Event(NamedTuple):
     environ: Mapping[str, str]
 
 
+class Probe(NamedTuple):
+    """What `repro check` asks of a trace. With one, it also notes the lines that ran and the files that were there."""
+
+    # The launch at this "line|file" fails, until the script has made so many launches in all.
+    failing: str = ""
+    failing_until: int = 0
+
+
 class Session:
     def __init__(self, folder: Path, environ: Mapping[str, str]) -> None:
         self.folder, self.bin, self.events = folder, folder / "bin", folder / "events"
@@ -46,6 +54,9 @@ class Session:
             with suppress(OSError, ValueError):
                 if path.is_file() and not path.is_symlink():
                     events.append(_parse(os.fsdecode(path.read_bytes())))
+        with suppress(OSError, ValueError):
+            for place in dict.fromkeys(os.fsdecode((self.folder / "visited").read_bytes()).split("\0")[:-1]):
+                events.append(_parse("\0".join(["visit", f"0|{place}", "0", "", "0", ""])))
         return sorted(events, key=lambda event: event.order)
 
 
@@ -73,6 +84,7 @@ def open_session(
     launchers: Sequence[str] = (),
     forgiven: Sequence[str] = (),
     stable: bool = False,
+    probe: Probe | None = None,
 ) -> Iterator[Session]:
     """`forgiven` names the lacks that a trace goes on past: a kind of event, `kind:name`, "failures" or "variables"."""
     kinds = dict.fromkeys((*programs.LAUNCHERS, *launchers), "launch")
@@ -81,12 +93,14 @@ def open_session(
         recorded = {name: effect for effect, names in programs.RECORDED.items() for name in names}
         kinds = {**recorded, "tee": "tee", **dict.fromkeys(programs.VARYING if stable else (), "varying"), **kinds}
         wrappers += programs.TRACE_ONLY_WRAPPERS
-    settings = {
+    settings: dict[str, object] = {
         "mode": mode,
         "intercepted": f" {' '.join(kinds)} ",
         "wrappers": f" {' '.join(wrappers)} ",
         "forgiven": f" {' '.join(forgiven)} ",
         "stable": STABLE_TIME if stable else "",
+        "examining": "yes" if probe else "",
+        **(probe or Probe())._asdict(),
         "python": sys.executable,
         "pass_through": _HERE / "pass_through.py",
     }

@@ -68,6 +68,26 @@ record() {
   } >>"$_r_session/events/$$.$RANDOM.$1"
 }
 
+# The script may have made or removed these, which only the sandbox shows.
+record_existing() {
+  local _r_word _r_found=()
+  for _r_word; do [[ ! -e ${_r_word#*=} ]] || _r_found+=("${_r_word#*=}"); done
+  record existing "${_r_found[@]}"
+}
+
+record_missing_folders() {
+  local _r_word
+  for _r_word; do [[ $_r_word != [!-]*/* || -d ${_r_word%/*} ]] || record missing-log-dir "$_r_word"; done
+}
+
+# Only for a while, so that a loop that tries again comes to an end.
+should_fail() {
+  local _r_launches _r_line=${_r_place#*|}
+  [[ $_repro_failing && ${_r_line%%|*}/${_r_line##*/} == "${_repro_failing%%|*}/${_repro_failing##*/}" ]] || return
+  read -r _r_launches <"$_r_session/launched"
+  ((${#_r_launches} <= _repro_failing_until))
+}
+
 run_for_real() {
   PATH=${PATH//"$_r_session/bin:"/}
   if [[ $_repro_mode == trace && $_r_name == python* && ! -x $(type -P -- "$_r_program") ]]; then
@@ -95,8 +115,15 @@ case $_repro_mode:$_r_kind in
   run:launch) exec "$_repro_python" -I -S "$_repro_pass_through" "$_r_session" "$_r_place" "$_r_program" "$@" ;;
   run:* | *:helper) run_for_real "$@" ;;
   *:varying) answer_stably "$@" ;;
-  *:tee) record tee "$@" && run_for_real "$@" ;;
-  *)
-    record "$_r_kind" "$@"
+  *:tee)
+    record tee "$@"
+    [[ ! $_repro_examining ]] || record_missing_folders "$@"
+    run_for_real "$@"
     ;;
+  *:launch)
+    record launch "$@"
+    [[ ! $_repro_examining ]] || record_existing "$@"
+    ! should_fail || { record failed; exit 1; }
+    ;;
+  *) record "$_r_kind" "$@" ;;
 esac

@@ -23,6 +23,11 @@ _ALLOCATION = {
 
 
 def trace(setup: Setup) -> Plan:
+    return to_plan(*attempts(setup))
+
+
+def attempts(setup: Setup) -> tuple[Attempt, Attempt]:
+    """The attempt that got furthest, and the faithful one."""
     first = best = latest = _attempt(setup)
     lacks = [_inside_an_allocation, _past_the_last_lack] * _MOST_LACKS
     for retry in (_from_its_own_folder, *lacks, _past_every_failure):
@@ -37,7 +42,7 @@ def trace(setup: Setup) -> Plan:
                 )
             if retry is _from_its_own_folder or len(latest.of_kind("launch")) > len(best.of_kind("launch")):
                 best = latest
-    return to_plan(best, first)
+    return best, first
 
 
 def _attempt(setup: Setup) -> Attempt:

@@ -14,6 +14,14 @@ from repro.trace.session import STABLE_TIME
 from repro.trace.tracer import trace
 
 
+def is_script(setup: Setup) -> bool:
+    return (
+        setup.script not in RECIPES
+        and not setup.script.lower().endswith(".json")
+        and (setup.cwd / setup.script).exists()
+    )
+
+
 def plan_of(setup: Setup) -> Plan:
     """`setup.script` is the target."""
     if setup.script in RECIPES:

@@ -24,7 +24,7 @@ def mode(path):
 
 def test_log_name_permissions_and_summary(project):
     project.checkout("deepseek-ocr2", SAVES)
-    done = succeeded(project.repro(*OCR, "--gbs", "4"))
+    done = succeeded(project.repro(*OCR, "--gbs", "4", "--npus-per-node", "4"))
     (log,) = (project.path / "logs").iterdir()
     assert re.fullmatch(r"train_\d{8}_\d{6}\.log", log.name)
     assert log.read_text() == LINE + "\n"

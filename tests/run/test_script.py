@@ -40,7 +40,7 @@ def run(project, script, *args, **details):
         ("torchrun 0; torchrun 5; torchrun 6; true", 5),
         ("torchrun crash | cat", 137),
         ("nohup torchrun late > t.log 2>&1 &", 6),
-        ("deepspeed t.py | cat", 127),
+        ("deepspeed -m t | cat", 127),
         ("torchrun 0 | tee t.log", 0),
         ("torchrun 0; exit 4", 4),
         ("until torchrun flaky; do :; done", 0),

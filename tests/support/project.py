@@ -17,6 +17,13 @@ TRAINERS = {
     "deepseek-ocr2": "examples/deepseekocr2/finetune_ocr2.py",
     "pglbox": "tools/static_pglbox_trainer.py",
 }
+INPUTS = {
+    "retool-sft": [
+        "ReTool-SFT/data/train-00000-of-00001.parquet",
+        "ReTool-SFT/model/Qwen3-4B-Instruct-2507/config.json",
+    ],
+    "deepseek-ocr2": ["data/output.jsonl", "ckpt/deepseek-ai/DeepSeek-OCR-2/config.json"],
+}
 ZIPFORMER = ("zipformer", "--master-addr", "127.0.0.1", "--node-rank", "0")
 RETOOL = ("retool-sft", "--ascend-env", "none")
 OCR = ("deepseek-ocr2", "--ascend-env", "none")
@@ -58,8 +65,9 @@ class Project:
         return path
 
     def checkout(self, recipe, launcher_source=RECORDER, config=PLAIN_CONFIG):
-        """The trainer's file, and a launcher that runs `launcher_source` in its place."""
-        self.write(TRAINERS[recipe])
+        """The trainer's file and inputs, and a launcher that runs `launcher_source` in its place."""
+        for name in (TRAINERS[recipe], *INPUTS.get(recipe, ())):
+            self.write(name)
         if recipe == "pglbox":
             self.config(config)
         self.program("python" if recipe == "pglbox" else "torchrun", launcher_source)
@@ -138,7 +146,7 @@ def value_of(argv, flag):
     return argv[index + 1]
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=40):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "timed out"

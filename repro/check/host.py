@@ -1,0 +1,93 @@
+"""Faults of this host's network and devices: port-taken, unknown-master and too-few-devices."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import socket
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from repro.check.findings import WARNING, Finding, found
+from repro.check.topology import is_loopback, listed_devices, process_setting, runs_on_cpu
+from repro.plan.job import Job
+
+LOOK_UP_SECONDS = 2
+
+
+def port_taken(job: Job) -> Iterator[Finding]:
+    """Only the first node listens. Alone and with no port named, torchrun may pick a free one."""
+    is_first = job.node_rank == 0 or (job.nodes == 1 and not job.is_dynamic)
+    port = job.port or (job.facts.default_port if job.nodes != 1 or job.launcher != "torchrun" else None)
+    if not is_first or not port or not 0 < port < 65536:
+        return
+    with socket.socket() as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            listener.bind(("", port))
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                yield found(
+                    "port-taken", f"the port {port} is in use on this host", (job.setting("port") or (None,))[0]
+                )
+
+
+def unknown_master(job: Job) -> Iterator[Finding]:
+    master = job.master
+    if not master or is_loopback(master) or job.options.is_on("--standalone") or not (job.processes or job.nodes != 1):
+        return
+    failures: list[Exception] = []
+
+    def look_up() -> None:
+        try:
+            socket.getaddrinfo(master, None)
+        except (OSError, UnicodeError) as error:
+            failures.append(error)
+
+    # A look-up has no time limit of its own. A slow one is no proof of a fault.
+    thread = threading.Thread(target=look_up, daemon=True)
+    thread.start()
+    thread.join(LOOK_UP_SECONDS)
+    if failures:
+        # A pod's name appears only once the pod runs.
+        may_appear = "KUBERNETES_SERVICE_HOST" in job.environ or "JOB_COMPLETION_INDEX" in job.environ
+        name = (job.setting("master") or (None,))[0]
+        yield found(
+            "unknown-master",
+            f"the master's name {master} does not resolve",
+            name,
+            severity=WARNING if may_appear else None,
+        )
+
+
+def device_counts(root: Path = Path("/")) -> Counter[str]:
+    """Device files are quick to count, and never too few: a scheduler may only hide some."""
+    with suppress(OSError):
+        matches = (re.fullmatch(r"(nvidia|davinci)[0-9]+|(kfd|dxg)", name) for name in os.listdir(root / "dev"))
+        return Counter(match[1] or match[2] for match in matches if match)
+    return Counter()
+
+
+def too_few_devices(job: Job, before_launch: bool, root: Path = Path("/")) -> Iterator[Finding]:
+    visible, counts = job.environ.get("CUDA_VISIBLE_DEVICES"), device_counts(root)
+    present = counts["nvidia"] + counts["davinci"]
+    if not job.processes or present >= job.processes or runs_on_cpu(job) or visible in ("", "-1"):
+        return
+    # AMD's cards, WSL's, and slices of a card have no file each.
+    if counts["kfd"] or counts["dxg"] or "MIG-" in (visible or ""):
+        return
+    wants_devices = listed_devices(job.environ) or job.arguments.text("trainer.device") in ("cuda", "npu")
+    # A launch that works on the CPU must still run, so only a stated wish for devices makes an error.
+    is_sure = wants_devices and (present or not before_launch)
+    if wants_devices or present or (job.processes > 1 and not before_launch):
+        yield found(
+            "too-few-devices",
+            f"the launch starts {job.processes} process(es), and this host has {present} GPU(s) or NPU(s)",
+            process_setting(job),
+            severity=None if is_sure else WARNING,
+            consequence=None if is_sure else "unless it trains on the CPU, ranks without a device fail",
+        )

@@ -1,0 +1,35 @@
+"""The rules for one launch that look at this machine."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+
+from repro.check import checkpoints, data, files, host, trainer
+from repro.check.findings import Finding
+from repro.plan import Launch
+from repro.plan.job import Job
+
+
+def effective_variables(launch: Launch, job: Job) -> dict[str, str]:
+    """All that the trainer gets, but for a list of devices of a kind that it does not use."""
+    uses_npu = launch.device == "npu" or (launch.device is None and set(host.device_counts()) == {"davinci"})
+    return {name: value for name, value in job.environ.items() if not (uses_npu and name == "CUDA_VISIBLE_DEVICES")}
+
+
+def machine_faults(job: Job, before_launch: bool, made: Container[str] = ()) -> Iterator[Finding]:
+    """`before_launch` leaves out what takes longer than a moment. `made` are files that the script will write."""
+    # These may start it on another machine, or in another folder.
+    if job.carrier in ("srun", "ray") and (before_launch or job.carrier == "ray"):
+        return
+    if not job.carrier or not {"--directory", "--cwd", "--chdir", "-D"} & {w.partition("=")[0] for w in job.words}:
+        yield from trainer.missing_script(job, made)
+        yield from files.missing_inputs(job, made)
+        yield from files.output_faults(job)
+        yield from checkpoints.nothing_to_train(job)
+    if job.carrier != "srun":
+        yield from host.port_taken(job)
+        yield from host.too_few_devices(job, before_launch)
+    yield from host.unknown_master(job)
+    if not before_launch:
+        yield from trainer.installed_trainer(job)
+        yield from data.data_faults(job)

@@ -1,0 +1,91 @@
+"""What the nodes of one job must agree on."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from repro.check.findings import WARNING, Finding, found
+from repro.check.topology import is_loopback
+from repro.plan import Plan
+from repro.plan.job import Job, job_of
+from repro.plan.paths import outputs
+from repro.plan.portable import portable
+
+_OWN_TO_A_NODE = ("--node-rank", "--rank", "--local-rank", "--machine-rank", "--gpus", "--gpu", "--device")
+_TRAINING_PACKAGES = ("torch", "paddle", "nvidia-nccl", "transformers", "deepspeed", "verl", "megatron", "accelerate")
+_MOST_NAMED = 8
+
+
+class Node(NamedTuple):
+    name: str
+    plan: Plan
+    # Known only for a node that ran, or is about to.
+    code: str | None = None
+    packages: Mapping[str, str] | None = None
+
+
+def check_nodes(nodes: Sequence[Node]) -> Iterator[Finding]:
+    jobs = {node.name: main_job(node.plan) for node in nodes}
+    settings = {name: _settings(job) for name, job in jobs.items()}
+    # Node 0 may call itself localhost.
+    for name, job in jobs.items():
+        if job.node_rank == 0 and is_loopback(job.master or "localhost") and len(nodes) > 1:
+            settings[name]["the master"] = next(other["the master"] for key, other in settings.items() if key != name)
+    places = {argument.name for job in jobs.values() for argument in outputs(job)}
+    for what, told in _differences(settings):
+        # Nodes may write to disks of their own.
+        yield found("nodes-disagree", f"{what} differs: {told}", severity=WARNING if what in places else None)
+    for _, told in _differences({node.name: {"code": node.code} for node in nodes if node.code}):
+        yield found("nodes-disagree", f"the code differs: {told}", fix="check out the same commit on every node")
+    for name, told in _differences({node.name: node.packages for node in nodes if node.packages}):
+        severity = None if name.startswith(_TRAINING_PACKAGES) else WARNING
+        yield found("nodes-disagree", f"the package {name} differs: {told}", severity=severity)
+    yield from _ranks(jobs)
+
+
+def main_job(plan: Plan) -> Job:
+    """The first launch that spans nodes, else the last."""
+    jobs = [job_of(launch, {}) for launch in portable(plan).launches]
+    return next((job for job in jobs if (job.nodes or 1) > 1), jobs[-1])
+
+
+def _settings(job: Job) -> dict[str, str]:
+    shape = {"the number of nodes": job.nodes, "the master": job.master, "the port": job.port or job.facts.default_port}
+    shape |= {"the world size": job.world_size if job.setting("world_size") else None, "the trainer": job.trainer}
+    shape |= {"the rendezvous id": job.options.text("--rdzv-id")}
+    flags = {a.name: a.value or "(present)" for a in job.arguments.effective() if a.name not in _OWN_TO_A_NODE}
+    return {name: "(absent)" if value is None else str(value) for name, value in shape.items()} | flags
+
+
+def _differences(values: Mapping[str, Mapping[str, str | None]]) -> Iterator[tuple[str, str]]:
+    for key in dict.fromkeys(key for own in values.values() for key in own):
+        holders = defaultdict(list)
+        for name, own in values.items():
+            holders[own.get(key, "(absent)")].append(name)
+        if len(holders) > 1:
+            yield key, "; ".join(f"{value} on {_some(names)}" for value, names in list(holders.items())[:_MOST_NAMED])
+
+
+def _some(names: Sequence[object], total: int | None = None) -> str:
+    more = (total or len(names)) - _MOST_NAMED
+    return ", ".join(map(str, names[:_MOST_NAMED])) + (f" and {more} more" if more > 0 else "")
+
+
+def _ranks(jobs: Mapping[str, Job]) -> Iterator[Finding]:
+    holders = defaultdict(list)
+    for name, job in jobs.items():
+        if job.node_rank is not None:
+            holders[job.node_rank].append(name)
+    for rank, names in holders.items():
+        if len(names) > 1:
+            yield found("rank-repeated", f"{_some(names)} all have the rank {rank}")
+    counts = {job.nodes for job in jobs.values()}
+    if len(counts) == 1 and (count := counts.pop()) and sum(map(len, holders.values())) == len(jobs):
+        inside = [rank for rank in holders if 0 <= rank < count]
+        absent = [rank for rank in range(min(count, len(inside) + _MOST_NAMED)) if rank not in holders]
+        if absent:
+            yield found("rank-absent", f"of {count} nodes, none has the rank {_some(absent, count - len(inside))}")
+        for rank in holders.keys() - inside:
+            yield found("rank-out-of-range", f"{_some(holders[rank])} has the rank {rank}, in a job of {count} node(s)")

@@ -1,0 +1,49 @@
+"""The quick checks that come before every real launch."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from pathlib import Path
+
+from repro import messages
+from repro.check import variables
+from repro.check.continuations import lost_arguments
+from repro.check.findings import ERROR, WARNING, Finding, has_error, known_codes
+from repro.check.launch import static_faults
+from repro.check.machine import effective_variables, machine_faults
+from repro.check.report import masked, one_line
+from repro.check.scripts import Scripts
+from repro.plan import Launch
+from repro.plan.job import job_of
+from repro.plan.secrets import secret_values
+from repro.settings import load_settings
+
+
+class Preflight:
+    def __init__(self, workdir: Path, passed: Container[str] = ()) -> None:
+        """`passed` are the script's own arguments."""
+        self._workdir, self._passed, self._scripts = workdir, passed, Scripts()
+        self._ignored = known_codes(load_settings(workdir).ignore, "[tool.repro] ignore")
+        self._told: set[Finding] = set()
+
+    def allows(self, launch: Launch, environ: Mapping[str, str]) -> bool:
+        """Print the findings. `environ` is what the launch's changes start from."""
+        job, script = job_of(launch, environ), self._scripts.get(launch.source)
+        read = {match[1] for _, match in script.search(r"\$\{?(\w+)")} if script else set()
+        findings = [
+            *static_faults(job, effective_variables(launch, job), self._passed),
+            *variables.typos((change.name for change in launch.env if change.op == "set"), read),
+            *(lost_arguments(script, launch.line or 0) if script else ()),
+            *machine_faults(job, before_launch=True),
+        ]
+        # A trainer may accept a placeholder's text. Where it cannot, another rule says so.
+        findings = [f._replace(severity=WARNING) if f.code == "placeholder" else f for f in findings]
+        placed = (self._scripts.place(finding, launch.source, launch.line) for finding in findings)
+        findings = masked(self._scripts.unsilenced(placed, self._ignored), secret_values(launch.argv, job.environ))
+        for finding in findings:
+            if finding.severity == ERROR or finding not in self._told:
+                messages.note(f"repro: {finding.severity}: {one_line(finding, self._workdir)}")
+        self._told.update(findings)
+        if has_error(findings):
+            messages.error("the trainer was not started; --no-check starts it all the same")
+        return not has_error(findings)

@@ -1,0 +1,153 @@
+"""All the checks of a script, or of a Plan that is already made."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from repro.check import script_events, script_text, variables
+from repro.check.continuations import lost_arguments
+from repro.check.findings import WARNING, Finding, found
+from repro.check.launch import static_faults
+from repro.check.report import Verdict, masked
+from repro.check.script_variables import Variables
+from repro.check.scripts import Script, Scripts
+from repro.plan import Command, Download, Launch, Plan, Recorded
+from repro.plan.environment import resulting_values
+from repro.plan.job import Job, job_of
+from repro.plan.secrets import secret_values
+from repro.trace.attempt import Attempt, Setup
+from repro.trace.reading import to_plan
+from repro.trace.session import Probe
+from repro.trace.tracer import attempts
+
+# A sweep repeats one launch with other numbers.
+MOST_LAUNCHES = 200
+MOST_MACHINE_CHECKS = 8
+_COUNTING = ("batch-size", "too-many-processes", "rank-out-of-range")
+_FOLLOW_FROM_ABSENCE = ("missing-input", "missing-trainer", "framework-broken")
+
+
+def check_plan(plan: Plan, environ: Mapping[str, str], static: bool, ignored: frozenset[str]) -> Verdict:
+    scripts = Scripts()
+    findings = [*_launch_faults(plan, environ, static, scripts)]
+    if not static:
+        # A recipe names its missing trainer itself, with better advice.
+        blockers = [found("missing-requirement", blocker) for blocker in plan.blockers]
+        has_none = [blocker._replace(code="missing-trainer") for blocker in blockers if "--workdir" in blocker.message]
+        findings = [finding for finding in findings if not (has_none and finding.code == "missing-trainer")]
+        findings += [*has_none, *(blocker for blocker in blockers if "--workdir" not in blocker.message)]
+    return _verdict(plan, findings, scripts, ignored)
+
+
+def check_script(setup: Setup, static: bool, ignored: frozenset[str]) -> Verdict:
+    # LANGUAGE keeps bash's messages readable to the rules.
+    setup = replace(setup, probe=Probe(), environ={**setup.environ, "LANGUAGE": "en"})
+    done, first = attempts(setup)
+    plan, scripts = to_plan(done, first), Scripts()
+    ran = {(event.source, event.line or 0) for event in done.of_kind("visit")}
+    main = os.path.normpath(setup.cwd / setup.script)
+    every = [
+        script for path in dict.fromkeys([main, *sorted(path for path, _ in ran)]) if (script := scripts.get(path))
+    ]
+    # Others' files, such as conda's, are read for their variables only.
+    homes = (f"{setup.cwd}/", f"{os.path.dirname(main)}/")
+    own = [script for script in every if script.path.startswith(homes) and "/site-packages/" not in script.path]
+
+    findings = [finding for script in own for finding in script_text.saving_faults(script)]
+    # With carriage returns in every value, all else that is found would only follow from them.
+    if not any(finding.code == "crlf" for finding in findings):
+        for script in own:
+            unfilled = [*script_text.bare_placeholders(script)]
+            findings += [*lost_arguments(script), *(unfilled or script_text.syntax_error(script, done.result.stderr))]
+        findings += _traced_faults(plan, done, static, scripts, Variables(every, ran, done.setup.environ), own)
+    return _verdict(plan, findings, scripts, ignored)
+
+
+def _traced_faults(
+    plan: Plan, done: Attempt, static: bool, scripts: Scripts, known: Variables, own: Sequence[Script]
+) -> Iterator[Finding]:
+    environ = done.setup.environ
+    outside = environ if environ.get("SLURM_JOB_NAME") != "trace" else {}
+    yield from script_events.missing_sources(done, scripts)
+    yield from script_events.missing_log_folders(done, scripts)
+    yield from script_events.hidden_exit_statuses(done, scripts)
+    made = {os.path.join(event.cwd, word) for event in done.of_kind("existing") for word in event.argv[1:]}
+    unknown = sorted(name for name in known.read if name.startswith("SLURM_") and name not in outside)
+    unknown += [event.argv[0] for event in done.of_kind("devices")]
+    for finding in _launch_faults(plan, environ, static, scripts, known.read, done.setup.args, made):
+        doubt = f"{finding.message}, unless {unknown[0]} gives other numbers in a real run" if unknown else None
+        yield finding._replace(severity=WARNING, message=doubt) if doubt and finding.code in _COUNTING else finding
+    launches = plan.launches[:MOST_LAUNCHES]
+    jobs = [job_of(launch, environ) for launch in launches]
+    of_variables = [*known.not_exported(jobs)] if jobs else []
+    for launch, job in zip(launches, jobs, strict=True):
+        of_variables += known.empty_values(job, _set_by(launch), bool(done.setup.args))
+    yield from (finding for finding in of_variables if any(finding.file == script.path for script in own))
+
+
+def _set_by(launch: Launch) -> dict[str, str]:
+    return {name: value for name, value in resulting_values(launch.env, {}).items() if value is not None}
+
+
+def _launch_faults(
+    plan: Plan,
+    environ: Mapping[str, str],
+    static: bool,
+    scripts: Scripts,
+    read: set[str] | None = None,
+    passed: Sequence[str] = (),
+    made: set[str] | None = None,
+) -> Iterator[Finding]:
+    """`read` are the variables that the script reads, and `made` the files that its launches found."""
+    if not static:
+        from repro.check.machine import effective_variables
+    sites: set[object] = set()
+    for launch in plan.launches[:MOST_LAUNCHES]:
+        job, own = job_of(launch, environ), _set_by(launch)
+        findings = [
+            *static_faults(job, own if static else effective_variables(launch, job), passed),
+            *variables.typos(own, read or ()),
+        ]
+        if job.node_rank == 0 and _is_one_of_a_set(launch.source):
+            findings = [finding for finding in findings if finding.code != "loopback-master"]
+        if not static and (launch.source, launch.line) not in sites and len(sites) < MOST_MACHINE_CHECKS:
+            sites.add((launch.source, launch.line))
+            findings += _after_earlier_steps(plan, launch, job, made or set())
+        yield from (scripts.place(finding, launch.source, launch.line) for finding in findings)
+
+
+def _is_one_of_a_set(source: str | None) -> bool:
+    """With `node1.sh` beside `node2.sh`, each node has its own script, and the first may well call itself localhost."""
+    pattern = re.sub(r"(?i)(node|rank|worker)([_-]?)[0-9]+(?=[^/]*$)", r"\1\2[0-9]*", glob.escape(source or ""))
+    return len(glob.glob(pattern)) > 1
+
+
+def _after_earlier_steps(plan: Plan, launch: Launch, job: Job, made: set[str]) -> Iterator[Finding]:
+    """What is absent now may be there once the earlier steps have really run."""
+    from repro.check.machine import machine_faults
+
+    earlier = plan.steps[: plan.steps.index(launch)]
+    will_be_prepared = any(isinstance(step, Command | Download) for step in earlier)
+    may_be_fetched = any(
+        isinstance(step, Launch)
+        or (isinstance(step, Recorded) and step.effect in ("download", "unpack", "install", "remote"))
+        for step in earlier
+    )
+    for finding in machine_faults(job, before_launch=False, made=made):
+        if finding.code not in _FOLLOW_FROM_ABSENCE:
+            yield finding
+        elif not (will_be_prepared and finding.code == "missing-input"):
+            doubt = f"{finding.message}, unless an earlier step brings it"
+            yield finding._replace(severity=WARNING, message=doubt) if may_be_fetched else finding
+
+
+def _verdict(plan: Plan, findings: list[Finding], scripts: Scripts, ignored: frozenset[str]) -> Verdict:
+    secrets = set(plan.secrets).union(*(secret_values(launch.argv, _set_by(launch)) for launch in plan.launches))
+    unjudged = plan.script and (
+        plan.script.limit or (plan.script.why_no_launch and f"no launch: {plan.script.why_no_launch}")
+    )
+    return Verdict(plan.target, masked(scripts.unsilenced(findings, ignored), secrets), unjudged or None)

@@ -1,0 +1,53 @@
+"""`repro check TARGET [ARGS]`."""
+
+from __future__ import annotations
+
+import argparse
+
+from repro import messages
+from repro.check.findings import known_codes
+from repro.check.report import FORMATS, Verdict, exit_status
+from repro.cli.caller import current_folder
+from repro.cli.script_options import CANNOT_JUDGE, ScriptParser, setup_from, setup_from_text
+from repro.errors import ReproError
+from repro.recipes import RECIPES
+from repro.run.signals import raising_on_stop
+from repro.settings import load_settings
+from repro.workflows import checking
+
+
+def main(argv: list[str]) -> int:
+    parser = ScriptParser("check")
+    add = parser.add_argument
+    add("--static", action="store_true", help="only the faults of the script, which need no device, data or trainer")
+    add("--format", choices=list(FORMATS), default="text")
+    add("--ignore", metavar="CODE", action="append", default=[], help="do not report this code")
+    add("--strict", action="store_true", help="exit with 1 for a warning too")
+    manner = parser.add_mutually_exclusive_group().add_argument
+    manner("--each", action="store_true", help="every word is a script or a folder, to check with no arguments")
+    manner(
+        "--nodes", action="store_true", help="every word is one node of a job: a saved plan, a run or a quoted target"
+    )
+    parser.add_target("TARGET")
+    options = parser.parse_args(argv)
+    try:
+        with raising_on_stop():
+            verdicts, many = _verdicts(options, parser.target(options))
+    except ReproError as error:
+        raise ReproError(str(error), CANNOT_JUDGE) from None
+    if report := FORMATS[options.format](verdicts, current_folder().resolve()):
+        messages.say(report)
+    return 1 if options.strict and any(verdict.findings for verdict in verdicts) else exit_status(verdicts, many)
+
+
+def _verdicts(options: argparse.Namespace, words: list[str]) -> tuple[list[Verdict], bool]:
+    """And whether the call was for many scripts."""
+    setup = setup_from(options, words)
+    ignored = known_codes(options.ignore, "--ignore") | known_codes(
+        load_settings(setup.cwd).ignore, "[tool.repro] ignore"
+    )
+    if options.nodes or (len(words) > 1 and all(word.lower().endswith(".json") for word in words)):
+        return [checking.check_job([setup_from_text(options, word) for word in words], words, ignored)], False
+    if options.each or (words[0] not in RECIPES and (setup.cwd / words[0]).is_dir()):
+        return checking.check_each(setup, words, options.static, ignored), True
+    return [checking.check_target(setup, options.static, ignored)], False

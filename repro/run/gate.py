@@ -1,0 +1,77 @@
+"""The runner's end of pass_through.py: each launch of a script asks here before it starts."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from repro import messages
+from repro.errors import ReproError
+from repro.plan import Launch
+from repro.plan.environment import apply_changes, changes_between
+from repro.trace.reading import own_variables
+
+# Gives the launch as it should start, or None to refuse it.
+Admit = Callable[[Launch], Launch | None]
+
+
+@contextmanager
+def open_gate(folder: Path, environ: Mapping[str, str], admit: Admit) -> Iterator[None]:
+    """`environ` is what the script starts with."""
+    with socket.socket(socket.AF_UNIX) as listener:
+        # A socket's path has a limit of 108 bytes.
+        handle = os.open(folder, os.O_PATH)
+        listener.bind(f"/proc/self/fd/{handle}/gate")
+        os.close(handle)
+        listener.listen(128)
+        thread = threading.Thread(target=_serve, args=(listener, environ, admit), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            listener.shutdown(socket.SHUT_RDWR)
+
+
+def _serve(listener: socket.socket, environ: Mapping[str, str], admit: Admit) -> None:
+    while True:
+        try:
+            connection = listener.accept()[0]
+        except OSError:
+            return
+        # The script may have killed the launch meanwhile.
+        with suppress(OSError, ValueError), connection, connection.makefile("rb") as reader:
+            connection.sendall(json.dumps(_answer(json.loads(reader.readline()), environ, admit)).encode())
+
+
+def _answer(asked: dict[str, Any], environ: Mapping[str, str], admit: Admit) -> dict[str, Any] | None:
+    _, line, source = asked["place"].split("|", 2)
+    before, after = own_variables(environ), own_variables(asked["environ"])
+    stdout, stderr = ((stream,) if os.path.isfile(stream) else () for stream in asked["streams"])
+    launch = Launch(
+        tuple(asked["argv"]),
+        asked["cwd"],
+        changes_between(before, after),
+        source=os.path.normpath(source) if source else None,
+        line=int(line) if line else None,
+        stdout=stdout,
+        stderr=stderr,
+    )
+    try:
+        admitted = admit(launch)
+    except ReproError as error:
+        messages.error(str(error))
+        return None
+    except Exception:
+        # A fault of ours must not leave this launch and all later ones waiting.
+        traceback.print_exc()
+        return None
+    if not admitted:
+        return None
+    return {"argv": admitted.argv, "environ": apply_changes(admitted.env[len(launch.env) :], asked["environ"])}

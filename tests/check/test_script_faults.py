@@ -1,0 +1,120 @@
+"""Faults that only the script's text or its run shows."""
+
+import json
+
+import pytest
+
+from tests.support.checking import codes, findings_of, static_findings
+from tests.support.project import DATA
+
+pytestmark = pytest.mark.usefixtures("sandbox")
+CASES = json.loads((DATA / "faults.json").read_text())["cases"]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+def test_each_recorded_fault(project, case, level):
+    project.write("train.sh", case["script"])
+    findings = findings_of(project, "--static", "--sandbox", level, "train.sh")
+    assert [(f["code"], f["severity"]) for f in findings] == [(case["expect"], case["severity"])] * bool(case["expect"])
+    for finding in findings:
+        assert abs(finding["line"] - case["line"]) <= 1
+        assert finding["file"] == "train.sh" and finding["consequence"] and finding["fix"]
+
+
+@pytest.mark.parametrize(
+    ("code", "line", "script"),
+    [
+        ("lost-arguments", 2, "swift sft \\\n  --a 1\n  --b 2"),
+        ("lost-arguments", 2, "deepspeed t.py \\\n  --a 1 \\\t\n  --b 2"),
+        ("lost-arguments", 2, "python t.py \\\n  --a 1 \\ # why\n  --b 2"),
+        ("lost-arguments", 2, "python t.py \\\n  --a 1 # why \\\n  --b 2"),
+        ("lost-arguments", 3, "python t.py \\\n  --a 1 \\\n\n  --b 2"),
+        ("lost-arguments", 3, "python t.py \\\n  a=1 \\\n  # b=2 \\\n  c=3"),
+        ("lost-arguments", 2, 'python t.py \\\n  a.b=1\n  "$@"'),
+        ("lost-arguments", 2, "python t.py \\\n  a=1\n  +data.path=/x/y"),
+        ("lost-arguments", 1, "python t.py --a 1\\\n--b 2"),
+        ("lost-arguments", 2, "A=1 \\\n# B=2 \\\nswift sft"),
+        ("crlf", 2, "# a comment\r\nLR=1\r\npython t.py $LR\n"),
+        ("byte-order-mark", 1, "\ufeff#!/bin/bash\npython t.py"),
+        ("syntax-error", 2, "python t.py\nfi"),
+        ("hidden-exit-status", 1, "torchrun t.py\necho done"),
+        ("hidden-exit-status", 2, "set -eo pipefail\nnohup deepspeed t.py > log 2>&1 &"),
+        ("hidden-exit-status", 2, "set -e\naccelerate launch t.py || true"),
+        ("hidden-exit-status", 1, "f() { swift sft | cat; }\nset -e; f"),
+        ("hidden-exit-status", 1, "torchrun a.py\ntorchrun b.py"),
+        ("missing-log-dir", 1, "torchrun t.py > logs/a.log 2>&1"),
+        ("missing-log-dir", 2, "set -o pipefail; L=a/b\ntorchrun t.py --out $L |& tee -a $L/log"),
+        ("missing-source", 2, "set -e\n. $HOME/env/bin/activate\npython t.py"),
+        ("empty-value", 2, "lr=1\npython t.py optim.lr=${LR}"),
+        ("empty-value", 1, 'python t.py --out="$OUT"'),
+        ("empty-value", 1, 'A="--save $SAVE --a 1"\nSAVE=x\ntorchrun t.py $A'),
+        ("empty-value", 1, "python t.py --data $ROOT/train"),
+        ("empty-value", 1, "export CUDA_VISIBLE_DEVICES=$GPUS\npython t.py"),
+        ("empty-value", 1, "torchrun --master_port $PORT --nnodes 1 t.py"),
+        ("env-typo", 1, "HCCL_CONECT_TIMEOUT=600 python t.py"),
+        ("env-typo", 1, "NCCL_SOCKET_IFNMAE=eth0\npython t.py"),
+        ("not-exported", 1, "CUDA_VISIBLE_DEVICES=0,1\necho $CUDA_VISIBLE_DEVICES\npython t.py"),
+        ("not-exported", 1, "NPROC_PER_NODE=4\nswift sft"),
+        ("not-exported", 1, "FLAGS_check_nan_inf=1; python t.py"),
+        ("placeholder", 1, "python t.py --data <path/to/data> --a 1"),
+        ("placeholder", 1, 'DATA="<your data>"\npython t.py --data "$DATA"'),
+        ("placeholder", 1, "M=/path/to/model\n\npython t.py model.path=$M"),
+    ],
+)
+def test_other_spellings(project, code, line, script):
+    assert (code, line) in [(finding["code"], finding["line"]) for finding in static_findings(project, script)]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "set -e\npython t.py \\\n  --a 1 \\\n\necho done",
+        "python t.py \\\n  --a 1 `# why` \\\n  --b 2",
+        'A=(\n  --a 1\n  # --b 2\n  --c 3\n)\nB="\n  --d 1\n"\npython t.py "${A[@]}" $B',
+        "cat <<EOF\n  --help <your name>\nEOF\ncase $1 in\n  -h | --help) exit ;;\n  --a)\n  ;;\nesac\npython t.py",
+        "torchrun t.py | tee log\nexit ${PIPESTATUS[0]}",
+        "torchrun t.py &\nwait $!",
+        "until torchrun t.py; do sleep 1; done",
+        "python prepare.py\ntorchrun t.py",
+        "source optional.sh 2>/dev/null || true\npython t.py",
+        "python -m venv e; source e/bin/activate\npython t.py",
+        'python t.py --bf16 $EXTRA_ARGS --node $SLURM_NODEID --a "$1" --b "${B:-}"',
+        "set -a\nNCCL_DEBUG=INFO\npython t.py",
+        "NCCL_DEBUG=INFO\nexport NCCL_DEBUG\npython t.py",
+        "if false; then\n  NCCL_DEBUG=INFO\nfi\npython t.py",
+        "set -e; NCCL_DEBUG=INFO env true\npython t.py",
+        "CUDA_VISIBLE_DEVICES=0,1\ndeepspeed t.py --gpus $CUDA_VISIBLE_DEVICES",
+        "export CUDA_DEVICES=0 NCCL_IB_SL=1 NCCL_HOME=/x\npython t.py --a $CUDA_DEVICES",
+        "set -e; sort </dev/null >/dev/null; python t.py --eos_token '<|end|>' --image_tag '<image>'",
+        "# a comment\r\npython t.py",
+    ],
+)
+def test_sound_scripts_give_nothing(project, script):
+    assert static_findings(project, script) == []
+
+
+def test_a_scripts_own_argument_may_override(project):
+    assert static_findings(project, 'python t.py optim.lr=1 --a 1 "$@"', "optim.lr=2", "--a", "2") == []
+
+
+def test_a_fault_in_a_sourced_file_names_that_file(project):
+    project.write("env.sh", "A=1\r\n")
+    (finding,) = static_findings(project, "source env.sh\npython t.py")
+    assert (finding["code"], finding["file"]) == ("crlf", "env.sh")
+
+
+def test_a_loop_reports_a_fault_once(project):
+    script = "set -e; for n in 1 2 3; do python t.py --seed 0 --seed $n; done"
+    assert codes(static_findings(project, script)) == ["conflicting-flag"]
+
+
+def test_no_secret_is_printed(project):
+    findings = static_findings(project, "python t.py --hf-token abcdef111 --a 1 --hf-token abcdef222")
+    assert codes(findings) == ["conflicting-flag"] and "abcdef" not in json.dumps(findings)
+
+
+def test_the_first_of_a_set_of_node_scripts_may_call_itself_localhost(project):
+    project.write("node1.sh", "torchrun --nnodes 2 --node_rank 0 --master_addr localhost t.py")
+    assert codes(findings_of(project, "--static", "node1.sh")) == ["loopback-master"]
+    project.write("node2.sh")
+    assert findings_of(project, "--static", "node1.sh") == []

@@ -23,6 +23,7 @@ benchmark: $(VENV)/.torch
 	$(VENV)/bin/python benchmarks/dry_run.py
 	$(VENV)/bin/python benchmarks/log_streaming.py
 	$(VENV)/bin/python benchmarks/checks.py
+	$(VENV)/bin/python benchmarks/listing.py
 
 $(VENV)/.torch: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

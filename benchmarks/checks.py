@@ -1,4 +1,4 @@
-"""How long a static check takes, and what the quick checks add to a torchrun launch that does nothing."""
+"""How long a static check takes, and what checks and recording add to a torchrun launch that does nothing."""
 
 import statistics
 import subprocess
@@ -34,9 +34,13 @@ def main():
         Path(folder, "train.py").touch()
         launch = medians({"bash": ["bash", "train.sh"]}, folder, 5)["bash"]
         # torchrun's own time varies by more than we add, so that is measured around a launcher that ends at once.
-        Path(folder, "torchrun").symlink_to("/bin/true")
+        Path(folder, "torchrun").write_text(f"#!{sys.executable} -S")
+        Path(folder, "torchrun").chmod(0o755)
+        for git in (["init"], ["add", "."], ["-c", "user.name=b", "-c", "user.email=b@localhost", "commit", "-mall"]):
+            subprocess.run(["git", *git], cwd=folder, check=True, capture_output=True)
         commands = {
             "static": ["repro", "check", "--static", "train.sh"],
+            "bash": ["bash", "train.sh"],
             "unchecked": ["repro", "run", "--no-check", "train.sh"],
             "checked": ["repro", "run", "train.sh"],
         }
@@ -45,7 +49,9 @@ def main():
     print(f"no-op torchrun under bash  {launch:.2f} s")
     print(f"repro check --static       {times['static']:.2f} s (limit 0.5 s)")
     print(f"the quick checks add       {added:.1%} (limit 5%)")
-    return times["static"] > 0.5 or added > 0.05
+    in_all = (times["checked"] - times["bash"]) / launch
+    print(f"repro run adds in all      {in_all:.1%} (limit 10%)")
+    return times["static"] > 0.5 or added > 0.05 or in_all > 0.1
 
 
 if __name__ == "__main__":

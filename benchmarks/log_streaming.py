@@ -1,6 +1,7 @@
 """The runner's throughput against `| tee`, and its peak memory for 100 MB and 1 GB of output."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -32,6 +33,7 @@ def measure(argv, folder, megabytes, secrets=None):
     (log,) = folder.rglob("*.log")
     assert (status, log.stat().st_size) == (0, megabytes * 10**6)
     log.unlink()
+    shutil.rmtree(folder / ".repro", ignore_errors=True)
     return elapsed, usage.ru_maxrss / 1024
 
 

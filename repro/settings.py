@@ -22,6 +22,8 @@ class Settings(NamedTuple):
     env: Mapping[str, str] = {}
     # Codes that no check reports.
     ignore: tuple[str, ...] = ()
+    # Let the umask decide who reads a record, in place of its owner alone.
+    share_runs: bool = False
 
 
 def load_settings(folder: Path) -> Settings:
@@ -66,6 +68,10 @@ def _value(key: str, value: Any, path: Path) -> Any:
         if isinstance(names, list) and all(isinstance(name, str) and name and name[0] != "/" for name in names):
             return tuple(names)
         wanted = "a list of texts, none of them an absolute path"
+    elif key == "share_runs":
+        if isinstance(value, bool):
+            return value
+        wanted = "true or false"
     elif key == "goldens":
         if isinstance(value, str):
             return value

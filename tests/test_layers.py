@@ -15,6 +15,7 @@ LAYERS = [
     "devices",
     "recipes",
     "trace",
+    "record",
     "check",
     "run",
     "workflows",

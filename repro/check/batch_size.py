@@ -41,7 +41,10 @@ def _multiple(name: str, total: int | None, factors: Sizes) -> Iterator[Finding]
         fits = " or ".join(str(n * product) for n in (total // product, total // product + 1) if n)
         about = name if " " not in name else next(label for label, size in known.items() if size > 1)
         yield found(
-            "batch-size", f"{name} is {total}, no multiple of {shown}", about, fix=f"make it {fits}, or change those"
+            "batch-size",
+            f"{name} is {total}, no multiple of {shown}",
+            about,
+            fix=f"make {name} {fits}, or change the other numbers",
         )
 
 

@@ -55,6 +55,8 @@ def _cause(script: Script, statement: Statement) -> tuple[str, str] | None:
     line = statement.last_line
     if re.search(r"(?<!\\)\\[ \t]+$|\s\\#", script.code[line - 1]):
         return "text or a space follows the backslash", "delete all that follows the backslash"
+    if script.code[line - 1].endswith("\\\\"):
+        return "the backslash is doubled", "delete one of the two"
     if line in script.comments and line > 1:
         if not script.code[line - 1].strip():
             return "a comment ends the command", "move the comment out of the command"
@@ -86,7 +88,10 @@ def _belongs_to(script: Script, before: Statement, after: Statement, cause: tupl
         return False
     if is_cut:
         return True
-    follows = after.first_line == before.last_line + 1 and before.words[-1].line > before.first_line
+    is_next = after.first_line == before.last_line + 1
+    if is_next and re.fullmatch(r"[\w./-]+\.py", texts[0]) and earlier[-1] != texts[0] and len(earlier) > 1:
+        return True
+    follows = is_next and before.words[-1].line > before.first_line
     return follows and indent == _indent(script, before.words[-1].line) and bool(re.match(_MAYBE_AN_ARGUMENT, texts[0]))
 
 

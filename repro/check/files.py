@@ -13,9 +13,9 @@ from repro.plan.paths import Input, inputs, outputs, resolve
 LEAST_FREE_BYTES = 1 << 30
 
 
-def missing_inputs(job: Job, made: Container[str]) -> Iterator[Finding]:
+def missing_inputs(job: Job, made: Container[str], before_launch: bool) -> Iterator[Finding]:
     # To another program, the same flags may name what it is to write.
-    if not job.looks_like_training:
+    if job.prepares:
         return
     written = {os.path.normpath(resolve(argument.value, job)) for argument in outputs(job)}
     for given in inputs(job):
@@ -28,7 +28,7 @@ def missing_inputs(job: Job, made: Container[str]) -> Iterator[Finding]:
             or os.path.normpath(path) in written
         ):
             continue
-        is_sure = _is_needed(given, job)
+        is_sure = _is_needed(given, job) and (job.looks_like_training or not before_launch)
         yield found(
             "missing-input",
             f"{name} names {given.path}, which does not exist",

@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from repro.check.findings import WARNING, Finding, found
-from repro.check.topology import is_loopback, listed_devices, process_setting, runs_on_cpu
-from repro.plan.job import Job
+from repro.check.topology import listed_devices, process_setting, runs_on_cpu
+from repro.plan.job import Job, is_loopback
 
 LOOK_UP_SECONDS = 2
 
@@ -38,7 +38,12 @@ def port_taken(job: Job) -> Iterator[Finding]:
 
 def unknown_master(job: Job) -> Iterator[Finding]:
     master = job.master
-    if not master or is_loopback(master) or job.options.is_on("--standalone") or not (job.processes or job.nodes != 1):
+    if (
+        not master
+        or is_loopback(master)
+        or job.options.is_on("--standalone")
+        or not (job.processes or (job.nodes or 1) > 1)
+    ):
         return
     failures: list[Exception] = []
 

@@ -7,11 +7,12 @@ from collections.abc import Container, Iterator, Mapping
 from repro.check import topology, variables, words
 from repro.check.batch_size import batch_size
 from repro.check.findings import Finding
+from repro.plan import Launch
+from repro.plan.environment import resulting_values
 from repro.plan.job import Job
 
 _STATIC = (
     words.carriage_returns,
-    words.placeholders,
     topology.too_many_processes,
     topology.rank_out_of_range,
     topology.loopback_master,
@@ -20,9 +21,23 @@ _STATIC = (
 )
 
 
-def static_faults(job: Job, own: Mapping[str, str], passed: Container[str] = ()) -> Iterator[Finding]:
-    """`own` are the variables to judge, and `passed` the script's own arguments."""
+def own_variables(launch: Launch, job: Job) -> dict[str, str]:
+    """Those that the target sets, without what they inherit."""
+    values = resulting_values(launch.env, {})
+    return {**{name: value for name, value in values.items() if value is not None}, **job.handed_on}
+
+
+def static_faults(
+    job: Job,
+    own: Mapping[str, str],
+    effective: Mapping[str, str] | None = None,
+    passed: Container[str] = (),
+    read: Container[str] = (),
+) -> Iterator[Finding]:
+    """Where this machine counts, the `effective` variables are judged. `passed` and `read` are the script's."""
     yield from words.conflicting_flags(job, passed)
-    yield from variables.bad_values(own)
+    yield from words.placeholders(job, own)
+    yield from variables.typos(own, read)
+    yield from variables.bad_values(effective or own)
     for rule in _STATIC:
-        yield from rule(job, own)
+        yield from rule(job, effective or own)

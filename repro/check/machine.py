@@ -8,6 +8,7 @@ from repro.check import checkpoints, data, files, host, trainer
 from repro.check.findings import Finding
 from repro.plan import Launch
 from repro.plan.job import Job
+from repro.plan.launchers import MPI
 
 
 def effective_variables(launch: Launch, job: Job) -> dict[str, str]:
@@ -19,11 +20,11 @@ def effective_variables(launch: Launch, job: Job) -> dict[str, str]:
 def machine_faults(job: Job, before_launch: bool, made: Container[str] = ()) -> Iterator[Finding]:
     """`before_launch` leaves out what takes longer than a moment. `made` are files that the script will write."""
     # These may start it on another machine, or in another folder.
-    if job.carrier in ("srun", "ray") and (before_launch or job.carrier == "ray"):
+    if job.carrier in ("srun", "ray", *MPI) and (before_launch or job.carrier == "ray"):
         return
     if not job.carrier or not {"--directory", "--cwd", "--chdir", "-D"} & {w.partition("=")[0] for w in job.words}:
         yield from trainer.missing_script(job, made)
-        yield from files.missing_inputs(job, made)
+        yield from files.missing_inputs(job, made, before_launch)
         yield from files.output_faults(job)
         yield from checkpoints.nothing_to_train(job)
     if job.carrier != "srun":

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from repro.check.findings import WARNING, Finding, found
-from repro.check.topology import is_loopback
 from repro.plan import Plan
-from repro.plan.job import Job, job_of
+from repro.plan.job import Job, is_loopback, job_of, main_launch
 from repro.plan.paths import outputs
 from repro.plan.portable import portable
 
@@ -27,11 +26,11 @@ class Node(NamedTuple):
 
 
 def check_nodes(nodes: Sequence[Node]) -> Iterator[Finding]:
-    jobs = {node.name: main_job(node.plan) for node in nodes}
+    jobs = {node.name: job_of(launch, {}) for node in nodes if (launch := main_launch(portable(node.plan)))}
     settings = {name: _settings(job) for name, job in jobs.items()}
     # Node 0 may call itself localhost.
     for name, job in jobs.items():
-        if job.node_rank == 0 and is_loopback(job.master or "localhost") and len(nodes) > 1:
+        if job.node_rank == 0 and is_loopback(job.master or "localhost") and len(jobs) > 1:
             settings[name]["the master"] = next(other["the master"] for key, other in settings.items() if key != name)
     places = {argument.name for job in jobs.values() for argument in outputs(job)}
     for what, told in _differences(settings):
@@ -43,12 +42,6 @@ def check_nodes(nodes: Sequence[Node]) -> Iterator[Finding]:
         severity = None if name.startswith(_TRAINING_PACKAGES) else WARNING
         yield found("nodes-disagree", f"the package {name} differs: {told}", severity=severity)
     yield from _ranks(jobs)
-
-
-def main_job(plan: Plan) -> Job:
-    """The first launch that spans nodes, else the last."""
-    jobs = [job_of(launch, {}) for launch in portable(plan).launches]
-    return next((job for job in jobs if (job.nodes or 1) > 1), jobs[-1])
 
 
 def _settings(job: Job) -> dict[str, str]:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 
 from repro import messages
-from repro.check import variables
 from repro.check.continuations import lost_arguments
 from repro.check.findings import ERROR, WARNING, Finding, has_error, known_codes
-from repro.check.launch import static_faults
+from repro.check.launch import own_variables, static_faults
 from repro.check.machine import effective_variables, machine_faults
 from repro.check.report import masked, one_line
 from repro.check.scripts import Scripts
@@ -26,13 +25,12 @@ class Preflight:
         self._ignored = known_codes(load_settings(workdir).ignore, "[tool.repro] ignore")
         self._told: set[Finding] = set()
 
-    def allows(self, launch: Launch, environ: Mapping[str, str]) -> bool:
-        """Print the findings. `environ` is what the launch's changes start from."""
+    def allows(self, launch: Launch, environ: Mapping[str, str], keep: Callable[[bytes], None]) -> bool:
+        """Print the findings, which `keep` gets too. `environ` is what the launch's changes start from."""
         job, script = job_of(launch, environ), self._scripts.get(launch.source)
         read = {match[1] for _, match in script.search(r"\$\{?(\w+)")} if script else set()
         findings = [
-            *static_faults(job, effective_variables(launch, job), self._passed),
-            *variables.typos((change.name for change in launch.env if change.op == "set"), read),
+            *static_faults(job, own_variables(launch, job), effective_variables(launch, job), self._passed, read),
             *(lost_arguments(script, launch.line or 0) if script else ()),
             *machine_faults(job, before_launch=True),
         ]
@@ -42,7 +40,8 @@ class Preflight:
         findings = masked(self._scripts.unsilenced(placed, self._ignored), secret_values(launch.argv, job.environ))
         for finding in findings:
             if finding.severity == ERROR or finding not in self._told:
-                messages.note(f"repro: {finding.severity}: {one_line(finding, self._workdir)}")
+                messages.note(line := f"repro: {finding.severity}: {one_line(finding, self._workdir)}")
+                keep(f"{line}\n".encode())
         self._told.update(findings)
         if has_error(findings):
             messages.error("the trainer was not started; --no-check starts it all the same")

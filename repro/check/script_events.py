@@ -15,13 +15,21 @@ from repro.trace.session import Event, Probe
 
 # Each costs one more trace.
 MOST_FAILED_LAUNCHES = 4
-_RETRIES = 3
 
 
 def _words_at(scripts: Scripts, source: str, line: int | None) -> list[str]:
     script = scripts.get(source)
     statement = script and script.statement_at(line)
     return [word.text for word in statement.words] if statement else []
+
+
+def arguments_as_commands(done: Attempt) -> Iterator[Finding]:
+    """What the text does not show, as inside `eval` or `bash -c`."""
+    for event in done.of_kind("missing-command"):
+        if re.match(r"--[A-Za-z]", event.argv[0]) and any(one.order < event.order for one in done.of_kind("launch")):
+            message = f"bash takes {event.argv[0].partition('=')[0]} for a command, so it and all after it are lost"
+            yield found("lost-arguments", message, at=(event.source, event.line))
+            return
 
 
 def missing_sources(done: Attempt, scripts: Scripts) -> Iterator[Finding]:
@@ -90,8 +98,9 @@ def hidden_exit_statuses(done: Attempt, scripts: Scripts) -> Iterator[Finding]:
     trainers = [event for event in candidates if Job(event.argv, event.environ).looks_like_training] or candidates[-1:]
     sites = list({(event.source, event.line): event for event in trainers}.values())
     for event in sites[-MOST_FAILED_LAUNCHES:]:
-        probe = Probe(f"{event.line}|{event.source}", len(launches) + _RETRIES)
+        probe = Probe(f"{event.line}|{event.source}")
         failed = attempt(replace(done.setup, sandbox=done.level, probe=probe))
+        # More launches than before mean that the script tried again.
         if failed.result.status == 0 and failed.of_kind("failed") and len(failed.of_kind("launch")) <= len(launches):
             yield _hidden(event, done, scripts)
 
@@ -114,5 +123,6 @@ def _hidden(event: Event, done: Attempt, scripts: Scripts) -> Finding:
         fix = 'keep `pid=$!`, and end with `wait "$pid"`'
     elif words[:1] in (["if"], ["!"]):
         fix = "end the branch for failure with `exit 1`"
-    message = f"if this {os.path.basename(event.argv[0])} fails, the script still ends with status 0"
+    name = Job(event.argv, {}).trainer or os.path.basename(event.argv[0])
+    message = f"if {name} fails, the script still ends with status 0"
     return scripts.place(found("hidden-exit-status", message, fix=fix), event.source, event.line)

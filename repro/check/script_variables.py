@@ -50,14 +50,18 @@ class Variables:
             name, variable, rest = match[1].strip("= \t"), match[2].strip("${}"), match[3]
             # Where the variable was empty, what is left of the value is its literal rest.
             left = re.escape(rest.partition("$")[0]) + (".*" if "$" in rest else "")
-            if not any(re.fullmatch(left, use.value) for use in given.get(plain_name(name), ())):
+            uses = [use for use in given.get(plain_name(name), ()) if re.fullmatch(left, use.value)]
+            # As in `DATA=$ROOT/train`, which a flag passes on.
+            if name in self._assigned and re.match(r"/\w", rest):
+                uses += [use for use in job.arguments if re.match(left, use.value)]
+            if not uses:
                 continue
             could_be_set = variable in self._assigned or self._environ.get(variable)
             if ("$" in rest and could_be_set) or (rest and not rest.startswith(("/", ":"))):
                 continue
             is_switch = match[1][-1] != "=" and self._holds_arguments(variable)
             if self._has_run(script, line) and not is_switch and not self._is_given_later(variable, has_arguments):
-                outcome = f"is only {given[plain_name(name)][-1].value}" if rest else "gets no value"
+                outcome = f"is only {rest}" if rest else "gets no value"
                 state = "empty here" if variable in self._assigned else "never set"
                 close = difflib.get_close_matches(variable, self._assigned.keys() - {variable, name}, 1, 0.8)
                 fix = f"did you mean ${close[0]}?" if close and variable not in self._assigned else None
@@ -83,7 +87,8 @@ class Variables:
         return False
 
     def not_exported(self, jobs: Sequence[Job]) -> Iterator[Finding]:
-        passed_on = {match[2].strip("${}") for _, _, match in self._values if self._passes_on(match)}
+        uses = (match for script in self._scripts for _, match in script.search(_EXPANSION))
+        passed_on = {match[1] for match in uses if self._passes_on(match)}
         for name, assignments in self._assigned.items():
             if any(name in job.environ for job in jobs) or (
                 not name.isupper() and not name.startswith(("FLAGS_", "GLOG_"))
@@ -102,7 +107,7 @@ class Variables:
                 )
 
     def _passes_on(self, match: re.Match[str]) -> bool:
-        return not re.search(r"\b(echo|printf)\b", match.string[: match.start()])
+        return not re.search(r"\b(echo|printf|read|if)\b|\$\(|`|\[ |=\(", match.string[: match.start()])
 
     def _stands_alone(self, script: Script, line: int, name: str) -> bool:
         """Whether it ran as a plain assignment, and not as the prefix of a command or as text."""

@@ -8,15 +8,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from repro.check import script_events, script_text, variables
+from repro.check import script_events, script_text
 from repro.check.continuations import lost_arguments
 from repro.check.findings import WARNING, Finding, found
-from repro.check.launch import static_faults
+from repro.check.launch import own_variables, static_faults
 from repro.check.report import Verdict, masked
 from repro.check.script_variables import Variables
 from repro.check.scripts import Script, Scripts
 from repro.plan import Command, Download, Launch, Plan, Recorded
-from repro.plan.environment import resulting_values
 from repro.plan.job import Job, job_of
 from repro.plan.secrets import secret_values
 from repro.trace.attempt import Attempt, Setup
@@ -63,7 +62,12 @@ def check_script(setup: Setup, static: bool, ignored: frozenset[str]) -> Verdict
         for script in own:
             unfilled = [*script_text.bare_placeholders(script)]
             findings += [*lost_arguments(script), *(unfilled or script_text.syntax_error(script, done.result.stderr))]
+        if not any(finding.code == "lost-arguments" for finding in findings):
+            findings += script_events.arguments_as_commands(done)
         findings += _traced_faults(plan, done, static, scripts, Variables(every, ran, done.setup.environ), own)
+    # The lost arguments, run as a command, are what hides the status.
+    if any(finding.code == "lost-arguments" for finding in findings):
+        findings = [finding for finding in findings if finding.code != "hidden-exit-status"]
     return _verdict(plan, findings, scripts, ignored)
 
 
@@ -78,6 +82,9 @@ def _traced_faults(
     made = {os.path.join(event.cwd, word) for event in done.of_kind("existing") for word in event.argv[1:]}
     unknown = sorted(name for name in known.read if name.startswith("SLURM_") and name not in outside)
     unknown += [event.argv[0] for event in done.of_kind("devices")]
+    # mpirun spreads over a job's nodes by itself.
+    if nodes := re.search(r"(?m)^#SBATCH +(?:-N *|--nodes[= ])([0-9]+)", own[0].raw if own else ""):
+        environ = {"SLURM_JOB_NUM_NODES": nodes[1], **environ}
     for finding in _launch_faults(plan, environ, static, scripts, known.read, done.setup.args, made):
         doubt = f"{finding.message}, unless {unknown[0]} gives other numbers in a real run" if unknown else None
         yield finding._replace(severity=WARNING, message=doubt) if doubt and finding.code in _COUNTING else finding
@@ -85,12 +92,8 @@ def _traced_faults(
     jobs = [job_of(launch, environ) for launch in launches]
     of_variables = [*known.not_exported(jobs)] if jobs else []
     for launch, job in zip(launches, jobs, strict=True):
-        of_variables += known.empty_values(job, _set_by(launch), bool(done.setup.args))
+        of_variables += known.empty_values(job, own_variables(launch, job), bool(done.setup.args))
     yield from (finding for finding in of_variables if any(finding.file == script.path for script in own))
-
-
-def _set_by(launch: Launch) -> dict[str, str]:
-    return {name: value for name, value in resulting_values(launch.env, {}).items() if value is not None}
 
 
 def _launch_faults(
@@ -106,13 +109,15 @@ def _launch_faults(
     if not static:
         from repro.check.machine import effective_variables
     sites: set[object] = set()
+    # A script that starts several nodes itself has them all on this host.
+    ranks = {
+        job.node_rank for job in (job_of(one, {}) for one in plan.launches[:MOST_LAUNCHES]) if (job.nodes or 1) > 1
+    }
     for launch in plan.launches[:MOST_LAUNCHES]:
-        job, own = job_of(launch, environ), _set_by(launch)
-        findings = [
-            *static_faults(job, own if static else effective_variables(launch, job), passed),
-            *variables.typos(own, read or ()),
-        ]
-        if job.node_rank == 0 and _is_one_of_a_set(launch.source):
+        job = job_of(launch, environ)
+        effective = None if static else effective_variables(launch, job)
+        findings = [*static_faults(job, own_variables(launch, job), effective, passed, read or ())]
+        if len(ranks) > 1 or (job.node_rank == 0 and _is_one_of_a_set(launch.source)):
             findings = [finding for finding in findings if finding.code != "loopback-master"]
         if not static and (launch.source, launch.line) not in sites and len(sites) < MOST_MACHINE_CHECKS:
             sites.add((launch.source, launch.line))
@@ -146,7 +151,9 @@ def _after_earlier_steps(plan: Plan, launch: Launch, job: Job, made: set[str]) -
 
 
 def _verdict(plan: Plan, findings: list[Finding], scripts: Scripts, ignored: frozenset[str]) -> Verdict:
-    secrets = set(plan.secrets).union(*(secret_values(launch.argv, _set_by(launch)) for launch in plan.launches))
+    secrets = set(plan.secrets).union(
+        *(secret_values(launch.argv, job_of(launch, {}).environ) for launch in plan.launches)
+    )
     unjudged = plan.script and (
         plan.script.limit or (plan.script.why_no_launch and f"no launch: {plan.script.why_no_launch}")
     )

@@ -7,14 +7,9 @@ from collections.abc import Iterator, Mapping
 
 from repro.check.findings import Finding, found
 from repro.plan.arguments import as_number
-from repro.plan.job import Job
+from repro.plan.job import Job, is_loopback
 
 VISIBLE_LISTS = ("CUDA_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES")
-
-
-def is_loopback(host: str) -> bool:
-    """A connection to 0.0.0.0 goes to this host too."""
-    return bool(re.fullmatch(r"localhost(\.localdomain)?|ip6-localhost|127(\.[0-9]+)+|0\.0\.0\.0|::1?", host.lower()))
 
 
 def listed_devices(variables: Mapping[str, str]) -> tuple[int, str] | None:
@@ -43,8 +38,17 @@ def process_setting(job: Job) -> str:
 def too_many_processes(job: Job, variables: Mapping[str, str]) -> Iterator[Finding]:
     chosen = job.options.text("--gpu-ids") if job.launcher == "accelerate" else None
     listed = (chosen.count(",") + 1, "--gpu_ids") if chosen and chosen != "all" else listed_devices(variables)
+    asked = job.carrier_options.text("--gres", "--gpus-per-node") or ""
+    if not listed and (cards := re.fullmatch(r"(?:gpu:)?(?:\w+:)?([0-9]{1,4})", asked)):
+        listed = int(cards[1]), "srun"
     # Ray's workers do not inherit the list.
-    if not listed or not job.processes or job.processes <= listed[0] or runs_on_cpu(job) or job.carrier == "ray":
+    if (
+        not listed
+        or not job.processes
+        or job.processes <= listed[0]
+        or runs_on_cpu(job)
+        or (job.carrier == "ray" and not job.handed_on)
+    ):
         return
     count, name = listed
     yield found(
@@ -66,13 +70,15 @@ def rank_out_of_range(job: Job, variables: Mapping[str, str]) -> Iterator[Findin
 
 
 def loopback_master(job: Job, variables: Mapping[str, str]) -> Iterator[Finding]:
-    if not job.nodes or job.nodes < 2 or not job.facts.master:
+    may_be_alone = (job.setting("nodes") or ("", ""))[1].startswith("1:")
+    if not job.nodes or job.nodes < 2 or may_be_alone or not job.facts.master:
         return
     if job.master and is_loopback(job.master):
         name = (job.setting("master") or ("",))[0]
         yield found("loopback-master", f"{name} is {job.master}, in a job of {job.nodes} nodes", name)
     elif job.master is None and (job.launcher == "torchrun" or job.facts.trains):
-        yield found("loopback-master", f"a job of {job.nodes} nodes names no master, so it is this host")
+        fix = "pass --master_addr, since torchrun does not read MASTER_ADDR" if "MASTER_ADDR" in variables else None
+        yield found("loopback-master", f"a job of {job.nodes} nodes names no master, so it is this host", fix=fix)
 
 
 def impossible_port(job: Job, variables: Mapping[str, str]) -> Iterator[Finding]:

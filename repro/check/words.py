@@ -25,7 +25,7 @@ _TO_FILL = (
 )
 _PLACEHOLDER = (
     rf"(?i)<(?=[^<>|]{{0,80}}(?:{_TO_FILL}))[a-z][^<>|]{{0,80}}>|\{{\{{ ?\w+ ?\}}\}}"
-    r"|(?<![\w.-])/?path[/_]to[/_][\w/.-]*|(?<![a-z0-9])your[_/-]\w[\w/.-]*"
+    r"|(?<![\w.-])/?path(?:/to/|_to_|/to$)[\w/.-]*|(?<![a-z0-9])your[_/-]\w[\w/.-]*"
     r"|\b(?:path to|your) [\w ]{0,60}\b(?:path|dir|folder|file|weights?|model|data|dataset|ip|address|host|key)\b"
     r"|(?:^|/)(?:x{3,}(?:\.x+)*|x(?:\.x+){3}|todo|tbd|fixme|change_?me|replace_?me|fill_?me(?:_?in)?|\?\?\?)(?:/|$)"
 )
@@ -66,8 +66,7 @@ def _is_list(name: str, uses: list[Argument]) -> bool:
 
 def placeholders(job: Job, variables: Mapping[str, str]) -> Iterator[Finding]:
     named = [(argument.spelling, argument.value) for argument in _effective(job.options, job.arguments)]
-    # Other variables may never be read.
-    named += [(name, value) for name, value in variables.items() if re.search(r"^MASTER_|_IFNAME$|_DEVICES$", name)]
+    named += variables.items()
     for name, value in (*named, *([("the trainer", job.trainer)] if job.trainer else [])):
         # Any name will do for a label.
         is_label = re.search(r"(project|experiment|exp|run|job)([_-]?name)?$|description", name)

@@ -8,7 +8,9 @@ from repro import messages
 from repro.check.findings import known_codes
 from repro.check.report import FORMATS, Verdict, exit_status
 from repro.cli.caller import current_folder
-from repro.cli.script_options import CANNOT_JUDGE, ScriptParser, setup_from, setup_from_text
+from repro.cli.parser import CANNOT_JUDGE
+from repro.cli.run_options import caller_store
+from repro.cli.script_options import ScriptParser, setup_from, setup_from_text
 from repro.errors import ReproError
 from repro.recipes import RECIPES
 from repro.run.signals import raising_on_stop
@@ -46,8 +48,16 @@ def _verdicts(options: argparse.Namespace, words: list[str]) -> tuple[list[Verdi
     ignored = known_codes(options.ignore, "--ignore") | known_codes(
         load_settings(setup.cwd).ignore, "[tool.repro] ignore"
     )
-    if options.nodes or (len(words) > 1 and all(word.lower().endswith(".json") for word in words)):
-        return [checking.check_job([setup_from_text(options, word) for word in words], words, ignored)], False
+    store = caller_store()
+    runs = [word for word in words if word not in RECIPES and store.knows(word)]
+    if (
+        options.nodes
+        or runs == words
+        or (len(words) > 1 and all(w in runs or w.lower().endswith(".json") for w in words))
+    ):
+        records = {node.id: node for word in runs for node in store.find(word).nodes}
+        targets = [(word, setup_from_text(options, word)) for word in words if word not in runs]
+        return [checking.check_job(list(records.values()), targets, ignored)], False
     if options.each or (words[0] not in RECIPES and (setup.cwd / words[0]).is_dir()):
         return checking.check_each(setup, words, options.static, ignored), True
     return [checking.check_target(setup, options.static, ignored)], False

@@ -5,13 +5,19 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 
 from repro import messages
-from repro.cli.script_options import CANNOT_JUDGE, ScriptParser, setup_from_text
+from repro.cli.parser import CANNOT_JUDGE
+from repro.cli.run_options import caller_store
+from repro.cli.script_options import ScriptParser, setup_from_text
 from repro.errors import ReproError
 from repro.plan import Plan
 from repro.plan.compare import compare
 from repro.plan.portable import portable
+from repro.recipes import RECIPES
+from repro.record.model import Run
+from repro.record.store import Store
 from repro.run.signals import raising_on_stop
 from repro.workflows.targets import plan_of
 
@@ -19,10 +25,15 @@ from repro.workflows.targets import plan_of
 def main(argv: list[str]) -> int:
     parser = ScriptParser("diff")
     parser.add_argument("--format", choices=["text", "json"], default="text")
-    parser.add_argument("a", metavar="A", help="a script, a recipe or a saved plan; in quotes, with its arguments")
+    parser.add_argument(
+        "a", metavar="A", help="a script, a recipe, a saved plan or a run; in quotes, with its arguments"
+    )
     parser.add_argument("b", metavar="B", help="the same. Arguments after `--` go to both")
     split = argv.index("--") if "--" in argv else len(argv)
     options = parser.parse_args(argv[:split])
+    store = caller_store()
+    if all(_is_run(store, side) for side in (options.a, options.b)):
+        return _diff_runs(store.find(options.a), store.find(options.b), options.format)
     try:
         with raising_on_stop():
             plans = [_plan(side, argv[split + 1 :], options) for side in (options.a, options.b)]
@@ -39,8 +50,28 @@ def main(argv: list[str]) -> int:
     return 1 if differences else 0
 
 
+def _is_run(store: Store, side: str) -> bool:
+    return side not in RECIPES and (store.knows(side) or bool(re.fullmatch(r"[0-9]{8}-[0-9a-f-]*", side)))
+
+
+def _diff_runs(a: Run, b: Run, output_format: str) -> int:
+    from repro.record.changes import changes
+    from repro.record.curves import compare_curves
+    from repro.record.extraction import points_of
+
+    found, curves = changes(a.first, b.first), compare_curves(points_of(a), points_of(b))
+    if output_format == "json":
+        messages.say(
+            json.dumps({"differences": [one._asdict() for one in found], "curves": curves._asdict()}, indent=2)
+        )
+    else:
+        messages.say("\n".join([*(map(str, found) if found else ["No difference."]), f"Losses: {curves.message}"]))
+    return 1 if found or curves.verdict in ("differs", "nan") else 0
+
+
 def _plan(side: str, shared_args: list[str], options: argparse.Namespace) -> Plan:
-    plan = plan_of(setup_from_text(options, side, shared_args))
+    store = caller_store()
+    plan = store.find(side).first.plan if _is_run(store, side) else plan_of(setup_from_text(options, side, shared_args))
     if plan.script and plan.script.limit:
         raise ReproError(f"{plan.target} cannot be compared: {plan.script.limit}")
     if not plan.launches:

@@ -11,7 +11,7 @@ from repro.cli.printing import print_plan
 from repro.errors import MissingSetting
 from repro.recipes import Recipe, load_recipe
 from repro.recipes.arguments import Arguments, split_arguments
-from repro.recipes.kit.options import integer, one_of, options_of, parse_value
+from repro.recipes.kit.options import duration, one_of, options_of, parse_value
 from repro.recipes.planning import make_plan
 
 
@@ -23,8 +23,7 @@ def run_recipe(name: str, argv: Sequence[str], entry_point: str | None = None) -
         messages.say(_usage(recipe, entry_point))
         return 0
     output_format = _output_format(arguments)
-    grace = arguments.harness.get("grace")
-    seconds = None if grace is None else parse_value("--grace", grace, integer(0))
+    grace, stall_timeout = (_seconds(arguments, option) for option in ("grace", "stall-timeout"))
     try:
         plan = make_plan(recipe, arguments, environ, current_folder(), entry_point)
     except MissingSetting as error:
@@ -40,9 +39,19 @@ def run_recipe(name: str, argv: Sequence[str], entry_point: str | None = None) -
     if output_format:
         print_plan(plan, output_format, arguments.harness.get("shell"), environ)
         return 0
-    from repro.run.executor import execute
+    from repro.record.store import Store
+    from repro.run.attendant import Manner
+    from repro.run.executor import start_plan
+    from repro.run.guardian import with_guardian
 
-    return execute(plan, environ, seconds, check)
+    store = Store(current_folder(), environ)
+    manner = Manner(grace, check, stall_timeout, arguments.is_on("deterministic"), store, [name, *argv])
+    return with_guardian(lambda: start_plan(plan, environ, manner)[0])
+
+
+def _seconds(arguments: Arguments, option: str) -> float | None:
+    text = arguments.harness.get(option)
+    return None if text is None else parse_value(f"--{option}", text, duration)
 
 
 def _output_format(arguments: Arguments) -> str | None:

@@ -2,34 +2,38 @@
 
 from __future__ import annotations
 
-from repro.cli.recipe import run_recipe
-from repro.cli.script_options import ScriptParser, seconds, setup_from
-from repro.cli.trace import print_trace
+from repro.cli.run_options import add_manner_options, manner_from
+from repro.cli.script_options import ScriptParser, setup_from
 from repro.recipes import RECIPES
-from repro.run.script import run_script
 
 
 def main(argv: list[str]) -> int:
     parser = ScriptParser("run")
     parser.add_argument("--dry-run", action="store_true", help="print the plan, and run nothing")
     parser.add_argument("--format", choices=["text", "json", "shell"], help="how to print the plan; implies --dry-run")
-    parser.add_argument("--grace", metavar="SECONDS", type=seconds, help="time to stop after a signal (default: 20)")
-    parser.add_argument("--no-check", action="store_true", help="launch even if the quick checks find an error")
+    add_manner_options(parser)
     parser.add_target("TARGET")
     options = parser.parse_args(argv)
     target, *args = parser.target(options)
     output_format = options.format or ("text" if options.dry_run else None)
     if target in RECIPES:
-        grace = None if options.grace is None else round(options.grace)
-        shared = {
-            "format": output_format,
-            "workdir": options.workdir,
-            "grace": grace,
-            "no-check": options.no_check or None,
+        from repro.cli.recipe import run_recipe
+
+        shared = {"format": output_format, "workdir": options.workdir, "grace": options.grace}
+        shared |= {
+            "stall-timeout": options.stall_timeout,
+            "no-check": options.no_check,
+            "deterministic": options.deterministic,
         }
-        own = [f"--{name}={value}" for name, value in shared.items() if value is not None]
+        own = [f"--{name}={value}" for name, value in shared.items() if value is not None and value is not False]
         return run_recipe(target, [*own, *(f"--env={assignment}" for assignment in options.env), *args])
     setup = setup_from(options, [target, *args])
     if output_format:
+        from repro.cli.trace import print_trace
+
         return print_trace(setup, output_format)
-    return run_script(target, args, setup.cwd, setup.environ, setup.launchers, options.grace, not options.no_check)
+    from repro.run.guardian import with_guardian
+    from repro.run.script import start_script
+
+    manner = manner_from(options, ["run", *argv])
+    return with_guardian(lambda: start_script(target, args, setup.cwd, setup.environ, setup.launchers, manner)[0])

@@ -6,26 +6,26 @@ import argparse
 import os
 import shlex
 from collections.abc import Sequence
-from typing import NoReturn
 
 from repro.cli.caller import caller_environ, current_folder
-from repro.cli.main import COMMANDS
+from repro.cli.parser import Parser, seconds
 from repro.errors import ReproError
 from repro.plan.environment import apply_changes
 from repro.recipes.arguments import env_override
 from repro.settings import check_launcher, load_settings
 from repro.trace.attempt import DEFAULT_SECONDS, LEVELS, Setup
 
-CANNOT_JUDGE = 2
 
-
-class ScriptParser(argparse.ArgumentParser):
-    def __init__(self, command: str) -> None:
-        super().__init__(f"repro {command}", description=COMMANDS[command], allow_abbrev=False)
+class ScriptParser(Parser):
+    def __init__(self, command: str, traces: bool = True) -> None:
+        super().__init__(command)
         add = self.add_argument
         add("--workdir", metavar="DIR", help="where scripts start, and are found from (default: the current directory)")
         add("--env", metavar="NAME=VALUE", action="append", default=[], help="give scripts this variable")
         add("--launcher", metavar="NAME", action="append", default=[], help="count this program as a launcher too")
+        if not traces:
+            self.set_defaults(timeout=DEFAULT_SECONDS, sandbox="auto")
+            return
         add(
             "--timeout",
             metavar="SECONDS",
@@ -55,15 +55,6 @@ class ScriptParser(argparse.ArgumentParser):
     def target(self, options: argparse.Namespace) -> list[str]:
         words: list[str] = options.words[options.words[:1] == ["--"] :]
         return words or self.error("name a script")
-
-    def error(self, message: str) -> NoReturn:
-        raise ReproError(f"{message}; see `{self.prog} --help`", 2)
-
-
-def seconds(text: str) -> float:
-    if not 0 <= float(text) < 1e9:
-        raise ValueError(text)
-    return float(text)
 
 
 def setup_from(options: argparse.Namespace, words: Sequence[str], stable: bool = False) -> Setup:

@@ -5,33 +5,46 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from repro.plan.arguments import Arguments, as_number, is_flag, plain_name
 from repro.plan.environment import apply_changes
-from repro.plan.launchers import CARRIERS, LAUNCHERS, MODULES
+from repro.plan.launchers import CARRIERS, LAUNCHERS, MODULES, MPI
+from repro.plan.model import Plan
 from repro.plan.steps import Launch
+
+_PREPARES = r"download|fetch|prep|process|convert|export|build|make|gen|create|merge|split"
 
 
 class Job:
     """A number that the launch does not state, such as `--nproc_per_node auto`, is None."""
 
     def __init__(self, argv: Sequence[str], environ: Mapping[str, str]) -> None:
-        self.environ = environ
-        self.carrier = name if (name := os.path.basename(argv[0])) in CARRIERS else None
+        name = os.path.basename(argv[0])
+        carries = name in CARRIERS or (
+            name in MPI and _launcher(argv, _next_program(argv, 1))[0] not in ("python", *MPI)
+        )
+        self.carrier = name if carries else None
         # They differ from `argv` only where a carrier is given its command as one word.
-        self.words = _opened(argv) if self.carrier else list(argv)
-        self.program_at = _next_program(self.words, 0) if self.carrier else 0
+        self.words = (
+            _opened(argv) if carries else list(argv[: argv.index(":")] if name in MPI and ":" in argv else argv)
+        )
+        self.program_at = _next_program(self.words, 1) if carries else 0
         self.launcher, self.options_at = _launcher(self.words, self.program_at)
         self.facts = LAUNCHERS[self.launcher]
         self.trainer, self.is_module, options_end, self.arguments_at = self._split()
         self.options = Arguments(self.words[:options_end], self.options_at)
         self.arguments = Arguments(self.words, self.arguments_at)
+        self.carrier_options = Arguments([*_parted(self.words[: self.program_at])], 1)
+        # What a launcher is told to put in the trainer's environment.
+        self.handed_on = _variables(self.words[: options_end if name in MPI and not carries else self.program_at])
+        self.environ = {**environ, **self.handed_on}
+        self._has_more_programs = name in MPI and ":" in argv
 
     def _split(self) -> tuple[str | None, bool, int, int]:
         words, index, is_module = self.words, self.options_at, False
-        if self.facts.trains or not _program_name(words[self.program_at]):
+        if self.facts.trains or (self.launcher == "python" and not _program_name(words[self.program_at])):
             return None, False, index, index
         while index < len(words) and (is_flag(words[index]) or words[index] == "--"):
             word, following = plain_name(words[index]), words[index + 1 : index + 2]
@@ -39,7 +52,7 @@ class Job:
             is_switch = word in (*self.facts.switches, "-m", "--module", "--") or "=" in word
             if self.launcher == "python":
                 is_switch = word not in ("-W", "-X")
-            ends = not following or is_flag(following[0]) or following[0].endswith(".py")
+            ends = not following or is_flag(following[0]) or following[0].endswith(".py") or _program_name(following[0])
             index += 1 if is_switch or ends else 3 if word in ("-mca", "--mca") else 2
         options_end = index
         # As in `mpirun -np 4 python -u train.py`.
@@ -67,8 +80,13 @@ class Job:
         if self.setting("nodes"):
             return self._number("nodes")
         if self.launcher == "python":
-            return None if self.carrier else self.arguments.number("trainer.nnodes")
+            return self.arguments.number("trainer.nnodes") or self._of_srun("-N", "--nodes")
+        if re.fullmatch(r"localhost(:[0-9,]+)?", self.options.text("--include", "-i", "-H", "--host") or ""):
+            return 1
         everywhere, here = self._number("world_size"), self._number("processes")
+        hosts = self.options.text("-H", "--host", "-host", "--hosts") if self.launcher in MPI else None
+        if hosts:
+            return len({host.partition(":")[0] for host in hosts.split(",")})
         if everywhere and here:
             return -(-everywhere // here)
         has_default = self.launcher != "fleetrun" or not self.setting("master")
@@ -83,10 +101,15 @@ class Job:
         if listed := self.setting("devices"):
             return len(listed[1].strip(",").split(","))
         if self.launcher == "python":
-            return self.arguments.number("trainer.n_gpus_per_node")
+            return self.arguments.number("trainer.n_gpus_per_node") or self._of_srun("--ntasks-per-node")
+        if included := re.fullmatch(r"localhost:([0-9,]+)", self.options.text("--include", "-i") or ""):
+            return included[1].count(",") + 1
         if (everywhere := self._number("world_size")) and (nodes := self.nodes or self._nodes_in_config()):
             return everywhere // nodes
         return 1 if self.launcher == "torchrun" else None
+
+    def _of_srun(self, *flags: str) -> int | None:
+        return self.carrier_options.number(*flags) if self.carrier == "srun" else None
 
     def _nodes_in_config(self) -> int | None:
         """accelerate's config is for one machine unless it says otherwise, and flags seldom contradict it."""
@@ -99,7 +122,9 @@ class Job:
     @property
     def world_size(self) -> int | None:
         if self.setting("world_size"):
-            return self._number("world_size")
+            return None if self._has_more_programs else self._number("world_size")
+        if self.launcher == "python" and (tasks := self._of_srun("-n", "--ntasks")):
+            return tasks
         is_elastic = ":" in (self.setting("nodes") or ("", ""))[1]
         return self.nodes * self.processes if self.nodes and self.processes and not is_elastic else None
 
@@ -109,6 +134,12 @@ class Job:
         return self.launcher != "python" or bool(
             re.search(r"train|tune|sft|main", os.path.basename(self.trainer or ""))
         )
+
+    @property
+    def prepares(self) -> bool:
+        """Whether its name says that it makes a trainer's inputs."""
+        name = os.path.basename(self.trainer or "")
+        return not self.looks_like_training and bool(re.search(_PREPARES, name))
 
     @property
     def is_dynamic(self) -> bool:
@@ -159,12 +190,27 @@ def _opened(argv: Sequence[str]) -> list[str]:
     return list(argv)
 
 
+def _parted(words: Sequence[str]) -> Iterator[str]:
+    """`-N2` is `-N 2`."""
+    for word in words:
+        yield from (word[:2], word[2:]) if re.fullmatch(r"-[A-Za-z][0-9]+", word) else (word,)
+
+
+def _variables(words: Sequence[str]) -> dict[str, str]:
+    """As after `env` and mpirun's `-x`, in srun's `--export`, and in Ray's JSON."""
+    found: dict[str, str] = {}
+    for word in words:
+        found |= dict(re.findall(r"(?s)(?:^|[,=])([A-Z]\w*)=(.*?)(?=,[A-Z]\w*(?:=|,|$)|$)", word))
+        found |= dict(re.findall(r'"([A-Z]\w*)": *"([^"]*)"', word))
+    return found
+
+
 def _next_program(words: Sequence[str], start: int) -> int:
     for index in range(start, len(words)):
         is_value = index and words[index - 1] in ("-n", "-p", "-J", "--name", "--python", "--with", "--extra")
         if _program_name(words[index]) and not is_value:
             return index
-    return start
+    return 0
 
 
 def _launcher(words: Sequence[str], at: int) -> tuple[str, int]:
@@ -172,9 +218,10 @@ def _launcher(words: Sequence[str], at: int) -> tuple[str, int]:
     name = _program_name(words[at]) or "python"
     if name == "accelerate":
         return name, at + 2
-    index = at + 1
+    # uv takes Python's `-m` itself.
+    index = at + 1 + (name == "python" and list(words[at + 1 : at + 2]) == ["run"])
     while name == "python" and index + 1 < len(words) and words[index].startswith("-"):
-        if words[index].endswith("m") and words[index + 1] in MODULES:
+        if words[index].endswith(("m", "--module")) and words[index + 1] in MODULES:
             return MODULES[words[index + 1]], index + 2
         index += 1
     return name, at + 1
@@ -183,3 +230,16 @@ def _launcher(words: Sequence[str], at: int) -> tuple[str, int]:
 def job_of(launch: Launch, environ: Mapping[str, str]) -> Job:
     """`environ` is what the launch's changes start from."""
     return Job(launch.argv, {**apply_changes(launch.env, environ), "PWD": launch.cwd})
+
+
+def is_loopback(host: str) -> bool:
+    """A connection to 0.0.0.0 goes to this host too."""
+    return bool(re.fullmatch(r"localhost(\.localdomain)?|ip6-localhost|127(\.[0-9]+)+|0\.0\.0\.0|::1?", host.lower()))
+
+
+def main_launch(plan: Plan) -> Launch | None:
+    """The first that spans nodes, else the last trainer, else the last."""
+    jobs = [(job_of(launch, {}), launch) for launch in plan.launches]
+    spanning = [launch for job, launch in jobs if (job.nodes or 1) > 1]
+    trainers = [launch for job, launch in jobs if job.looks_like_training]
+    return next(iter([*spanning, *reversed(trainers), *reversed(plan.launches)]), None)

@@ -64,7 +64,7 @@ def load_plan(path: Path) -> Plan:
         document = json.loads(path.read_bytes())
         if document["format"] != FORMAT:
             raise ReproError(f"{path} has format {document['format']!r}, and this repro reads {FORMAT}; upgrade it")
-        return _plan(document)
+        return from_document(document)
     except OSError as error:
         raise ReproError(f"cannot read {path}: {error.strerror}") from None
     except json.JSONDecodeError as error:
@@ -75,7 +75,7 @@ def load_plan(path: Path) -> Plan:
         raise ReproError(f"{path} is not a saved plan; make one with --format json") from None
 
 
-def _plan(document: dict[str, Any]) -> Plan:
+def from_document(document: dict[str, Any]) -> Plan:
     script = document.get("script")
     fields = {
         **document,

@@ -31,7 +31,9 @@ _BY_VARIABLES = Launcher(
 _MPI = Launcher(
     processes=("-npernode", "--npernode", "-N", "-ppn"),
     world_size=("-np", "--np", "-n", "--num-proc"),
-    config=("-H", "--host", "-host", "--hosts", "-hosts", "--hostfile", "-hostfile", "-f", "-machinefile"),
+    config=("-H", "--host", "-host", "--hosts", "-hosts", "--hostfile", "-hostfile", "-f", "-machinefile", "--map-by"),
+    master=("MASTER_ADDR",),
+    port=("MASTER_PORT",),
     switches=("--allow-run-as-root", "--oversubscribe", "--tag-output", "--verbose", "--gloo", "--mpi"),
     framework=None,
 )
@@ -46,6 +48,7 @@ _TORCHRUN = Launcher(
     default_port=29500,
 )
 
+MPI = ("mpirun", "mpiexec", "horovodrun")
 LAUNCHERS = {
     "torchrun": _TORCHRUN,
     "deepspeed": Launcher(
@@ -83,9 +86,9 @@ LAUNCHERS = {
         (), ("--local-worker-num",), ("--worker-num",), ("--node-rank",), ("--master-addr",), ("--master-port",)
     )._replace(framework=None),
     **dict.fromkeys(("swift", "megatron", "llamafactory-cli"), _BY_VARIABLES),
-    **dict.fromkeys(("mpirun", "mpiexec", "horovodrun"), _MPI),
+    **dict.fromkeys(MPI, _MPI),
     # A trainer that starts its own processes, or that is one of them.
-    "python": Launcher(framework=None),
+    "python": Launcher(master=("MASTER_ADDR",), port=("MASTER_PORT",), framework=None),
 }
 
 MODULES = {

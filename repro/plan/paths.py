@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from repro.plan.arguments import Argument
@@ -25,6 +26,7 @@ _ROLES = {
         r"|(data|dataset|manifest|image)_(path|dir|files?|folder|root))"
     ),
 }
+_CONFIG_LIMIT_BYTES = 256 << 10
 _FILE_ENDING = r"(?i).*\.(parquet|jsonl?|csv|tsv|txt|list|arrow|ya?ml|toml|model|pt|pth|bin|ckpt|safetensors|gz|npy)"
 
 
@@ -79,3 +81,13 @@ def resolve(path: str, job: Job) -> str:
     """As the trainer sees it. Most trainers expand `~` themselves."""
     home = job.environ.get("HOME", "~")
     return os.path.join(job.environ.get("PWD", ""), home + path[1:] if path.startswith("~/") else path)
+
+
+def config_texts(job: Job) -> Iterator[str]:
+    """The start of each config file that the launch names."""
+    for word in job.words[job.options_at :]:
+        path = resolve(word.rpartition("=")[2], job)
+        if re.search(r"(?i)\.(ya?ml|json|toml|ini|cfg|conf|env)$", path) and os.path.isfile(path):
+            with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
+                # A larger one is data.
+                yield file.read() if os.path.getsize(path) <= _CONFIG_LIMIT_BYTES else ""

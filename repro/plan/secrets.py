@@ -9,10 +9,20 @@ MASK = "***"
 # Masking anything shorter would garble the numbers in a log.
 SHORTEST_MASKED = 5
 
-_SECRET_ENDINGS = ("password", "passwd", "secret", "apikey", "ugi", "token")
+_SECRET_ENDINGS = ("password", "passwd", "secret", "apikey", "ugi", "token", "passphrase", "credentials", "cookie")
 _SECRET_KEY_KINDS = {"api", "access", "secret", "private", "auth", "wandb", "openai", "anthropic", "license"}
 # A tokenizer's settings end in "token" too.
 _PLAIN_TOKEN_KINDS = {"pad", "eos", "bos", "unk", "sep", "cls", "mask", "stop", "image", "special", "per", "max", "end"}
+_MAYBE_SECRET_NAME = r"(?i)(^|[_.-])(key|key_id|pass|pat|auth|.+_pwd)$|secret|password"
+_RANDOM_TEXT = r"(?![/~.$])(?=.*[0-9])\S+"
+_TOKEN_STARTS = ("hf_", "sk-", "gh", "github_pat_", "glpat-", "xox", "akia", "eyj", "-----begin")
+_TOKEN_SHAPE = (
+    r"(hf_|gh[opsu]_|akia)[a-z0-9]{16,}$|(sk-|github_pat_|glpat-|xox.-)[\w-]{20,}$|eyj[\w-]+\.eyj|-+begin.*private"
+)
+_CONFIG_ENTRY = (
+    r"""(?m)(?<![\w.-])([\w.-]{1,80})["']? *[:=] *(?:"([^"\n]{1,4096})"|'"""
+    r"""([^'\n]{1,4096})'|([^\s"'#{\[]{1,4096}) *(?:#|\r?$))"""
+)
 _URL_PASSWORD = r"(://[^/\s:@]*:)([^/\s]+)(?=@)"
 _URL_PARAMETER = r"(?i)([?&][\w-]{0,40}(?:token|signature|sig|key|secret|password|credential|authorization)=)([^&\s]+)"
 # `NAME=value` in shell text, and `"name": "value"` in JSON. The value is only looked at, as it may hold more of them.
@@ -34,6 +44,10 @@ def is_secret(name: str, value: str) -> bool:
     """`--use_patch_token False` and `--max_batch_token 4096` hold none, and masking them would hide a change."""
     text = value.strip("\\'\"").lower()
     is_count = text.isdigit() and len(text) < 10 and name.lower().endswith("token")
+    # Names such as `messages_key` and `first_pass` are plain, so with these endings the value must look random too.
+    is_random = len(text) >= 12 and re.search(_MAYBE_SECRET_NAME, name) and re.fullmatch(_RANDOM_TEXT, text)
+    if is_random or (text.startswith(_TOKEN_STARTS) and re.match(_TOKEN_SHAPE, text)):
+        return True
     return is_secret_name(name) and text not in ("", "true", "false", "none", "null") and not is_count
 
 
@@ -60,6 +74,14 @@ def mask_text(text: str, known: Iterable[str] = ()) -> str:
 
 def assigned_secrets(text: str) -> set[str]:
     return {match[3].strip("\\'\"") for match in _secret_assignments(text)}
+
+
+def config_secrets(text: str) -> set[str]:
+    """In YAML, JSON, TOML or source code."""
+    entries = ((match[1], match[2] or match[3] or match[4]) for match in re.finditer(_CONFIG_ENTRY, text))
+    found = {value for name, value in entries if is_secret(name, value) and not re.search(r"^[$<]|\(.*\)", value)}
+    # Hadoop's is `user,password`.
+    return found | {value.partition(",")[2] for value in found if "," in value} - {""}
 
 
 def _secret_assignments(text: str) -> list[re.Match[str]]:

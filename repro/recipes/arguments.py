@@ -23,6 +23,8 @@ HARNESS_OPTIONS = {
     "env": ("NAME=VALUE", "Set a variable, over any export of the recipe; may be repeated"),
     "config": ("FILE", "A shell file that sets options as variables; may be repeated"),
     "grace": ("SECONDS", "Time that the trainer gets to stop after Ctrl-C or SIGTERM (default: 20)"),
+    "stall-timeout": ("SECONDS", "Stop the run when it has printed nothing for so long"),
+    "deterministic": (None, "Seed the trainer, and set the device's switches for determinism"),
     "no-check": (None, "Launch even if the quick checks find an error"),
     "help": (None, "Show this text"),
 }

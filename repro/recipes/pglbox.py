@@ -90,7 +90,7 @@ def plan(options: Options, context: Context) -> Plan:
     if smoke:
         if config_file == SMOKE_CONFIG and context.exists(CONFIG):
             script.echo(f"using the built-in graph; `--config-file {CONFIG}` would train that config's graph")
-        script.export(REPRO_SMOKE_OUTPUT=smoke.folder)
+        script.export(REPRO_SMOKE_DATA=smoke.folder / "data", REPRO_SMOKE_OUTPUT=smoke.folder)
         smoke.prepare(flags)
         command = [sys.executable, "-u", "-m", smoke.module, *flags]
     else:
@@ -101,6 +101,7 @@ def plan(options: Options, context: Context) -> Plan:
         node_log(logs / "trainer.0.log", node),
         raise_core_limit=not smoke,
         print_program_path=True,
+        device=smoke.device.name if smoke else "cuda",
         failure_line=None if smoke else "Something failed in cluster_train_and_infer.py",
     )
     return script.build()

@@ -89,7 +89,7 @@ def plan(options: Options, context: Context) -> Plan:
         flags.update([*_SMOKE_SIZES, "--manifest-dir", str(smoke.folder / "data")]).update(context.trainer_args)
         flags["--exp-dir"] = smoke.output("exp", "--exp-dir", flags["--exp-dir"])
         smoke.prepare(flags)
-        script.launch([*smoke.torchrun, *distributed, "-m", smoke.module, *flags])
+        script.launch([*smoke.torchrun, *distributed, "-m", smoke.module, *flags], device=smoke.device.name)
     else:
         script.launch(["torchrun", *distributed, TRAINER, *flags.update(context.trainer_args)])
     return script.build()

@@ -8,32 +8,34 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from repro import messages
-from repro.check.preflight import Preflight
 from repro.compat.programs import find_program
 from repro.errors import ReproError
 from repro.plan import Chmod, Command, Download, Launch, Mkdir, Plan, Step, Summary
 from repro.plan.environment import apply_changes
-from repro.plan.secrets import mask_argv, secret_values
+from repro.plan.secrets import mask_argv, mask_text, secret_values
+from repro.run.attendant import Attendant, Manner
 from repro.run.folders import DataFolder
-from repro.run.output import Tee
 from repro.run.permissions import Snapshot
 from repro.run.signals import Stopped, raising_on_stop
 from repro.run.summary import summarise
-from repro.run.supervisor import DEFAULT_GRACE_SECONDS, Outcome, supervise
+from repro.run.supervisor import Outcome, supervise
 
 
 def execute(plan: Plan, environ: Mapping[str, str], grace: float | None = None, check: bool = True) -> int:
     """Run the plan and return the status of its first failure, or 0. It handles signals: call it in the main thread."""
-    if check and plan.blockers:
+    return start_plan(plan, environ, Manner(grace, check))[0]
+
+
+def start_plan(plan: Plan, environ: Mapping[str, str], manner: Manner) -> tuple[int, Attendant]:
+    if manner.check and plan.blockers:
         raise ReproError("\nrepro: error: ".join(plan.blockers))
-    preflight = Preflight(Path(plan.workdir or os.getcwd())) if check else None
-    return _Execution(plan, environ, DEFAULT_GRACE_SECONDS if grace is None else grace, preflight).run()
+    attendant = Attendant(plan, environ, manner)
+    return attendant.attend(_Execution(plan, environ, attendant).run), attendant
 
 
 class _Execution:
-    def __init__(self, plan: Plan, environ: Mapping[str, str], grace: float, preflight: Preflight | None) -> None:
-        self._preflight = preflight
-        self._plan, self._environ, self._grace = plan, environ, grace
+    def __init__(self, plan: Plan, environ: Mapping[str, str], attendant: Attendant) -> None:
+        self._plan, self._environ, self._attendant = plan, environ, attendant
         self._workdir = plan.launches[0].cwd if plan.launches else os.getcwd()
         self._snapshots: dict[Chmod, Snapshot] = {}
 
@@ -54,12 +56,13 @@ class _Execution:
         try:
             return self._perform(step)
         except Stopped as stop:
+            self._attendant.was_stopped = True
             return stop.status
         except ReproError as error:
-            messages.error(str(error))
+            self._attendant.tell(str(error))
             return error.status
         except OSError as error:
-            messages.error(
+            self._attendant.tell(
                 f"the {step.kind} step failed: {error.strerror}" + (f": {error.filename}" if error.filename else "")
             )
             return 1
@@ -85,8 +88,8 @@ class _Execution:
                 _print_summary(step)
         return 0
 
-    def _launch(self, step: Launch) -> int:
-        if self._preflight and not self._preflight.allows(step, self._environ):
+    def _launch(self, planned: Launch) -> int:
+        if not (step := self._attendant.admit(planned)):
             return 1
         if not self._snapshots:
             self._snapshots = {chmod: Snapshot(chmod) for chmod in self._plan.steps if isinstance(chmod, Chmod)}
@@ -95,7 +98,7 @@ class _Execution:
             if step.failure_line:
                 messages.say(step.failure_line)
             messages.error(f"the trainer ended with status {outcome.status}" + _where_logged(step))
-        elif outcome.stopped:
+        elif outcome.stopped and not self._attendant.reason:
             messages.note(f"repro: stopped by a signal, with status {outcome.status}")
         return outcome.status
 
@@ -125,12 +128,12 @@ class _Execution:
         if isinstance(step, Launch):
             if step.print_program_path:
                 messages.say(str(program))
-            messages.note(f"+ {shlex.join(mask_argv(step.argv))}")
-        tee = Tee(step.log, {*self._plan.secrets, *secret_values(step.argv, environ)}) if step.log else None
+            messages.note(f"+ {mask_text(shlex.join(mask_argv(step.argv)), tuple(self._attendant.secrets.values))}")
+        self._attendant.secrets.add(secret_values(step.argv, environ))
         if "PWD" in environ and os.path.realpath(environ["PWD"]) != os.path.realpath(step.cwd):
             environ["PWD"] = step.cwd
         raise_core_limit = isinstance(step, Launch) and step.raise_core_limit
-        return supervise(program, step.argv, step.cwd, environ, tee, self._grace, raise_core_limit)
+        return supervise(program, step.argv, step.cwd, environ, step.log, self._attendant, raise_core_limit)
 
 
 def _where_logged(step: Launch | Command) -> str:

@@ -18,8 +18,8 @@ from repro.plan import Launch
 from repro.plan.environment import apply_changes, changes_between
 from repro.trace.reading import own_variables
 
-# Gives the launch as it should start, or None to refuse it.
-Admit = Callable[[Launch], Launch | None]
+# Takes a launch and its process id. Gives the launch as it should start, or None to refuse it.
+Admit = Callable[[Launch, int], Launch | None]
 
 
 @contextmanager
@@ -64,7 +64,7 @@ def _answer(asked: dict[str, Any], environ: Mapping[str, str], admit: Admit) -> 
         stderr=stderr,
     )
     try:
-        admitted = admit(launch)
+        admitted = admit(launch, asked["pid"])
     except ReproError as error:
         messages.error(str(error))
         return None

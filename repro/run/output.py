@@ -1,4 +1,4 @@
-"""Copying a program's output to the terminal and its log, as it comes."""
+"""Copying a program's output to the terminal and its logs, as it comes."""
 
 from __future__ import annotations
 
@@ -6,66 +6,129 @@ import fcntl
 import itertools
 import os
 import select
-from collections.abc import Iterable
+import subprocess
+import termios
+import threading
+import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import IO
 
 from repro import messages
 from repro.errors import ReproError
-from repro.plan.secrets import MASK, SHORTEST_MASKED
+from repro.run.redactor import Redactor, Secrets
 
-_CHUNK_BYTES = 1 << 16
+_CHUNK_BYTES = 1 << 17
 _PIPE_BYTES = 1 << 20
-_STDOUT = 1
+_STDOUT, _STDERR = 1, 2
 
 
-class Redactor:
-    """Masks secrets in a stream, also across chunks. It holds back only what may be the start of one."""
+class Capture:
+    """One program's output. With a `log` of its own, both streams go to that and to our standard output."""
 
-    def __init__(self, secrets: Iterable[str]) -> None:
-        wanted = {os.fsencode(secret) for secret in secrets if len(secret) >= SHORTEST_MASKED}
-        self._secrets = sorted(wanted, key=len, reverse=True)
-        self.held = b""
+    def __init__(self, log: str | None, secrets: Secrets, keep: Callable[[bytes], None]) -> None:
+        """`keep` gets all of it too."""
+        if log:
+            self._pumps = [_Pump(_pipe(), _STDOUT, secrets, keep, log)]
+        else:
+            self._pumps = [_Pump(_like(fd), fd, secrets, keep) for fd in (_STDOUT, _STDERR)]
+        self.stdout, self.stderr = self._pumps[0].writer, self._pumps[-1].writer
 
-    def feed(self, chunk: bytes) -> bytes:
-        if not self._secrets:
-            return chunk
-        data = self.held + chunk
-        for secret in self._secrets:
-            if secret in data:
-                data = data.replace(secret, MASK.encode())
-        cut = min(_start_of_partial(data, secret) for secret in self._secrets)
-        self.held = data[cut:]
-        return data[:cut]
+    def start(self) -> None:
+        """Once the program has its ends."""
+        for pump in self._pumps:
+            os.close(pump.writer)
+            pump.start()
+
+    def let_go(self) -> None:
+        """Stop once what has been written is copied, though a daemon may still hold the other end."""
+        for pump in self._pumps:
+            with suppress(BrokenPipeError):
+                os.write(pump.waker, b".")
+
+    def wait(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        for pump in self._pumps:
+            pump.join(max(0, deadline - time.monotonic()))
+        return not any(pump.is_alive() for pump in self._pumps)
+
+    def close(self) -> None:
+        for pump in self._pumps:
+            os.close(pump.waker)
 
 
-def _start_of_partial(data: bytes, secret: bytes) -> int:
-    start = data.find(secret[0], max(0, len(data) - len(secret) + 1))
-    while start >= 0 and not secret.startswith(data[start:]):
-        start = data.find(secret[0], start + 1)
-    return start if start >= 0 else len(data)
+def _pipe() -> tuple[int, int]:
+    reader, writer = os.pipe()
+    with suppress(OSError, AttributeError):
+        fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    return reader, writer
 
 
-class Tee:
+def _like(fd: int) -> tuple[int, int]:
+    """Programs buffer their lines, and draw no progress bar, unless they write to a terminal."""
+    if os.isatty(fd):
+        with suppress(OSError, termios.error):
+            reader, writer = os.openpty()
+            settings = termios.tcgetattr(writer)
+            settings[1] &= ~termios.OPOST
+            termios.tcsetattr(writer, termios.TCSANOW, settings)
+            fcntl.ioctl(writer, termios.TIOCSWINSZ, fcntl.ioctl(fd, termios.TIOCGWINSZ, bytes(8)))
+            return reader, writer
+    return _pipe()
+
+
+class _Pump(threading.Thread):
     """A destination that fails is dropped, so that neither a closed pager nor a full disk ends the training."""
 
-    def __init__(self, log: str, secrets: Iterable[str]) -> None:
-        self._log = log
-        self._redactor = Redactor(secrets)
-        self._log_fd = _open_log(log)
-        self._destinations = [self._log_fd, _STDOUT]
+    def __init__(
+        self,
+        ends: tuple[int, int],
+        terminal: int,
+        secrets: Secrets,
+        keep: Callable[[bytes], None],
+        log: str | None = None,
+    ) -> None:
+        super().__init__(daemon=True)
+        self._reader, self.writer = ends
+        self._woken, self.waker = os.pipe()
+        self._terminal, self._keep, self._log, self._redactor = terminal, keep, log, Redactor(secrets)
+        self._log_fd = _open_log(log) if log else None
+        self._destinations = [fd for fd in (self._log_fd, terminal) if fd is not None]
 
-    def drain(self, pipe: IO[bytes]) -> None:
-        with pipe:
-            with suppress(OSError, AttributeError):
-                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-            while chunk := os.read(pipe.fileno(), _CHUNK_BYTES):
-                self._write(self._redactor.feed(chunk))
-        self._write(self._redactor.held)
+    def run(self) -> None:
+        poller = select.poll()
+        for fd in (self._reader, self._woken):
+            poller.register(fd, select.POLLIN)
+        # Once we are woken, the pipe holds at most this much of the program's own output.
+        left = 2 * _PIPE_BYTES
+        while left > 0 and self._reader in (ready := dict(poller.poll())):
+            if not (chunk := self._read()):
+                break
+            self._write(self._redactor.feed(chunk))
+            left -= len(chunk) if self._woken in ready else 0
+        else:
+            self._hand_over()
+        self._write(self._redactor.rest())
+        for own in (self._reader, self._woken, self._log_fd):
+            with suppress(OSError, TypeError):
+                os.close(own)  # type: ignore[arg-type]
+
+    def _read(self) -> bytes:
+        try:
+            return os.read(self._reader, _CHUNK_BYTES)
+        except OSError:
+            # This is how a terminal ends.
+            return b""
+
+    def _hand_over(self) -> None:
+        """With no reader, a daemon that the script left would die of its next line."""
         with suppress(OSError):
-            os.close(self._log_fd)
+            copy = ["sh", "-c", "exec 3<&0; cat <&3 2>/dev/null &"]
+            subprocess.run(
+                copy, stdin=self._reader, stdout=self._terminal, stderr=subprocess.DEVNULL, start_new_session=True
+            )
 
     def _write(self, data: bytes) -> None:
+        self._keep(data)
         for fd in tuple(self._destinations):
             try:
                 _write_all(fd, data)

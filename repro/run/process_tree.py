@@ -38,7 +38,9 @@ class ProcessTree:
     def living(self, waited_elsewhere: int) -> list[int]:
         """The launch's processes that still run. Adopted ones that have ended are reaped."""
         children = _children_by_parent()
-        pending = [child for child in children[os.getpid()] if child[0] not in self._earlier]
+        pending = [
+            child for child in children[os.getpid()] if child[0] not in self._earlier and not _is_helper(child[0])
+        ]
         for pid, is_zombie in pending:
             if is_zombie and pid != waited_elsewhere:
                 with suppress(ChildProcessError):
@@ -50,6 +52,13 @@ class ProcessTree:
             if not is_zombie:
                 living.append(pid)
         return living
+
+
+def _is_helper(pid: int) -> bool:
+    """Such as the git that the record asks. A launch has a session of its own."""
+    with suppress(ProcessLookupError):
+        return os.getsid(pid) == os.getsid(0)
+    return True
 
 
 def _children_by_parent() -> defaultdict[int, list[tuple[int, bool]]]:

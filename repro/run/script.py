@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from repro import messages
-from repro.check.preflight import Preflight
-from repro.plan import Launch
-from repro.plan.secrets import mask_argv
+from repro.plan import Launch, Plan
+from repro.plan.secrets import assigned_secrets, mask_argv
+from repro.record.model import process_start
+from repro.run.attendant import Attendant, Manner
 from repro.run.gate import open_gate
-from repro.run.supervisor import DEFAULT_GRACE_SECONDS, supervise
-from repro.trace.script_file import bash_command, saving_faults
+from repro.run.supervisor import supervise
+from repro.trace.script_file import bash_command, saving_faults, script_text
 from repro.trace.session import Session, open_session
 
 
@@ -29,13 +31,29 @@ def run_script(
     check: bool = True,
 ) -> int:
     """The status of the first launch that failed, else the script's own."""
+    return start_script(script, args, cwd, environ, launchers, Manner(grace, check))[0]
+
+
+def start_script(
+    script: str, args: Sequence[str], cwd: Path, environ: Mapping[str, str], launchers: Sequence[str], manner: Manner
+) -> tuple[int, Attendant]:
     argv = [*bash_command(script, cwd), *args]
     for fault in saving_faults(script, cwd):
         messages.warn(fault)
-    preflight = Preflight(cwd, args) if check else None
+    secrets = [value for value in assigned_secrets(script_text(script, cwd)) if not re.search(r"[$`]", value)]
+    attendant = Attendant(Plan(script, (), secrets=tuple(secrets), workdir=str(cwd)), environ, manner, args)
+    return attendant.attend(lambda: _run(argv, script, cwd, environ, launchers, attendant)), attendant
 
-    def admit(launch: Launch) -> Launch | None:
-        return launch if not preflight or preflight.allows(launch, environ) else None
+
+def _run(
+    argv: list[str], script: str, cwd: Path, environ: Mapping[str, str], launchers: Sequence[str], attendant: Attendant
+) -> int:
+    running: list[int] = []
+
+    def admit(launch: Launch, pid: int) -> Launch | None:
+        running[:] = [*(other for other in running if process_start(other)), pid]
+        attendant.overlapped |= len(running) > 1
+        return attendant.admit(launch)
 
     with open_session("run", environ, launchers) as session, open_gate(session.folder, environ, admit):
         own = {"BASH_ENV": environ["BASH_ENV"]} if "BASH_ENV" in environ else {}
@@ -46,8 +64,7 @@ def run_script(
                 launch["status"] is None and os.path.exists(f"/proc/{launch['pid']}") for launch in _launches(session)
             )
 
-        seconds = DEFAULT_GRACE_SECONDS if grace is None else grace
-        outcome = supervise(Path(argv[0]), argv, str(cwd), session.environ, None, seconds, unfinished=unfinished)
+        outcome = supervise(Path(argv[0]), argv, str(cwd), session.environ, None, attendant, unfinished=unfinished)
         failed = _first_failure(_launches(session))
     if outcome.stopped or not failed:
         return outcome.status
@@ -56,7 +73,7 @@ def run_script(
     _, line, source = failed["place"].split("|", 2)
     command = shlex.join(mask_argv(failed["argv"])[:3]) + (" ..." if len(failed["argv"]) > 3 else "")
     hidden = f", though the script ended with {outcome.status}" if outcome.status != failed["status"] else ""
-    messages.error(
+    attendant.tell(
         f"{os.path.relpath(source or script, cwd)}:{line}: `{command}` ended with status {failed['status']}{hidden}"
     )
     return int(failed["status"])

@@ -6,7 +6,6 @@ import os
 import resource
 import signal
 import subprocess
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -15,14 +14,14 @@ from typing import NamedTuple
 
 from repro import messages
 from repro.errors import ReproError
-from repro.run.output import Tee
+from repro.run.attendant import Attendant
+from repro.run.output import Capture
 from repro.run.process_tree import ProcessTree, end_with_parent
 from repro.run.signals import PASSED_ON, STOP_SIGNALS, signal_queue
 
-# Slurm and Kubernetes kill 30 s after their SIGTERM, and we must have cleaned up by then.
-DEFAULT_GRACE_SECONDS = 20
 _LAST_CHANCE_SECONDS = 3
 _POLL_SECONDS = 0.05
+_WATCH_SECONDS = 0.2
 
 
 class Outcome(NamedTuple):
@@ -35,12 +34,12 @@ def supervise(
     argv: Sequence[str],
     cwd: str,
     environ: Mapping[str, str],
-    tee: Tee | None,
-    grace: float,
+    log: str | None,
+    attendant: Attendant,
     raise_core_limit: bool = False,
     unfinished: Callable[[], bool] | None = None,
 ) -> Outcome:
-    """With a `tee`, both output streams go through it; without one, the program writes to ours.
+    """With a `log`, both output streams go to it and to our standard output.
 
     With `unfinished`, what the program leaves running is its own affair: we wait while that holds, and then let go.
     """
@@ -51,6 +50,7 @@ def supervise(
             hard_limit = resource.getrlimit(resource.RLIMIT_CORE)[1]
             resource.setrlimit(resource.RLIMIT_CORE, (hard_limit, hard_limit))
 
+    capture = attendant.capture(log)
     with signal_queue() as wait, ProcessTree() as tree:
         try:
             # In a session of its own, the program gets Ctrl-C once, from us, and not from the terminal as well.
@@ -58,38 +58,46 @@ def supervise(
                 [str(program), *argv[1:]],
                 cwd=cwd,
                 env=environ,
-                stdout=subprocess.PIPE if tee else None,
-                stderr=subprocess.STDOUT if tee else None,
+                stdout=capture.stdout if capture else None,
+                stderr=capture.stderr if capture else None,
                 start_new_session=True,
                 preexec_fn=prepare_child,
             )
         except OSError as error:
             raise ReproError(f"cannot start {program}: {error.strerror}; check the file and its #! line", 126) from None
-        pump = threading.Thread(target=tee.drain, args=(child.stdout,), daemon=True) if tee else None
-        if pump:
-            pump.start()
-        return _Watch(child, tree, wait).until_all_end(grace, pump, unfinished)
+        finally:
+            if capture:
+                capture.start()
+        outcome = _Watch(child, tree, wait, attendant).until_all_end(capture, unfinished)
+    attendant.was_stopped |= outcome.stopped
+    return outcome
 
 
 class _Watch:
-    def __init__(self, child: subprocess.Popen[bytes], tree: ProcessTree, wait: Callable[[float | None], list[int]]):
-        self._child, self._tree, self._wait = child, tree, wait
+    def __init__(
+        self,
+        child: subprocess.Popen[bytes],
+        tree: ProcessTree,
+        wait: Callable[[float | None], list[int]],
+        attendant: Attendant,
+    ) -> None:
+        self._child, self._tree, self._wait, self._attendant = child, tree, wait, attendant
         self._stop_signal: int | None = None
         self._stopped_at = 0.0
         self._hurried = False
 
-    def until_all_end(
-        self, grace: float, pump: threading.Thread | None, unfinished: Callable[[], bool] | None
-    ) -> Outcome:
+    def until_all_end(self, capture: Capture | None, unfinished: Callable[[], bool] | None) -> Outcome:
+        grace = self._attendant.grace
         while self._child.poll() is None and not self._stop_signal:
-            self._handle_signals(None)
-            self._living()
+            # Listing the processes is dear, and only the end of one leaves something to reap.
+            if signal.SIGCHLD in self._handle_signals(_WATCH_SECONDS):
+                self._living()
         if unfinished:
             # A job that was just put in the background needs a moment to reach its launch.
             self._wait_for(lambda: bool(self._stop_signal) or unfinished() or not self._living(), _LAST_CHANCE_SECONDS)
             while not self._stop_signal and unfinished():
-                self._handle_signals(1)
-                self._living()
+                if signal.SIGCHLD in self._handle_signals(_WATCH_SECONDS):
+                    self._living()
         stop_signal = self._stop_signal
         if stop_signal:
             self._wait_for(lambda: self._child.poll() is not None, grace)
@@ -97,16 +105,21 @@ class _Watch:
         elif not unfinished and not self._wait_for(lambda: not self._living(), _LAST_CHANCE_SECONDS):
             messages.warn(f"stopping {len(self._living())} process(es) that the program left running")
             self._end_the_rest(grace)
-        while pump and pump.is_alive():
-            pump.join(_LAST_CHANCE_SECONDS if self._stop_signal else _POLL_SECONDS)
-            # Only a reader that has stopped reading keeps the pump busy now.
-            if self._stop_signal:
-                break
-            self._handle_signals(0)
+        if capture:
+            capture.let_go()
+            # Only a reader that has stopped reading keeps the copying busy now.
+            while (
+                not capture.wait(_LAST_CHANCE_SECONDS if self._stop_signal else _POLL_SECONDS) and not self._stop_signal
+            ):
+                self._handle_signals(0)
+            capture.close()
         return Outcome(_exit_status(self._child.wait(), stop_signal), bool(self._stop_signal))
 
-    def _handle_signals(self, timeout: float | None) -> None:
-        for number in self._wait(timeout):
+    def _handle_signals(self, timeout: float | None) -> list[int]:
+        received = self._wait(timeout)
+        if self._attendant.should_stop() and not self._stop_signal:
+            received.append(signal.SIGTERM)
+        for number in received:
             if number in PASSED_ON:
                 self._signal_group(number)
             elif number in STOP_SIGNALS and not self._stop_signal:
@@ -115,6 +128,7 @@ class _Watch:
             # Wrappers repeat a signal within moments; a person's second Ctrl-C comes later.
             elif number == signal.SIGINT and time.monotonic() - self._stopped_at > 0.5:
                 self._hurried = True
+        return received
 
     def _wait_for(self, condition: Callable[[], bool], seconds: float) -> bool:
         deadline = time.monotonic() + seconds

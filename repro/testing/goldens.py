@@ -17,7 +17,7 @@ from repro.settings import Settings, load_settings
 if TYPE_CHECKING:
     from repro.plan import Plan
 
-_SETTINGS = pytest.StashKey[Settings]()
+SETTINGS = pytest.StashKey[Settings]()
 _SCRIPTS = pytest.StashKey[set[Path]]()
 # Not the real one, whose files differ between people, and whose name a script may also hold as plain text.
 _HOME = "/tmp/repro-home"
@@ -35,7 +35,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     try:
-        settings = config.stash[_SETTINGS] = load_settings(config.rootpath.resolve())
+        settings = config.stash[SETTINGS] = load_settings(config.rootpath.resolve())
     except ReproError as error:
         raise pytest.UsageError(str(error)) from None
     scripts = config.stash[_SCRIPTS] = set()
@@ -62,7 +62,7 @@ class ScriptFile(pytest.File):
 
 class ScriptGolden(pytest.Item):
     def runtest(self) -> None:
-        settings = self.config.stash[_SETTINGS]
+        settings = self.config.stash[SETTINGS]
         name = str((self.path.parent.resolve() / self.path.name).relative_to(settings.root))
         _check(self.config, _trace(self.config, name, (), {}, "."), settings.root / settings.goldens / f"{name}.json")
 
@@ -91,15 +91,10 @@ def trace_script(request: pytest.FixtureRequest) -> Callable[..., Plan]:
 def assert_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
     """`assert_golden(plan, name=None)` holds a Plan to `goldens/TEST_FILE/TEST_NAME.json` beside the test."""
     used: set[Path] = set()
-    test = re.sub(
-        r"[^\w.=\[\]-]",
-        lambda match: f"%{ord(match[0]):02X}",
-        request.node.nodeid.partition("::")[2].replace("::", "."),
-    )
 
     def check(plan: Plan, name: str | None = None) -> None:
         __tracebackhide__ = True
-        path = request.path.parent / "goldens" / request.path.stem / f"{test}{f'.{name}' if name else ''}.json"
+        path = golden_path(request, name, "json")
         if path in used:
             pytest.fail(
                 "this test has used that golden already; give each a name, as in assert_golden(plan, 'resumed')"
@@ -110,11 +105,17 @@ def assert_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
     return check
 
 
+def golden_path(request: pytest.FixtureRequest, name: str | None, ending: str) -> Path:
+    test = request.node.nodeid.partition("::")[2].replace("::", ".")
+    plain = re.sub(r"[^\w.=\[\]-]", lambda match: f"%{ord(match[0]):02X}", test)
+    return request.path.parent / "goldens" / request.path.stem / ".".join(filter(None, (plain, name, ending)))
+
+
 def _trace(config: pytest.Config, target: str, args: tuple[str, ...], env: Mapping[str, str], cwd: str | Path) -> Plan:
     from repro.trace.attempt import Setup
     from repro.workflows.targets import plan_of
 
-    settings = config.stash[_SETTINGS]
+    settings = config.stash[SETTINGS]
     # Nothing else of the caller's environment may shape a golden.
     base = {"PATH": os.environ.get("PATH", os.defpath), "HOME": _HOME, "USER": "user", "LANG": "C.UTF-8"}
     environ, workdir = {**base, **settings.env, **env}, (settings.root / cwd).resolve()
@@ -127,7 +128,7 @@ def _trace(config: pytest.Config, target: str, args: tuple[str, ...], env: Mappi
 def _check(config: pytest.Config, plan: Plan, path: Path) -> None:
     from repro.testing import golden_file
 
-    folders = {"<HOME>": _HOME, "<ROOT>": str(config.stash[_SETTINGS].root)}
+    folders = {"<HOME>": _HOME, "<ROOT>": str(config.stash[SETTINGS].root)}
     with _failing():
         golden_file.check(plan, path, folders, config.getoption("repro_update"))
 

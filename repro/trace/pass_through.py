@@ -20,7 +20,14 @@ _PR_SET_PDEATHSIG = 1
 def ask_runner(session: str, place: str, argv: list[str], environ: dict[str, str]) -> Any:
     """The command and environment to start, or None."""
     streams = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in (1, 2)]
-    question = {"place": place, "argv": argv, "cwd": os.getcwd(), "environ": environ, "streams": streams}
+    question = {
+        "pid": os.getpid(),
+        "place": place,
+        "argv": argv,
+        "cwd": os.getcwd(),
+        "environ": environ,
+        "streams": streams,
+    }
     handle = os.open(session, os.O_PATH)
     try:
         with socket.socket(socket.AF_UNIX) as gate, gate.makefile("rb") as reader:

@@ -35,9 +35,8 @@ class Event(NamedTuple):
 class Probe(NamedTuple):
     """What `repro check` asks of a trace. With one, it also notes the lines that ran and the files that were there."""
 
-    # The launch at this "line|file" fails, until the script has made so many launches in all.
+    # The first launch at this "line|file" fails.
     failing: str = ""
-    failing_until: int = 0
 
 
 class Session:

@@ -80,12 +80,11 @@ record_missing_folders() {
   for _r_word; do [[ $_r_word != [!-]*/* || -d ${_r_word%/*} ]] || record missing-log-dir "$_r_word"; done
 }
 
-# Only for a while, so that a loop that tries again comes to an end.
+# Only once, so that a loop that tries again comes to an end.
 should_fail() {
-  local _r_launches _r_line=${_r_place#*|}
+  local _r_line=${_r_place#*|}
   [[ $_repro_failing && ${_r_line%%|*}/${_r_line##*/} == "${_repro_failing%%|*}/${_repro_failing##*/}" ]] || return
-  read -r _r_launches <"$_r_session/launched"
-  ((${#_r_launches} <= _repro_failing_until))
+  [[ ! -e $_r_session/has-failed ]] && : >"$_r_session/has-failed"
 }
 
 run_for_real() {

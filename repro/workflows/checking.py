@@ -10,10 +10,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from repro.check.nodes import Node, check_nodes
 from repro.check.report import Verdict
 from repro.check.target import check_plan, check_script
 from repro.errors import ReproError
+from repro.record.model import Record
 from repro.trace.attempt import Setup
 from repro.workflows.targets import is_script, plan_of
 
@@ -74,11 +74,18 @@ def scripts_in(cwd: Path, name: str) -> list[str]:
     return sorted(found)
 
 
-def check_job(setups: Sequence[Setup], names: Sequence[str], ignored: frozenset[str]) -> Verdict:
-    nodes = []
-    for number, (setup, name) in enumerate(zip(setups, names, strict=True), 1):
-        node = Node(name if names.count(name) == 1 else f"{name} ({number})", plan_of(setup))
+def check_job(records: Sequence[Record], targets: Sequence[tuple[str, Setup]], ignored: frozenset[str]) -> Verdict:
+    """Each record and each named target is one node."""
+    from repro.check.nodes import Node, check_nodes
+    from repro.record.code import code_version
+
+    nodes = [
+        Node(one.id, one.plan, code_version(one.provenance["code"]), one.provenance["packages"]) for one in records
+    ]
+    names = [name for name, _ in targets]
+    for number, (name, setup) in enumerate(targets, 1):
+        nodes.append(Node(name if names.count(name) == 1 else f"{name} ({number})", plan_of(setup)))
+    for node in nodes:
         if not node.plan.launches:
-            raise ReproError(f"{name} launches nothing")
-        nodes.append(node)
+            raise ReproError(f"{node.name} launches nothing")
     return Verdict("the nodes", [finding for finding in check_nodes(nodes) if finding.code not in ignored])

@@ -18,7 +18,8 @@ def faults(command):
     words = shlex.split(command)
     start = next(index for index, word in enumerate(words) if "=" not in word)
     variables = dict(word.split("=", 1) for word in words[:start])
-    return [finding.code for finding in static_faults(Job(words[start:], variables), variables)]
+    job = Job(words[start:], variables)
+    return [finding.code for finding in static_faults(job, job.environ)]
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,7 @@ def faults(command):
         ("rank-out-of-range", "fleetrun --master a:1 --nnodes 2 --rank 2 t.py"),
         ("rank-out-of-range", "WORLD_SIZE=2 RANK=2 python t.py"),
         ("loopback-master", "torchrun --nnodes 2 --node_rank 1 t.py"),
-        ("loopback-master", "torchrun --nnodes 1:4 --rdzv_backend c10d --rdzv_endpoint [::1]:29400 t.py"),
+        ("loopback-master", "torchrun --nnodes 2:4 --rdzv_backend c10d --rdzv_endpoint [::1]:29400 t.py"),
         ("loopback-master", "accelerate launch --num_machines 2 --main_process_ip 127.0.0.1 t.py"),
         ("loopback-master", "NNODES=2 NODE_RANK=1 MASTER_ADDR=localhost llamafactory-cli train a.yaml"),
         ("conflicting-flag", "python t.py --save_dir=a --b 1 --save-dir b"),
@@ -71,6 +72,21 @@ def faults(command):
         ("batch-size", f"{PPO} data.train_batch_size=12"),
         ("batch-size", f"{PPO} data.train_batch_size=8 actor_rollout_ref.actor.ppo_mini_batch_size=16"),
         ("placeholder", "torchrun --master_addr xxx.xxx.xxx.xxx t.py"),
+        ("rank-out-of-range", "mpirun -np 2 -H a,b torchrun --nnodes 2 --node_rank 2 --master_addr a t.py"),
+        ("rank-out-of-range", "uv run -m torch.distributed.run --node_rank 2 t.py"),
+        ("too-many-processes", f"mpirun -np 4 -x {TWO} python t.py"),
+        ("too-many-processes", f"srun env {TWO} torchrun --nproc_per_node 4 t.py"),
+        ("too-many-processes", "srun --gres=gpu:2 torchrun --nproc_per_node 4 t.py"),
+        ("env-typo", "srun --export=ALL,NCCL_DEBGU=INFO python t.py"),
+        (
+            "value-range",
+            """ray job submit --runtime-env-json '{"env_vars": {"HCCL_CONNECT_TIMEOUT": "6"}}' -- python t.py""",
+        ),
+        ("loopback-master", "MASTER_ADDR=localhost srun -N2 python t.py"),
+        ("loopback-master", "MASTER_ADDR=localhost mpirun -np 16 -H a:8,b:8 python t.py"),
+        ("batch-size", "srun -n 16 python t.py --micro-batch-size 4 --global-batch-size 48"),
+        ("batch-size", "deepspeed --include localhost:0,1,2,3 t.py --micro-batch-size 4 --global-batch-size 24"),
+        ("placeholder", "HF_HOME=/path/to/cache python t.py"),
         ("placeholder", "swift sft --model YOUR_MODEL_PATH"),
         ("placeholder", "python t.py --data {{DATA}}"),
     ],
@@ -88,6 +104,9 @@ def test_a_fault_in_each_spelling(code, command):
         f"{TWO} torchrun --nproc_per_node 4 t.py --backend gloo",
         "CUDA_VISIBLE_DEVICES= torchrun --nproc_per_node 4 t.py",
         "torchrun --nnodes 2 --node_rank 2 --rdzv_backend c10d --rdzv_endpoint a:1 t.py",
+        f"{TWO} mpirun -np 4 --map-by ppr:2:node python t.py --model /data/path/to_train",
+        "mpirun -np 2 python t.py --tensor-model-parallel-size 4 : -np 2 python t.py --tensor-model-parallel-size 4",
+        "torchrun --nnodes 1:4 --rdzv_backend c10d --rdzv_endpoint localhost:29400 t.py",
         "deepspeed --num_gpus -1 --node_rank -1 t.py",
         "torchrun --master_port 1 t.py --master_port 2",
         "python t.py --lr 1e-5 --a 1 --lr 0.00001 -o a=1 -o b=2 --set x --set y",

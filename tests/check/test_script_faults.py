@@ -34,6 +34,11 @@ def test_each_recorded_fault(project, case, level):
         ("lost-arguments", 2, "python t.py \\\n  a=1\n  +data.path=/x/y"),
         ("lost-arguments", 1, "python t.py --a 1\\\n--b 2"),
         ("lost-arguments", 2, "A=1 \\\n# B=2 \\\nswift sft"),
+        ("lost-arguments", 1, "torchrun --nproc_per_node 2\n  t.py --a 1"),
+        ("lost-arguments", 2, 'C="torchrun t.py\n --b 2"; bash -c "$C"'),
+        ("empty-value", 1, "DATA=$ROOT/train\ntorchrun t.py --data $DATA"),
+        ("empty-value", 1, "mpirun -np $NP python t.py"),
+        ("hidden-exit-status", 1, "for seed in 1 2; do torchrun t.py --seed $seed; done"),
         ("crlf", 2, "# a comment\r\nLR=1\r\npython t.py $LR\n"),
         ("byte-order-mark", 1, "\ufeff#!/bin/bash\npython t.py"),
         ("syntax-error", 2, "python t.py\nfi"),
@@ -87,6 +92,9 @@ def test_other_spellings(project, code, line, script):
         "export CUDA_DEVICES=0 NCCL_IB_SL=1 NCCL_HOME=/x\npython t.py --a $CUDA_DEVICES",
         "set -e; sort </dev/null >/dev/null; python t.py --eos_token '<|end|>' --image_tag '<image>'",
         "# a comment\r\npython t.py",
+        "CUDA_VISIBLE_DEVICES=0,1\ndeepspeed --include localhost:$CUDA_VISIBLE_DEVICES t.py",
+        "#SBATCH -N 2\nCUDA_VISIBLE_DEVICES=0,1 mpirun -np 4 python t.py",
+        "set -e; for n in 0 1; do torchrun --nnodes 2 --node_rank $n t.py; done",
     ],
 )
 def test_sound_scripts_give_nothing(project, script):

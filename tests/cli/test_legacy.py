@@ -29,7 +29,7 @@ def test_the_old_command_line_works_unchanged(project):
     project.checkout("zipformer")
     done = succeeded(project.run(ZIPFORMER, *OLD_LINE, env=GPUS))
     assert done.stdout == "CUDA_VISIBLE_DEVICES: 0,1,3\nnum_gpus: 3\nmaster_addr: 127.0.0.1\n"
-    assert done.stderr.splitlines()[-1].startswith("+ torchrun --nproc_per_node 3 --nnodes 2 --node_rank 0 ")
+    assert done.stderr.splitlines()[-2].startswith("+ torchrun --nproc_per_node 3 --nnodes 2 --node_rank 0 ")
     assert project.recorded_call()["argv"] == project.launch("zipformer", *OLD_LINE, env=GPUS)["argv"][1:]
 
 

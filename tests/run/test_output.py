@@ -3,7 +3,7 @@ import os
 from hypothesis import given
 from hypothesis import strategies as st
 
-from repro.run.output import Redactor
+from repro.run.redactor import Redactor, Secrets
 from tests.support.project import RETOOL, finish, succeeded
 
 LOG = "log/sft_run_log/multiturn-sft-qwen-3-4b-instruct.log"
@@ -53,6 +53,6 @@ def test_an_earlier_log_is_kept(project):
 
 @given(st.lists(st.sampled_from([b"hunter22", b"hunt", b"h", b"er22", b" "])).map(b"".join), st.integers(1, 9))
 def test_a_secret_is_masked_across_chunks(data, size):
-    redactor = Redactor(["hunter22"])
+    redactor = Redactor(Secrets(["hunter22"]))
     output = b"".join(redactor.feed(data[start : start + size]) for start in range(0, len(data), size))
-    assert output + redactor.held == data.replace(b"hunter22", b"***")
+    assert output + redactor.rest() == data.replace(b"hunter22", b"***")

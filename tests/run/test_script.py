@@ -55,7 +55,10 @@ def test_the_true_exit_status(project, script, status):
 def test_the_script_really_runs_and_the_hidden_failure_is_named(project):
     done = run(project, "#!/bin/bash\nmkdir logs\ntorchrun $1 | tee logs/t.log", "7")
     assert done.stdout == (project.path / "logs/t.log").read_text() == "training 7\n"
-    assert done.stderr == "repro: error: train.sh:3: `torchrun 7` ended with status 7, though the script ended with 0\n"
+    assert (
+        done.stderr.splitlines(keepends=True)[0]
+        == "repro: error: train.sh:3: `torchrun 7` ended with status 7, though the script ended with 0\n"
+    )
 
 
 def test_the_trainer_gets_what_plain_bash_gives_it(project):

@@ -1,4 +1,3 @@
-import os
 import signal
 import sys
 import time
@@ -101,13 +100,12 @@ def test_nohup_holds_and_checkpoint_requests_pass_through(project):
     assert (project.path / "received").read_text() == str(int(signal.SIGUSR1))
 
 
-def test_the_launcher_is_told_when_we_are_killed(project):
+def test_no_process_is_left_when_we_are_killed(project):
     process = started(project)
     process.kill()
-    wait_until((project.path / "received").exists)
-    os.kill(int((project.path / "worker.pid").read_text()), signal.SIGKILL)
     finish(process)
     assert (project.path / "received").read_text() == str(int(signal.SIGTERM))
+    assert survivors(project) == []
 
 
 def test_the_callers_own_children_are_left_alone(project):

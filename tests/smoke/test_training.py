@@ -5,12 +5,17 @@ import json
 import re
 import statistics
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from repro.devices.detect import probe
 from repro.devices.kinds import KINDS
 from repro.recipes import RECIPES
+from repro.record.curves import FLOAT32_TOLERANCE, Curve, read_curve, tolerance_on, write_curve
+from repro.record.extraction import points_of
+from repro.record.model import Run
+from repro.record.store import Store
+from repro.workflows.verify import stack_of
 from tests.support import curves
 from tests.support.project import DATA, ROOT, assert_refused, finish, succeeded
 from tests.support.smoke import CHECKPOINTS, Smoke, framework_of, losses_of
@@ -32,21 +37,25 @@ def smoke_on(project, next_port, claim_device):
 
 
 @pytest.fixture
-def unbroken(workers_folder):
-    """The losses of a plain one-rank run, which is made once for all tests and workers."""
+def unbroken_record(workers_folder):
+    """The record of a plain one-rank run, which is made once for all tests and workers."""
 
-    def losses(smoke):
-        with (workers_folder / f"{smoke.recipe}-{smoke.device}.json").open("a+") as cache:
-            fcntl.flock(cache, fcntl.LOCK_EX)
-            cache.seek(0)
-            if not cache.read():
+    def record(smoke):
+        home = workers_folder / f"{smoke.recipe}-{smoke.device}"
+        with home.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not home.exists():
                 one_device = {name: value.split(",")[0] for name, value in smoke.selection.items()}
                 alone = Smoke(smoke.project, smoke.recipe, smoke.next_port, smoke.device, one_device)
-                json.dump(alone.losses(env={"REPRO_HOME": smoke.project.home / "unbroken"}), cache)
-            cache.seek(0)
-            return json.load(cache)
+                succeeded(alone.run(env={"REPRO_HOME": home}))
+        return Store(home, {"REPRO_HOME": "."}).find("last").first
 
-    return losses
+    return record
+
+
+@pytest.fixture
+def unbroken(unbroken_record):
+    return lambda smoke: losses_of(smoke.recipe, Path(unbroken_record(smoke).folder, "log.txt").read_text())
 
 
 def golden_path(recipe, device):
@@ -55,27 +64,30 @@ def golden_path(recipe, device):
 
 def golden(recipe, device):
     """A device without a curve of its own is held to the CPU's."""
-    return curves.read(golden_path(recipe, device if golden_path(recipe, device).exists() else "cpu"))
+    return read_curve(golden_path(recipe, device if golden_path(recipe, device).exists() else "cpu"))
 
 
 @everywhere
-def test_it_learns_saves_and_repeats_itself(smoke_on, unbroken, project, recipe, device):
+def test_it_learns_saves_and_repeats_itself(smoke_on, unbroken, unbroken_record, project, recipe, device):
     smoke = smoke_on(recipe, device)
-    losses = smoke.losses()
+    record, losses = unbroken_record(smoke), unbroken(smoke)
     assert statistics.mean(losses[-10:]) < 0.3 * losses[0]
-    assert (smoke.folder / CHECKPOINTS[recipe]).stat().st_size > 10_000
+    assert (Path(record.folder).parents[1] / "smoke" / recipe / CHECKPOINTS[recipe]).stat().st_size > 10_000
+    assert [point.value for point in points_of(Run([record]))] == losses
+
+    write_curve(project.home / "curve.txt", Curve(stack_of(record), curves.points(losses)))
+    done = succeeded(smoke.run(before=("verify", "--against", project.home / "curve.txt")))
+    assert done.stdout.startswith(f"identical over {len(losses)} steps")
     assert [path.name for path in project.path.iterdir()] == [".repro"]
-    assert losses == unbroken(smoke)
 
 
 @everywhere
-def test_golden_curve(smoke_on, unbroken, machine, request, recipe, device):
-    losses = unbroken(smoke_on(recipe, device))
-    card = None if device == "cpu" else probe(KINDS[device], machine).devices[0]
-    curve = curves.Curve(curves.this_stack(framework_of(recipe), device, card), losses)
+def test_golden_curve(smoke_on, unbroken, unbroken_record, request, recipe, device):
+    smoke = smoke_on(recipe, device)
+    stack, losses = stack_of(unbroken_record(smoke)), unbroken(smoke)
     if request.config.getoption("update_curves"):
-        curves.write(golden_path(recipe, device), curve)
-    curves.assert_matches(curve, golden(recipe, device))
+        write_curve(golden_path(recipe, device), Curve(stack, curves.points(losses)))
+    curves.assert_matches(stack, losses, golden(recipe, device))
 
 
 @pytest.mark.cpu
@@ -94,17 +106,18 @@ def test_a_changed_learning_rate_turns_the_golden_red(smoke_on, project, recipe)
     losses, expected = smoke.losses(*args), golden(recipe, "cpu")
     # The same stack, another CPU, and an accelerator: each has its own tolerance.
     for stack in (expected.stack, {"device": "cpu"}, {"device": "cuda"}):
-        with pytest.raises(AssertionError, match=r"step \d+: loss"):
-            curves.assert_matches(curves.Curve(stack, losses), expected)
+        with pytest.raises(AssertionError, match=r"differ first at step \d+"):
+            curves.assert_matches(stack, losses, expected)
 
 
 def test_a_golden_is_exact_on_its_own_stack_and_tolerant_on_another():
     expected = golden("zipformer", "cpu")
-    nudged = [*expected.losses[:-1], expected.losses[-1] + 1e-6]
-    curves.assert_matches(curves.Curve({**expected.stack, "torch": "0"}, nudged), expected)
-    for losses in (nudged, expected.losses[:-1], []):
+    *start, last = (point.value for point in expected.points)
+    nudged = [*start, last + 1e-6]
+    curves.assert_matches({**expected.stack, "torch": "0"}, nudged, expected)
+    for losses in (nudged, start, []):
         with pytest.raises(AssertionError):
-            curves.assert_matches(curves.Curve(expected.stack, losses), expected)
+            curves.assert_matches(expected.stack, losses, expected)
 
 
 def stop_at(smoke, marker):
@@ -166,7 +179,7 @@ def test_one_and_two_ranks_agree_at_the_same_global_batch(smoke_on, unbroken, re
     if recipe == "retool-sft":
         held, total = map(int, re.search(r"holds (\d+) of (\d+) parameters", output).groups())
         assert held == total // 2
-    curves.assert_close(losses_of(recipe, output), unbroken(smoke), curves.tolerance_on(device))
+    curves.assert_close(losses_of(recipe, output), unbroken(smoke), tolerance_on(device))
 
 
 @pytest.mark.npu
@@ -185,7 +198,9 @@ def test_npu_code_path_on_a_cpu_backed_stand_in(project, next_port, recipe, args
     output = done.stdout + done.stderr
     assert "torch_npu here is a stand-in" in output
     assert "device npu:0, backend hccl" in output
-    curves.assert_close(losses_of(recipe, output), golden(recipe, "cpu").losses[:steps], curves.FLOAT32_TOLERANCE)
+    curves.assert_close(
+        losses_of(recipe, output), [p.value for p in golden(recipe, "cpu").points[:steps]], FLOAT32_TOLERANCE
+    )
 
 
 @pytest.mark.parametrize("recipe", RECIPES)

@@ -44,10 +44,10 @@ class Smoke:
         devices = [f"--env={name}={value}" for name, value in self.selection.items()]
         return self.recipe, "--smoke", "--device", self.device, *port, *devices, *args
 
-    def start(self, *args, env=None, **details):
+    def start(self, *args, before=(), env=None, **details):
         # Drivers and toolkits are found through the real environment.
         inherited = {} if self.device == "cpu" else {**os.environ, "REPRO_HOME": None}
-        return self.project.start_repro(*self.arguments(*args), env={**inherited, **(env or {})}, **details)
+        return self.project.start_repro(*before, *self.arguments(*args), env={**inherited, **(env or {})}, **details)
 
     def run(self, *args, **details):
         return finish(self.start(*args, **details))

@@ -93,6 +93,13 @@ def integer(lowest: int, highest: int = 2**31 - 1) -> Callable[[str], int]:
     return parse
 
 
+def duration(text: str) -> float:
+    digits = text.strip()
+    if not (digits.isascii() and digits.replace(".", "", 1).isdigit() and float(digits) < 1e9):
+        raise ValueError("a number of seconds")
+    return float(digits)
+
+
 def one_of(*choices: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if text.lower() not in choices:

@@ -59,7 +59,7 @@ class Config:
         return [path.split("-") for path in re.split(r"[;,]", re.sub(r"[][\s]", "", self.meta_path)) if path]
 
 
-def load(argv: Sequence[str], output: Path) -> Config:
+def load(argv: Sequence[str], built_in_graph: Path) -> Config:
     parser = Parser("pglbox")
     parser.add_argument("-m", "--config_yaml", type=Path, required=True)
     parser.add_argument("-o", "--opt", nargs="*", default=[])
@@ -77,7 +77,7 @@ def load(argv: Sequence[str], output: Path) -> Config:
             parser.error(f"-o {match[1]}: the config has no such key")
         values[match[1]] = int(match[2])
     if path.resolve() == BUILT_IN:
-        values["graph_data_local_path"] = str(output / "data")
+        values["graph_data_local_path"] = str(built_in_graph)
 
     fields = [
         field

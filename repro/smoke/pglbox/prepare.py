@@ -16,7 +16,7 @@ _USERS, _ITEMS, _SHOPS = range(1000, 1320), range(2000, 2160), range(3000, 3016)
 
 def main() -> int:
     output = Path(sys.argv[1])
-    settings = config.load(sys.argv[2:], output)
+    settings = config.load(sys.argv[2:], output / "data")
     if settings.graph_data_local_path == str(output / "data"):
         write_graph(output / "data")
     reader.list_files(settings)

@@ -28,7 +28,7 @@ log = logging.getLogger("pglbox")
 
 def main() -> int:
     output = Path(os.environ.get("REPRO_SMOKE_OUTPUT", ".repro/smoke/pglbox"))
-    config = load(sys.argv[1:], output)
+    config = load(sys.argv[1:], Path(os.environ.get("REPRO_SMOKE_DATA", output / "data")))
     _start_logging()
     graph, job = Graph(config), start_job()
     log.info(f"device {paddle.get_device()}, {job.world_size} node(s), paddle {paddle.__version__}")

@@ -1,0 +1,74 @@
+"""`repro replay RUN`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from dataclasses import replace
+
+from repro import messages
+from repro.cli.caller import caller_environ
+from repro.cli.parser import Parser
+from repro.cli.run_options import RUN_HELP, add_manner_options, add_output_options, caller_store, manner_from
+from repro.errors import ReproError
+from repro.record.curves import compare_curves
+from repro.record.extraction import points_of
+from repro.record.metrics import first_steps, step_count
+from repro.record.model import Record, Run
+from repro.record.recorder import new_id
+from repro.run.executor import start_plan
+from repro.run.guardian import with_guardian
+from repro.workflows.fresh_output import FreshOutput
+from repro.workflows.replay import Replay, node_of
+from repro.workflows.running import output_to_stderr
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("replay")
+    parser.add_format()
+    parser.add_argument("--strict", action="store_true", help="refuse where anything has drifted")
+    parser.add_argument("--dry-run", action="store_true", help="only list the drift")
+    add_output_options(parser)
+    add_manner_options(parser)
+    parser.add_argument("run", metavar="RUN", help=RUN_HELP)
+    options = parser.parse_args(argv)
+    return with_guardian(lambda: _replay(options, ["replay", *argv]))
+
+
+def _replay(options: argparse.Namespace, command: list[str]) -> int:
+    store, is_json = caller_store(), options.format == "json"
+    record = node_of(store.find(options.run), options.run)
+    replay = Replay(record, caller_environ())
+    drift = replay.drift(store)
+    report = {"drift": [change._asdict() for change in drift], "run": None, "curves": None}
+    (messages.note if is_json else messages.say)(
+        "\n".join([f"Drift since {record.id}:" if drift else "No drift.", *map(str, drift)])
+    )
+    if options.dry_run or (drift and options.strict):
+        if is_json:
+            messages.say(json.dumps(report, indent=2))
+        if drift and options.strict:
+            raise ReproError("not replayed, because of --strict; undo the drift, or leave the option out")
+        return 0
+
+    fresh = None if options.in_place else FreshOutput((options.output or store.made("outputs")) / new_id())
+    if fresh:
+        replay.require_known_output()
+        messages.note(f"repro: writing to {fresh.folder}")
+    manner = manner_from(options, command)
+    is_deterministic = manner.deterministic or bool(record.summary.get("deterministic"))
+    manner = replace(manner, adjust=fresh, deterministic=is_deterministic, details={"replay_of": record.id})
+    with output_to_stderr(is_json):
+        status, attendant = start_plan(replay.plan(fresh), replay.environ, manner)
+    if attendant.refusal:
+        raise attendant.refusal
+    if attendant.recorder and attendant.recorder.folder:
+        before, now = points_of(Run([record])), points_of(Run([Record(str(attendant.recorder.folder))]))
+        # A run that was stopped is compared as far as it went.
+        curves = compare_curves(
+            before, now if record.summary["status"] == "succeeded" else first_steps(now, step_count(before))
+        )
+        report |= {"run": attendant.recorder.id, "curves": curves._asdict()}  # type: ignore[dict-item]
+        failed = f"The replay ended with status {status}. " if status else ""
+        messages.say(json.dumps(report, indent=2) if is_json else f"{failed}Losses: {curves.message}")
+    return status

@@ -1,0 +1,43 @@
+"""The options and the store that the commands for runs share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from repro.cli.caller import caller_environ, current_folder
+from repro.cli.parser import seconds
+from repro.record.store import Store
+
+if TYPE_CHECKING:
+    from repro.run.attendant import Manner
+
+RUN_HELP = "an id, its start or its last part; `last` or `last~N`; or an exported archive"
+
+
+def caller_store() -> Store:
+    return Store(current_folder(), caller_environ())
+
+
+def add_manner_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--grace", metavar="SECONDS", type=seconds, help="time to stop after a signal (default: 20)")
+    add("--stall-timeout", metavar="SECONDS", type=seconds, help="stop a run that prints nothing for so long")
+    add("--deterministic", action="store_true", help="seed torch or Paddle, and set the device's switches")
+    add("--no-check", action="store_true", help="launch even if the quick checks find an error")
+
+
+def add_output_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--in-place", action="store_true", help="leave the output where the target puts it")
+    add("--output", metavar="DIR", type=lambda text: Path(text).absolute(), help="where to make the fresh folder")
+
+
+def manner_from(options: argparse.Namespace, command: Sequence[str]) -> Manner:
+    from repro.run.attendant import Manner
+
+    return Manner(
+        options.grace, not options.no_check, options.stall_timeout, options.deterministic, caller_store(), command
+    )

@@ -1,0 +1,56 @@
+"""A run as one zip file, which is read in place and never unpacked."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import zipfile
+from pathlib import Path
+
+from repro.errors import ReproError
+from repro.record.model import Record, Run
+
+FILES = (
+    "run.json",
+    "plan.json",
+    "environment.json",
+    "provenance.json",
+    "code.diff",
+    "log.txt",
+    "log.times",
+    "metrics.jsonl",
+)
+MOST_NODES = 10_000
+
+
+def export(run: Run, path: Path) -> None:
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except OSError as error:
+        raise ReproError(f"cannot make {path}: {error.strerror}; name another file with -o") from None
+    try:
+        with open(descriptor, "wb") as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+            for node in run.nodes:
+                for name in filter(node.has, FILES):
+                    folder = re.sub(r"[^\w-]", "_", node.id)
+                    with archive.open(f"{folder}/{name}", "w", force_zip64=True) as member, node.open(name) as source:
+                        shutil.copyfileobj(source, member)
+    except BaseException as error:
+        path.unlink()
+        if isinstance(error, OSError):
+            raise ReproError(f"cannot write {path}: {error.strerror}") from None
+        raise
+
+
+def open_archive(path: Path) -> Run:
+    try:
+        archive = zipfile.ZipFile(path)
+    except OSError as error:
+        raise ReproError(f"cannot read {path}: {error.strerror}", 2) from None
+    except zipfile.BadZipFile:
+        raise ReproError(f"{path} is no archive of a run, or is cut short; make one with `repro export`", 2) from None
+    folders = [name.removesuffix("run.json") for name in archive.namelist() if name.endswith("/run.json")]
+    if not 0 < len(folders) <= MOST_NODES:
+        raise ReproError(f"{path} holds no run; make an archive with `repro export`", 2)
+    return Run([Record(zipfile.Path(archive, folder)) for folder in folders])

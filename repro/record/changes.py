@@ -1,0 +1,131 @@
+"""What changed between two runs, the likeliest cause of a changed curve first."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from repro.plan.compare import compare
+from repro.plan.job import job_of, main_launch
+from repro.plan.portable import portable
+from repro.record.model import Record
+from repro.record.noise import is_noise_setting, is_noise_variable
+
+_TRAINING_PACKAGES = (
+    r"torch|paddle|nvidia|transformers|tokenizers|datasets|deepspeed|verl"
+    r"|megatron|accelerate|flash|triton|numpy|peft|python$"
+)
+_TRAINING_VARIABLES = (
+    r"CUDA|CUBLAS|CUDNN|NCCL|HCCL|ASCEND|NVIDIA|NVTE|TORCH|FLAGS_|OMP_|MKL_|ATEN_|SEED|^PYTHON(PATH|HASH)|^LD_"
+)
+_ONLY_NAMES_A_PLACE = r"(?i)save|out(put)?[-_]|output$|[-_.]dir$|name$|project|wandb|logg|report|^directory$"
+# From the likeliest cause to the least likely.
+_ORDER = ("flag", "data", "code", "package", "environment", "hardware")
+_MOST_NAMED = 5
+
+
+class Change(NamedTuple):
+    kind: str
+    name: str
+    # None where that side lacks it.
+    a: str | None
+    b: str | None
+    # Such changes seldom move a loss.
+    minor: bool = False
+    launch: int | None = None
+
+    def __str__(self) -> str:
+        a, b = ("(absent)" if side is None else repr(side)[1:-1][:300] or "(present)" for side in (self.a, self.b))
+        return f"{self.kind:<12}" + (f"launch {self.launch}: " if self.launch else "") + f"{self.name}: {a} -> {b}"
+
+
+def changes(a: Record, b: Record) -> list[Change]:
+    return ranked([*_flags(a, b), *_environment(a, b), *provenance_changes(a.provenance, b.provenance)])
+
+
+def ranked(found: list[Change]) -> list[Change]:
+    return sorted(found, key=lambda change: (change.minor, _ORDER.index(change.kind)))
+
+
+def _differing(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[tuple[str, str | None, str | None]]:
+    for name in {**a, **b}:
+        if a.get(name) != b.get(name):
+            yield name, *(None if side.get(name) is None else str(side[name]) for side in (a, b))  # type: ignore[misc]
+
+
+def _flags(a: Record, b: Record) -> Iterator[Change]:
+    plans = [replace(one.plan, steps=tuple(replace(s, env=()) for s in one.plan.launches)) for one in (a, b)]
+    for difference in compare(*plans):
+        if not is_noise_setting(difference.name):
+            is_minor = bool(re.search(_ONLY_NAMES_A_PLACE, difference.name)) and not re.search(
+                "data|model", difference.name
+            )
+            yield Change("flag", difference.name, difference.a, difference.b, is_minor, difference.launch)
+
+
+def trainer_environment(record: Record) -> dict[str, str]:
+    launch = main_launch(record.plan)
+    environ = job_of(launch, record.environment).environ if launch else record.environment
+    return {name: value for name, value in environ.items() if not is_noise_variable(name)}
+
+
+def _environment(a: Record, b: Record) -> Iterator[Change]:
+    own = {change.name for one in (a, b) for launch in portable(one.plan).launches for change in launch.env}
+    for name, first, second in _differing(trainer_environment(a), trainer_environment(b)):
+        yield Change("environment", name, first, second, name not in own and not re.search(_TRAINING_VARIABLES, name))
+
+
+def provenance_changes(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[Change]:
+    inputs = list(_inputs(a["inputs"], b["inputs"]))
+    yield from inputs
+    paths = {os.path.realpath(str(entry.get("path"))) for side in (a, b) for entry in side["inputs"].values()}
+    yield from _code(a["code"] or {}, b["code"] or {}, paths)
+    packages = [{**(side["packages"] or {}), "python": (side["python"] or {}).get("version")} for side in (a, b)]
+    if a["packages"] and b["packages"]:
+        for name, first, second in _differing(*packages):
+            yield Change("package", name, first, second, not re.match(_TRAINING_PACKAGES, name))
+    for name, first, second in _differing(a["hardware"] or {}, b["hardware"] or {}):
+        yield Change("hardware", name, first, second, name in ("kernel", "cpu count"))
+
+
+def _inputs(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[Change]:
+    for key in {**a, **b}:
+        first, second = a.get(key) or {}, b.get(key) or {}
+        entry = second or first
+        kind = "code" if entry.get("role") == "code" else "data"
+        name = f"{key} ({os.path.basename(str(entry.get('path')))})"
+        if first.get("digest") != second.get("digest"):
+            inside = [file for file, *_ in _differing(first.get("files") or {}, second.get("files") or {})]
+            name += f", in {_some(inside)}" if inside and first.get("digest") and second.get("digest") else ""
+            yield Change(kind, name, _described(first), _described(second))
+        elif entry.get("kind") != "full" and first.get("modified") != second.get("modified"):
+            yield Change(kind, f"{name}, modified since", _described(first), "the same, as far as that shows", True)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + (
+        f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    )
+
+
+def _described(entry: Mapping[str, Any]) -> str | None:
+    return (
+        f"{str(entry['digest'])[:12]} ({entry.get('kind')}, {entry.get('bytes')} bytes)" if "digest" in entry else None
+    )
+
+
+def _code(a: Mapping[str, Any], b: Mapping[str, Any], told: set[str]) -> Iterator[Change]:
+    """`told` are the paths that have a fingerprint of their own."""
+    if a.get("commit") != b.get("commit"):
+        yield Change("code", "commit", *(side.get("commit") and str(side["commit"])[:12] for side in (a, b)))  # type: ignore[arg-type]
+    untracked = {*a.get("untracked", ()), *b.get("untracked", ())}
+    for name, first, second in _differing(a.get("changed") or {}, b.get("changed") or {}):
+        path = os.path.join(b.get("root") or a.get("root") or "", name)
+        # A run may itself write new files, such as a copy of its config.
+        is_new = name in untracked and None in (first, second)
+        if not any(f"{path}/".startswith(f"{known}/") for known in told) and not (is_new and not name.endswith(".py")):
+            plain = None if name in untracked else "as committed"
+            yield Change("code", f"uncommitted {name}", first or plain, second or plain, is_new)

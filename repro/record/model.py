@@ -1,0 +1,181 @@
+"""Reading one node's record, and a run as the records of its nodes."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from repro.errors import ReproError
+
+if TYPE_CHECKING:
+    import zipfile
+
+    from repro.plan import Plan
+
+FORMAT = 1
+SIZE_LIMIT_BYTES = 64 << 20
+HEARTBEAT_SECONDS = 30
+_LOST_AFTER_SECONDS = 10 * HEARTBEAT_SECONDS
+UNFINISHED = ("running", "submitted")
+STATUSES = (*UNFINISHED, "succeeded", "failed", "refused", "stopped", "stalled", "killed", "lost")
+_FIELDS = {"id": str, "target": str, "status": str, "started": (int, float), "host": str, "command": list}
+_OPTIONAL_FIELDS = {"ended": (int, float), "exit_status": int, "job": dict, "node_rank": int, "last_step": int}
+
+
+class Damaged(ReproError):
+    def __init__(self, place: object, why: object) -> None:
+        super().__init__(f"the record {place} is damaged: {why}", 2)
+
+
+def process_start(pid: int) -> str | None:
+    """With the id it names one process, since ids are used again."""
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+        fields = file.read().rpartition(b")")[2].split()
+        return None if fields[0] == b"Z" else fields[19].decode()
+    return None
+
+
+def process_table() -> str:
+    """Containers may share a host name, but not this."""
+    with suppress(OSError):
+        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.readlink('/proc/self/ns/pid')}"
+    return ""
+
+
+class Record:
+    def __init__(self, folder: str | zipfile.Path) -> None:
+        self.folder = folder
+        self.summary: dict[str, Any] = self.document("run.json")
+        version = self.summary.get("format")
+        if isinstance(version, int) and version > FORMAT:
+            raise ReproError(
+                f"the record {folder} has format {version}, and this repro reads up to {FORMAT}; upgrade it", 2
+            )
+        for name, kind in (*_FIELDS.items(), *_OPTIONAL_FIELDS.items()):
+            value = self.summary.get(name)
+            if not isinstance(value, kind) and (name in _FIELDS or value is not None):  # type: ignore[arg-type]
+                raise Damaged(folder, f"run.json has no proper {name}")
+        self.id: str = self.summary["id"]
+        if self.summary["status"] == "running" and not self._is_alive():
+            self.summary["status"] = "lost"
+
+    def _is_alive(self) -> bool:
+        process = self.summary.get("process")
+        if isinstance(process, dict) and process.get("table") == process_table():
+            return process_start(process.get("pid", 0)) == process.get("start")
+        return (
+            isinstance(self.folder, str)
+            and time.time() - os.stat(f"{self.folder}/run.json").st_mtime < _LOST_AFTER_SECONDS
+        )
+
+    def has(self, name: str) -> bool:
+        return (
+            os.path.isfile(f"{self.folder}/{name}") if isinstance(self.folder, str) else (self.folder / name).is_file()
+        )
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[IO[bytes]]:
+        try:
+            if isinstance(self.folder, str):
+                with open(f"{self.folder}/{name}", "rb") as file:
+                    yield file
+            else:
+                with (self.folder / name).open("rb") as member:
+                    yield member
+        except (PermissionError, ReproError):
+            raise
+        except Exception as error:
+            # zipfile's own errors are matched by name, since importing it would slow every listing.
+            if (
+                not isinstance(error, OSError | KeyError | EOFError | zlib.error)
+                and type(error).__name__ != "BadZipFile"
+            ):
+                raise
+            raise Damaged(self.folder, f"{name}: {getattr(error, 'strerror', None) or error}") from None
+
+    def document(self, name: str) -> dict[str, Any]:
+        with self.open(name) as file:
+            # A read of the whole limit would allocate as much, for each of thousands of records.
+            content = file.read(1 << 14)
+            content += file.read(SIZE_LIMIT_BYTES) if len(content) == 1 << 14 else b""
+        with suppress(ValueError, RecursionError):
+            if isinstance(document := json.loads(content), dict):
+                return document
+        raise Damaged(self.folder, f"{name} is no JSON object")
+
+    def _optional(self, name: str) -> dict[str, Any]:
+        """A run that ended early, or on a full disk, lacks some files."""
+        return self.document(name) if self.has(name) else {}
+
+    @cached_property
+    def plan(self) -> Plan:
+        from repro.plan.json_form import from_document
+
+        try:
+            return from_document(self._optional("plan.json") or {"steps": []})
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise Damaged(self.folder, "plan.json is no plan") from None
+
+    @cached_property
+    def environment(self) -> dict[str, str]:
+        return {name: str(value) for name, value in self._optional("environment.json").items()}
+
+    @cached_property
+    def provenance(self) -> dict[str, dict[str, Any]]:
+        document = self._optional("provenance.json")
+        parts = {name: document.get(name) or {} for name in ("code", "python", "packages", "hardware", "inputs")}
+        entries = parts["inputs"].values() if isinstance(parts["inputs"], dict) else [None]
+        if not all(isinstance(part, dict) for part in (*parts.values(), *entries)):
+            raise Damaged(self.folder, "provenance.json has the wrong shape")
+        return parts
+
+    def log_tail(self, size: int) -> tuple[int, bytes]:
+        """Where it starts, and its whole lines."""
+        if not self.has("log.txt"):
+            return 0, b""
+        with self.open("log.txt") as file:
+            start = file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+            content = file.read(size)
+        cut = content.find(b"\n") + 1 if start else 0
+        return start + cut, content[cut:]
+
+
+class Run:
+    """One job. Its first node stands for it."""
+
+    def __init__(self, nodes: list[Record]) -> None:
+        self.nodes = sorted(nodes, key=lambda node: node.summary.get("node_rank") or 0) if len(nodes) > 1 else nodes
+        self.first = self.nodes[0]
+        self.id = self.first.id
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        summaries = [node.summary for node in self.nodes]
+        # A failure outweighs all else, and the first node to fail took the others with it.
+        failed = [one for one in summaries if one["status"] not in (*UNFINISHED, "succeeded")]
+        going = [one for one in summaries if one["status"] in UNFINISHED]
+        telling = min(failed, key=lambda one: one.get("ended") or 1e18) if failed else (going or summaries)[0]
+        trained = next((one for one in summaries if one.get("last_step") is not None), summaries[0])
+        ends = [one.get("ended") or 0 for one in summaries]
+        return {
+            **{name: summaries[0].get(name) for name in _SHARED},
+            "status": telling["status"],
+            "exit_status": telling.get("exit_status"),
+            "started": min(one["started"] for one in summaries),
+            "ended": max(ends) if all(ends) else None,
+            "last_step": trained.get("last_step"),
+            "last_loss": trained.get("last_loss"),
+            "nodes": [{name: one.get(name) for name in _OF_A_NODE} for one in summaries],
+            "expected_nodes": (summaries[0].get("job") or {}).get("nodes") or 1,
+        }
+
+
+_SHARED = ("id", "target", "command", "workdir", "deterministic", "replay_of", "scheduler")
+_OF_A_NODE = ("id", "host", "node_rank", "status", "exit_status")

@@ -1,0 +1,24 @@
+"""A launch's place in a job of several nodes, by which their records find each other."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from repro.plan.arguments import as_number
+from repro.plan.job import Job, is_loopback
+
+
+def place_in_job(job: Job) -> dict[str, Any]:
+    environ = job.environ
+    nodes, rank, master, port = job.nodes, job.node_rank, job.master, job.port or job.facts.default_port
+    endpoints = environ.get("PADDLE_TRAINER_ENDPOINTS", "").split(",")
+    if job.launcher == "python" and len(endpoints) > 1:
+        nodes, rank = len(endpoints), as_number(environ.get("PADDLE_TRAINER_ID"))
+        master, port = endpoints[0], None
+    submitted = environ.get("REPRO_SUBMISSION")
+    if not submitted and (not nodes or nodes < 2):
+        return {"node_rank": 0}
+    allocation = [environ.get(name) for name in ("SLURM_JOB_ID", "SLURM_RESTART_COUNT")]
+    key = " ".join(map(str, filter(None, (nodes, port, job.options.text("--rdzv-id"), *allocation))))
+    named = master if master and not is_loopback(master) else None
+    return {"node_rank": rank, "job": {"key": key, "nodes": nodes, "master": named}}

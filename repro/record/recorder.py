@@ -1,0 +1,201 @@
+"""Writing one node's record. A failure to write warns once, and never ends the run."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from repro import __version__, messages
+from repro.errors import ReproError
+from repro.plan import Launch, Plan
+from repro.plan.job import Job, job_of
+from repro.plan.json_form import to_document
+from repro.plan.secrets import MASK, is_secret, mask_argv, mask_text, secret_values
+from repro.record import extraction
+from repro.record.log_file import LogFile
+from repro.record.model import FORMAT, HEARTBEAT_SECONDS, Record, process_start, process_table
+from repro.record.place import place_in_job
+from repro.record.store import Store
+
+# A script may start Python thousands of times.
+MOST_LAUNCHES = 1000
+MOST_SURVEYS = 16
+
+
+def new_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+
+
+class Recorder:
+    def __init__(self, store: Store, plan: Plan, environ: Mapping[str, str], secrets: set[str], shared: bool) -> None:
+        """`secrets` grows as the run goes on. With `shared`, the umask decides who may read the record."""
+        self._store, self._plan, self._environ, self._secrets = store, plan, environ, secrets
+        self._modes = (0o777, 0o666) if shared else (0o700, 0o600)
+        self.id = new_id()
+        self.folder: Path | None = None
+        self.log: LogFile | None = None
+        self._summary: dict[str, Any] = {}
+        self._command: Sequence[str] = ()
+        self._launches: list[Launch] = []
+        self._jobs: list[Job] = []
+        self._provenance: dict[str, Any] = {}
+        self._diff = ""
+        self._survey: threading.Thread | None = None
+        self._beat = time.monotonic()
+        self._has_warned = False
+
+    def start(self, command: Sequence[str], details: Mapping[str, Any]) -> None:
+        self._command = command
+        self._summary = {
+            "format": FORMAT,
+            "id": self.id,
+            "repro": __version__,
+            "target": self._plan.target,
+            "workdir": self._plan.workdir,
+            "host": socket.gethostname(),
+            "process": {"pid": os.getpid(), "start": process_start(os.getpid()), "table": process_table()},
+            "status": "running",
+            "started": time.time(),
+            **dict.fromkeys(("ended", "exit_status", "node_rank", "job", "last_step", "last_loss")),
+            **details,
+        }
+        with self._tolerating("the run goes on with no record; REPRO_HOME names another store"):
+            draft = self._store.made("runs") / f".{self.id}"
+            draft.mkdir(self._modes[0])
+            self._write_json(draft / "run.json", self._shown_summary())
+            self.folder = draft.rename(self._store.runs / self.id)
+            self.log = LogFile(self.folder, self._modes[1], self._warn)
+        self._save()
+
+    def add_launch(self, launch: Launch, replacing: Launch) -> None:
+        """`replacing` is the plan's own step, of which `launch` is the form that really starts."""
+        if not self.folder or len(self._launches) >= MOST_LAUNCHES:
+            return
+        steps = tuple(launch if step is replacing else step for step in self._plan.steps)
+        is_planned = any(step is replacing for step in self._plan.steps)
+        self._plan = replace(self._plan, steps=steps if is_planned else (*steps, launch))
+        self._launches.append(launch)
+        job = job_of(launch, self._environ)
+        if not self._summary["job"]:
+            self._summary |= place_in_job(job)
+        self._save()
+        if len(self._jobs) < MOST_SURVEYS or (job.looks_like_training and not self._jobs[-1].looks_like_training):
+            self._jobs.append(job)
+            # Beside the launch, so that it delays nothing.
+            self._survey = threading.Thread(target=self._take_survey, args=(job, launch, self._survey), daemon=True)
+            self._survey.start()
+
+    def _take_survey(self, job: Job, launch: Launch, earlier: threading.Thread | None) -> None:
+        from repro.record.provenance import survey
+
+        if earlier:
+            earlier.join()
+        with self._tolerating():
+            self._provenance, diff = survey(job, launch, self._store, self._provenance)
+            self._diff = self._diff or diff
+            self._save_provenance()
+
+    def beat(self) -> None:
+        """Other hosts tell by this that the run is alive."""
+        if self.folder and time.monotonic() - self._beat > HEARTBEAT_SECONDS:
+            self._beat = time.monotonic()
+            with suppress(OSError):
+                os.utime(self.folder / "run.json")
+
+    def finish(self, status: str, exit_status: int, details: Mapping[str, Any]) -> None:
+        self._summary |= {"status": status, "exit_status": exit_status, "ended": time.time(), **details}
+        self._save()
+        if self.log:
+            self.log.close()
+        if not self.folder:
+            return
+        if self._survey:
+            self._survey.join()
+        with self._tolerating():
+            self._save_provenance()
+            record = Record(str(self.folder))
+            points, are_all = extraction.at_the_end(record, self._jobs)
+            if are_all:
+                self._write(self.folder / "metrics.jsonl", extraction.as_lines(points))
+            if points:
+                self._summary |= {"last_step": points[-1].step, "last_loss": points[-1].loss}
+        self._save()
+
+    def _shown_summary(self) -> dict[str, Any]:
+        return {**self._summary, "command": [self._masked(word) for word in mask_argv(self._command)]}
+
+    def _save(self) -> None:
+        """All of it each time, since a secret may become known late."""
+        if not self.folder:
+            return
+        with self._tolerating():
+            self._write_json(self.folder / "run.json", self._shown_summary())
+            shown = {n: f"${{{n}}}" if is_secret(n, v) else self._masked(v) for n, v in sorted(self._environ.items())}
+            self._write_json(self.folder / "environment.json", shown)
+            plan = to_document(replace(self._plan, secrets=tuple(self._secrets)), shown)
+            for name in ("status_lines", "closing_lines", "warnings", "blockers"):
+                plan[name] = list(map(self._masked, plan[name]))
+            self._write_json(self.folder / "plan.json", {**plan, "secret_words": self._secret_words()})
+
+    def _save_provenance(self) -> None:
+        if self.folder and self._provenance:
+            self._write(self.folder / "provenance.json", self._masked_json(self._provenance))
+            if self._diff:
+                self._write(self.folder / "code.diff", self._masked(self._diff))
+
+    def _masked_json(self, document: Mapping[str, Any]) -> str:
+        text = json.dumps(document, indent=1)
+        for secret in tuple(self._secrets):
+            text = text.replace(json.dumps(secret)[1:-1], MASK) if len(secret) > 7 and not secret.isdigit() else text
+        return text
+
+    def _secret_words(self) -> list[dict[str, str]]:
+        """For each launch, the words that a replay can fill in again from a variable."""
+        every = []
+        for launch in self._plan.launches:
+            environ = job_of(launch, self._environ).environ
+            sources = {value: name for name, value in environ.items() if is_secret(name, value) and len(value) > 4}
+            words = list(launch.argv)
+            for value, name in sources.items():
+                words = [word.replace(value, f"${{{name}}}") for word in words]
+            left = secret_values(words, {}) | (self._secrets - sources.keys())
+            changed = ((index, word) for index, word in enumerate(words) if word != launch.argv[index])
+            every.append({str(index): word for index, word in changed if not any(one in word for one in left)})
+        return every
+
+    def _masked(self, text: str) -> str:
+        return mask_text(text, tuple(self._secrets))
+
+    def _write_json(self, path: Path, document: Mapping[str, Any]) -> None:
+        self._write(path, json.dumps(document, indent=1) + "\n")
+
+    def _write(self, path: Path, text: str) -> None:
+        draft = path.with_name(f".{path.name}.{threading.get_ident()}")
+        try:
+            with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, self._modes[1])) as file:
+                file.write(text.encode(errors="surrogateescape"))
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    @contextmanager
+    def _tolerating(self, consequence: str = "the run goes on, and its record is incomplete") -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ReproError) as error:
+            self._warn(error, consequence)
+
+    def _warn(self, error: Exception, consequence: str = "the run goes on, and its record is incomplete") -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            messages.warn(
+                f"cannot write to {self._store.runs}: {getattr(error, 'strerror', None) or error}; {consequence}"
+            )

@@ -1,0 +1,118 @@
+"""The folder of records: listing it, and finding a run in it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from repro.errors import ReproError
+from repro.record.model import Record, Run
+
+# torchrun's nodes wait this long for each other.
+_RENDEZVOUS_SECONDS = 900
+
+
+class Listing(NamedTuple):
+    # The oldest first.
+    runs: list[Run]
+    # Each record that does not open, with the reason.
+    unreadable: dict[str, str]
+
+
+class Store:
+    def __init__(self, cwd: Path, environ: Mapping[str, str]) -> None:
+        self.cwd = cwd
+        self.home = cwd / os.path.expanduser(environ.get("REPRO_HOME") or ".repro")
+        self.runs = self.home / "runs"
+
+    def made(self, name: str) -> Path:
+        """A folder of the store, which git does not show."""
+        folder = self.home / name
+        folder.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError), open(folder / ".gitignore", "x") as file:
+            file.write("*\n")
+        return folder
+
+    def listing(self) -> Listing:
+        records, unreadable = [], {}
+        for name in self._names():
+            try:
+                records.append(Record(f"{self.runs}/{name}"))
+            except PermissionError:
+                unreadable[name] = f"the record {name} is private to another user"
+            except ReproError as error:
+                unreadable[name] = str(error)
+        return Listing(grouped(records), unreadable)
+
+    def _names(self) -> list[str]:
+        try:
+            # A record is made under a hidden name, and appears whole.
+            return [entry.name for entry in os.scandir(self.runs) if entry.name[0] != "." and entry.is_dir()]
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise ReproError(f"cannot read {self.runs}: {error.strerror}; REPRO_HOME names another store", 2) from None
+
+    def knows(self, name: str) -> bool:
+        """Whether the word means a run, rather than a script or a plan."""
+        path = self.cwd / name
+        if os.path.exists(path):
+            return name.lower().endswith(".zip") or os.path.exists(path / "run.json")
+        return bool(re.fullmatch(r"last(~[0-9]+)?", name)) or any(_matches(one, name) for one in self._names())
+
+    def find(self, name: str) -> Run:
+        """By an id, its start or its last part; as `last` or `last~N`; or by the path of a record or an archive."""
+        path = self.cwd / name
+        if name and os.path.exists(path / "run.json"):
+            return Run([Record(str(path))])
+        if name.lower().endswith(".zip") or (os.path.isfile(path) and not self.knows(name)):
+            from repro.record.archive import open_archive
+
+            return open_archive(path)
+        runs, unreadable = self.listing()
+        if back := re.fullmatch(r"last(?:~([0-9]{1,9}))?", name):
+            if len(runs) > int(back[1] or 0):
+                return runs[-1 - int(back[1] or 0)]
+            problems = "".join(f"; {problem}" for problem in list(unreadable.values())[:1])
+            raise ReproError(f"there is no run {name}: {self.runs} holds {len(runs)}{problems}", 2)
+        found = [run for run in runs if any(_matches(node.id, name) for node in run.nodes)]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise ReproError(
+                f"{name} fits {len(found)} runs, such as {found[0].id} and {found[-1].id}; type more of it", 2
+            )
+        problem = next((why for one, why in unreadable.items() if _matches(one, name)), None)
+        raise ReproError(problem or f"there is no run {name!r} in {self.runs}; `repro runs` lists them", 2)
+
+
+def _matches(identifier: str, name: str) -> bool:
+    return bool(name) and (identifier.startswith(name.lower()) or identifier.endswith(f"-{name.lower()}"))
+
+
+def grouped(records: list[Record]) -> list[Run]:
+    """Nodes write their records with no lock between them, so the reader finds which belong together."""
+    groups: list[list[Record]] = []
+    by_job: dict[str, list[list[Record]]] = {}
+    for record in sorted(records, key=lambda record: record.summary["started"]):
+        job = record.summary.get("job") or {}
+        candidates = by_job.setdefault(str(job.get("key")), []) if job else []
+        if group := next((group for group in candidates[:-50:-1] if _joins(record, group)), None):
+            group.append(record)
+        else:
+            groups.append([record])
+            candidates.append(groups[-1])
+    return list(map(Run, groups))
+
+
+def _joins(record: Record, group: list[Record]) -> bool:
+    own, first = record.summary, group[0].summary
+    masters = {own["job"].get("master"), first["job"].get("master")} - {None}
+    rank = own.get("node_rank")
+    is_taken = rank is not None and any(other.summary.get("node_rank") == rank for other in group)
+    in_time = own["started"] < (first.get("ended") or own["started"]) + _RENDEZVOUS_SECONDS
+    return len(masters) < 2 and not is_taken and in_time and len(group) != own["job"].get("nodes")

@@ -1,0 +1,168 @@
+"""What goes with every run, of a recipe or a script: the checks, the record, and the watch for a stall."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from repro import messages
+from repro.check.preflight import Preflight
+from repro.errors import ReproError
+from repro.plan import EnvChange, Launch, Plan
+from repro.plan.job import job_of
+from repro.plan.paths import config_texts
+from repro.plan.secrets import config_secrets, secret_values
+from repro.record.recorder import Recorder
+from repro.record.store import Store
+from repro.run.determinism import with_determinism
+from repro.run.follower import Follower
+from repro.run.output import Capture
+from repro.run.redactor import Secrets
+from repro.settings import load_settings
+
+# Slurm and Kubernetes kill 30 s after their SIGTERM, and we must have cleaned up by then.
+DEFAULT_GRACE_SECONDS = 20
+STALLED_STATUS = 124
+_MOST_FOLLOWED = 64
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How a target is run."""
+
+    grace: float | None = None
+    check: bool = True
+    stall_timeout: float | None = None
+    deterministic: bool = False
+    # Without a store there is no record. `command` is what followed `repro`, and `details` go into run.json.
+    store: Store | None = None
+    command: Sequence[str] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+    # Changes each launch before it starts. Its ReproError ends the run.
+    adjust: Callable[[Launch], Launch] | None = None
+    # Sees all the output, and says whether the run has gone far enough.
+    is_enough: Callable[[bytes], bool] | None = None
+
+
+class Attendant:
+    def __init__(self, plan: Plan, environ: Mapping[str, str], manner: Manner, passed: Sequence[str] = ()) -> None:
+        """A script's `plan` has no steps, and `passed` are its arguments."""
+        self._plan, self._environ, self._manner = plan, environ, manner
+        self._workdir = Path(plan.workdir or os.getcwd())
+        self.grace = DEFAULT_GRACE_SECONDS if manner.grace is None else manner.grace
+        self.secrets = Secrets({*plan.secrets, *secret_values(manner.command, environ)})
+        self._preflight = Preflight(self._workdir, passed) if manner.check else None
+        self.recorder: Recorder | None = None
+        self._followers: dict[str, Follower] = {}
+        self._lock, self._follow_lock = threading.Lock(), threading.Lock()
+        self._heard, self._parent = time.monotonic(), os.getppid()
+        # Why we end the run ourselves: refused, stalled or enough.
+        self.reason: str | None = None
+        self.refusal: ReproError | None = None
+        self.was_stopped = self.overlapped = self._has_launched = self._has_refused = False
+
+    def attend(self, work: Callable[[], int]) -> int:
+        if store := self._manner.store:
+            self.recorder = Recorder(
+                store, self._plan, self._environ, self.secrets.values, load_settings(self._workdir).share_runs
+            )
+            self.recorder.start(
+                self._manner.command, {"deterministic": self._manner.deterministic, **self._manner.details}
+            )
+            self.secrets.on_new = self.recorder.log.erase if self.recorder.log else None
+        status = 1
+        try:
+            status = work()
+            status = {"stalled": STALLED_STATUS, "enough": 0, "refused": 1}.get(self.reason or "", status)
+        except ReproError as error:
+            status = error.status
+            self.keep(os.fsencode(f"repro: error: {error}\n"))
+            raise
+        finally:
+            self._follow(is_last=True)
+            if self.recorder:
+                self.recorder.finish(self._status_word(status), status, {"overlapped": self.overlapped})
+                if self.recorder.folder:
+                    messages.note(f"repro: recorded as {self.recorder.id}")
+        return status
+
+    def _status_word(self, status: int) -> str:
+        if self.reason == "stalled":
+            return "stalled"
+        if self.reason == "refused" or (self._has_refused and not self._has_launched):
+            return "refused"
+        if self.was_stopped:
+            return "killed" if os.getppid() != self._parent else "stopped"
+        return "failed" if status else "succeeded"
+
+    def admit(self, planned: Launch) -> Launch | None:
+        """The launch as it should start, or None."""
+        launch, manner = planned, self._manner
+        try:
+            launch = manner.adjust(launch) if manner.adjust else launch
+        except ReproError as error:
+            self.reason, self.refusal = "refused", error
+            return None
+        job = job_of(launch, self._environ)
+        self.secrets.add(secret_values(launch.argv, job.environ).union(*map(config_secrets, config_texts(job))))
+        if self._preflight and not self._preflight.allows(launch, self._environ, self.keep):
+            self._has_refused = True
+            return None
+        self._has_launched = True
+        if self.recorder:
+            self.recorder.add_launch(launch, planned)
+        with self._follow_lock:
+            for path in {*launch.stdout, *launch.stderr}:
+                # What an earlier launch wrote there last is still to be copied.
+                if earlier := self._followers.pop(path, None):
+                    earlier.copy_to(self.keep, is_last=True)
+                self._followers[path] = Follower(path, self.secrets)
+            while len(self._followers) > _MOST_FOLLOWED:
+                self._followers.pop(next(iter(self._followers))).copy_to(self.keep, is_last=True)
+        if manner.stall_timeout or manner.is_enough:
+            # Into a pipe, Python writes only every 8 KB, which would look like silence.
+            launch = replace(launch, env=(*launch.env, EnvChange("set", "PYTHONUNBUFFERED", "1")))
+        return with_determinism(launch, job) if manner.deterministic else launch
+
+    def capture(self, log: str | None) -> Capture | None:
+        """None where nobody needs the output, so that the program can write to ours."""
+        self._heard = time.monotonic()
+        is_needed = log or self.recorder or self._manner.stall_timeout or self._manner.is_enough
+        return Capture(log, self.secrets, self.keep) if is_needed else None
+
+    def keep(self, output: bytes) -> None:
+        self._heard = time.monotonic()
+        if self.recorder and self.recorder.log:
+            self.recorder.log.write(output)
+        self._ask_if_enough(output)
+
+    def _ask_if_enough(self, output: bytes) -> None:
+        if self._manner.is_enough and not self.reason:
+            with self._lock:
+                self.reason = "enough" if self._manner.is_enough(output) else self.reason
+
+    def should_stop(self) -> bool:
+        """Called several times a second while a program runs."""
+        self._follow()
+        self._ask_if_enough(b"")
+        if self.recorder:
+            self.recorder.beat()
+        limit = self._manner.stall_timeout
+        if limit and not self.reason and time.monotonic() - self._heard > limit:
+            self.reason = "stalled"
+            self.tell(f"no output for {limit:g} s, the --stall-timeout; stopping the run")
+        return bool(self.reason)
+
+    def tell(self, error: str) -> None:
+        messages.error(error)
+        self.keep(os.fsencode(f"repro: error: {error}\n"))
+
+    def _follow(self, is_last: bool = False) -> None:
+        with self._follow_lock:
+            for follower in self._followers.values():
+                follower.copy_to(self.keep, is_last)

@@ -1,0 +1,120 @@
+"""Starting a record's launches again."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from repro import messages
+from repro.errors import ReproError
+from repro.plan import Chmod, EnvChange, Launch, Mkdir, Plan, Step, Summary
+from repro.plan.job import job_of
+from repro.plan.secrets import MASK
+from repro.record.changes import Change, provenance_changes, ranked
+from repro.record.model import Record, Run
+from repro.record.noise import is_noise_variable
+from repro.record.provenance import survey
+from repro.record.recorder import MOST_SURVEYS
+from repro.record.store import Store
+from repro.workflows.fresh_output import FreshOutput
+
+# A scheduler hands out other devices each time.
+_DEVICE_LISTS = ("CUDA_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES", "ASCEND_VISIBLE_DEVICES")
+
+
+def node_of(run: Run, name: str) -> Record:
+    """The one that was named, else this host's."""
+    named = [node for node in run.nodes if name in (node.id, node.id.rpartition("-")[2])]
+    return (named or [node for node in run.nodes if node.summary["host"] == socket.gethostname()] or run.nodes)[0]
+
+
+class Replay:
+    def __init__(self, record: Record, present: Mapping[str, str]) -> None:
+        if not record.plan.launches or record.summary["status"] == "refused":
+            raise ReproError(f"the run {record.id} launched nothing", 2)
+        if record.summary.get("overlapped"):
+            raise ReproError(
+                f"the launches of {record.id} ran side by side, which only its script can repeat; use `repro run`", 2
+            )
+        self._record, self._present = record, present
+        self._absent: set[str] = set()
+        self.environ = self._environment()
+        templates = record.document("plan.json").get("secret_words") or [{}] * len(record.plan.launches)
+        self.launches = [self._filled(*pair) for pair in zip(record.plan.launches, templates, strict=False)]
+        for launch in self.launches:
+            if not os.path.isdir(launch.cwd):
+                raise ReproError(
+                    f"{record.id} ran in {launch.cwd}, which is not here; a replay needs the same paths", 2
+                )
+        if self._absent:
+            messages.warn(f"the run had the secret(s) {', '.join(sorted(self._absent))}, which this environment lacks")
+
+    def _is_withheld(self, name: str, value: str) -> bool:
+        is_withheld = value == f"${{{name}}}" or MASK in value
+        if is_withheld and name not in self._present:
+            self._absent.add(name)
+        return is_withheld
+
+    def _environment(self) -> dict[str, str]:
+        recorded = self._record.environment
+        kept = {n: v for n, v in recorded.items() if not is_noise_variable(n) and not self._is_withheld(n, v)}
+        now = {n: v for n, v in self._present.items() if is_noise_variable(n) or (n in recorded and n not in kept)}
+        now |= {name: self._present[name] for name in _DEVICE_LISTS if name in self._present}
+        return {**{name: recorded[name] for name in ("MASTER_ADDR", "MASTER_PORT") if name in recorded}, **kept, **now}
+
+    def _filled(self, launch: Launch, templates: Mapping[str, str]) -> Launch:
+        changes = []
+        for change in launch.env:
+            if not self._is_withheld(change.name, change.value):
+                changes.append(change)
+            elif change.name in self._present:
+                changes.append(EnvChange("set", change.name, self._present[change.name]))
+        words = [self._word(launch.argv, n, templates) if MASK in word else word for n, word in enumerate(launch.argv)]
+        return replace(launch, argv=tuple(words), env=tuple(changes), stdout=(), stderr=())
+
+    def _word(self, argv: tuple[str, ...], index: int, templates: Mapping[str, str]) -> str:
+        """A secret comes from the variable that held it, else from one named like its flag."""
+        flag = argv[index].partition("=")[0] if "=" in argv[index] else argv[index - 1]
+        variable = re.sub(r"\W", "_", flag.lstrip("-+").rpartition(".")[2]).upper()
+        template = templates.get(str(index)) or argv[index].replace(MASK, f"${{{variable}}}")
+
+        def value(match: re.Match[str]) -> str:
+            if match[1] not in self._present:
+                raise ReproError(f"the run had a secret in {flag}; set {match[1]} to it", 2)
+            return self._present[match[1]]
+
+        return re.sub(r"\$\{(\w+)\}", value, template)
+
+    def drift(self, store: Store) -> list[Change]:
+        """What is no longer as it was, and a replay cannot put back."""
+        recorded, now = self._record.provenance, {}  # type: ignore[var-annotated]
+        for launch in self.launches[:MOST_SURVEYS]:
+            now = survey(job_of(launch, self.environ), launch, store, now)[0]
+        return ranked([*provenance_changes(recorded, now), *self._other_devices()])
+
+    def _other_devices(self) -> Iterator[Change]:
+        for name in _DEVICE_LISTS:
+            if (before := self._record.environment.get(name)) != self.environ.get(name):
+                yield Change("environment", name, before, self.environ.get(name), minor=True)
+
+    def require_known_output(self) -> None:
+        """Before the first launch starts, rather than at the one that has none."""
+        with tempfile.TemporaryDirectory() as folder:
+            list(map(FreshOutput(Path(folder)), self.launches))
+
+    def plan(self, fresh: FreshOutput | None) -> Plan:
+        """Downloads and other steps that made the inputs are left out: `drift` tells whether those are still there."""
+        recorded, launches = self._record.plan, iter(self.launches)
+        steps: list[Step] = []
+        for step in recorded.steps:
+            if isinstance(step, Launch):
+                steps += [Mkdir(os.path.dirname(step.log))] if step.log and not fresh else []
+                steps.append(next(launches))
+            elif isinstance(step, Summary | Chmod) and not fresh:
+                steps.append(step)
+        return Plan(recorded.target, tuple(steps), workdir=recorded.workdir)

@@ -1,0 +1,44 @@
+"""Really running any target."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from repro import messages
+from repro.errors import ReproError
+from repro.plan import Summary
+from repro.run.attendant import Attendant, Manner
+from repro.run.executor import start_plan
+from repro.run.script import start_script
+from repro.trace.attempt import Setup
+from repro.workflows.targets import is_script, plan_of
+
+
+def run_target(setup: Setup, manner: Manner) -> tuple[int, Attendant]:
+    if is_script(setup):
+        return start_script(setup.script, setup.args, setup.cwd, setup.environ, setup.launchers, manner)
+    if setup.script.lower().endswith(".json"):
+        raise ReproError(f"{setup.script} is a saved plan, which cannot be run; name its script or recipe", 2)
+    plan = plan_of(setup)
+    for warning in plan.warnings:
+        messages.warn(warning)
+    # A summary would read the log in its usual place.
+    steps = tuple(step for step in plan.steps if not (manner.adjust and isinstance(step, Summary)))
+    return start_plan(replace(plan, steps=steps), setup.environ, manner)
+
+
+@contextmanager
+def output_to_stderr(wanted: bool = True) -> Iterator[None]:
+    """So that standard output holds the verdict alone."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2 if wanted else 1, 1)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)

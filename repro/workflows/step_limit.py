@@ -1,0 +1,45 @@
+"""Telling when a run has trained enough steps, by watching it, so that its flags and its schedule stay as they are."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+
+from repro.plan import Launch
+from repro.plan.job import Job, job_of
+from repro.record.extraction import from_event_files
+from repro.record.metrics import LossReader, step_count
+
+_LOOK_SECONDS, _EVENT_FILE_SECONDS = 0.1, 2
+
+
+class StepLimit:
+    def __init__(
+        self,
+        steps: int | None,
+        pattern: str | None,
+        only_event_files: bool,
+        inner: Callable[[Launch], Launch] | None,
+        environ: Mapping[str, str],
+    ) -> None:
+        self._steps, self._only_event_files, self._inner, self._environ = steps, only_event_files, inner, environ
+        self._reader = LossReader(pattern)
+        self._jobs: list[Job] = []
+        self._started = self._looked = self._searched = time.time()
+
+    def adjust(self, launch: Launch) -> Launch:
+        launch = self._inner(launch) if self._inner else launch
+        self._jobs.append(job_of(launch, self._environ))
+        return launch
+
+    def is_enough(self, output: bytes) -> bool:
+        """One step more shows that every rank has printed the last one."""
+        if not self._steps:
+            return False
+        self._reader.feed(output)
+        if (now := time.time()) - self._looked < _LOOK_SECONDS:
+            return False
+        self._looked, points = now, [] if self._only_event_files else self._reader.points()
+        if not points and now - self._searched > _EVENT_FILE_SECONDS:
+            self._searched, points = now, from_event_files(self._jobs, self._started)
+        return step_count(points) > self._steps

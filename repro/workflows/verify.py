@@ -1,0 +1,163 @@
+"""Telling whether a target gives the same losses twice, or those of a golden curve."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from repro import messages
+from repro.errors import ReproError
+from repro.plan.job import job_of, main_launch
+from repro.record import extraction
+from repro.record.changes import changes
+from repro.record.curves import Comparison, Curve, compare_curves, compare_with_golden
+from repro.record.failure import first_error
+from repro.record.metrics import LossReader, Point, first_steps, step_count
+from repro.record.model import Record, Run
+from repro.record.recorder import new_id
+from repro.record.store import Store
+from repro.run.attendant import Manner
+from repro.run.signals import Stopped
+from repro.trace.attempt import Setup
+from repro.workflows.fresh_output import FreshOutput
+from repro.workflows.running import output_to_stderr, run_target
+from repro.workflows.step_limit import StepLimit
+
+_STACK_PACKAGES = ("torch", "torch-npu", "transformers", "paddlepaddle", "paddlepaddle-gpu", "numpy")
+_FEW_DIGITS = 4
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How each run is made and read."""
+
+    manner: Manner
+    store: Store
+    steps: int | None = None
+    in_place: bool = False
+    output: Path | None = None
+    pattern: str | None = None
+    tensorboard: bool = False
+
+
+class Measured(NamedTuple):
+    record: Record
+    curve: Curve
+    # Why the curve says nothing.
+    fault: Comparison | None
+
+
+class Finding(NamedTuple):
+    comparison: Comparison
+    runs: list[str]
+    causes: list[str]
+    curve: Curve
+
+
+def verify(setup: Setup, trial: Trial, golden: Curve | None = None) -> Finding:
+    LossReader(trial.pattern)
+    runs = [measure(setup, trial, 1)]
+    if not golden and not runs[0].fault:
+        runs.append(measure(setup, trial, 2))
+    first, last = runs[0], runs[-1]
+    causes: list[str] = []
+    if last.fault:
+        comparison = last.fault
+    elif golden:
+        golden = golden._replace(points=first_steps(golden.points, trial.steps))
+        comparison = compare_with_golden(last.curve, golden)
+        names = [
+            name
+            for name in {**golden.stack, **last.curve.stack}
+            if golden.stack.get(name) != last.curve.stack.get(name)
+        ]
+        causes = [f"{name} was {golden.stack.get(name)}, and is {last.curve.stack.get(name)}" for name in names]
+    else:
+        comparison = compare_curves(first.curve.points, last.curve.points)
+        causes = list(_likely_causes(comparison, first, last, trial)) if comparison.verdict == "differs" else []
+    if comparison.verdict == "identical" and comparison.digits <= _FEW_DIGITS:
+        comparison = comparison._replace(message=f"{comparison.message}; a smaller drift would not show")
+    return Finding(comparison, [run.record.id for run in runs], causes, last.curve)
+
+
+def measure(setup: Setup, trial: Trial, number: int) -> Measured:
+    name = new_id()
+    fresh = None if trial.in_place else FreshOutput((trial.output or trial.store.made("outputs")) / name)
+    limit = StepLimit(trial.steps, trial.pattern, trial.tensorboard, fresh, setup.environ)
+    manner = replace(trial.manner, store=trial.store, adjust=limit.adjust, is_enough=limit.is_enough)
+    messages.note(f"repro: run {number}" + (f", writing to {fresh.folder}" if fresh else ""))
+    with output_to_stderr():
+        status, attendant = run_target(setup, manner)
+    if attendant.refusal:
+        raise attendant.refusal
+    if attendant.was_stopped and not attendant.reason:
+        raise Stopped(status - 128 if status > 128 else 15)
+    if not attendant.recorder or not attendant.recorder.folder:
+        raise ReproError("the losses are read from the run's record, so set REPRO_HOME to a writable folder", 2)
+    record = Record(str(attendant.recorder.folder))
+    points = first_steps(_points(record, trial), trial.steps)
+    return Measured(record, Curve(stack_of(record), points), _fault(record, status, points, trial, number))
+
+
+def _points(record: Record, trial: Trial) -> list[Point]:
+    if trial.tensorboard:
+        jobs = [job_of(launch, record.environment) for launch in record.plan.launches]
+        return extraction.from_event_files(jobs, record.summary["started"])
+    return extraction.points_of(Run([record]), trial.pattern)
+
+
+def _fault(record: Record, status: int, points: list[Point], trial: Trial, number: int) -> Comparison | None:
+    if points and (own := compare_curves(points, points)).verdict == "nan":
+        return own
+    if status:
+        error = first_error(Run([record]))
+        said = error.message if error else f"see `repro show {record.id}`"
+        if operation := re.search(r"(\S+(?: \S+){0,5}) does not have a deterministic implementation", said):
+            name = operation[1].rpartition("Error: ")[2]
+            return Comparison(
+                "failed", f"the operation {name} has no deterministic form; replace it, or do without --deterministic"
+            )
+        return Comparison("failed", f"run {number} failed with status {status}: {said}")
+    if points:
+        return None
+    if re.search(rb"(?i)resum|load(ed|ing) .{0,40}checkpoint", record.log_tail(1 << 20)[1]) or (
+        number > 1 and trial.in_place
+    ):
+        return Comparison("no-losses", f"run {number} shows no loss: it seems to have resumed, and trained nothing")
+    return Comparison("no-losses", f"no losses were found in run {number}; if its log shows them, give --pattern")
+
+
+def stack_of(record: Record) -> dict[str, str]:
+    facts, launch = record.provenance, main_launch(record.plan)
+    cards = {kind: facts["hardware"].get(f"{kind} devices") for kind in ("cuda", "npu")}
+    device = (launch and launch.device) or next((kind for kind in cards if cards[kind]), "cpu")
+    versions = {name: facts["packages"][name] for name in _STACK_PACKAGES if name in facts["packages"]}
+    known = {
+        "device": device,
+        "hardware": cards.get(device) or facts["hardware"].get("cpu"),
+        "python": facts["python"].get("version"),
+    }
+    return {name: str(value) for name, value in {**known, **versions}.items()}
+
+
+def _likely_causes(comparison: Comparison, first: Measured, second: Measured, trial: Trial) -> Iterator[str]:
+    for change in changes(first.record, second.record):
+        if not change.minor:
+            yield f"the two runs were not launched alike: {' '.join(str(change).split())}"
+    a, b = first.curve.points, second.curve.points
+    if a[0].step != b[0].step or step_count(a) != step_count(b):
+        yield "the runs cover different steps: one may have resumed from the other's checkpoint, or stopped early"
+        return
+    is_tiny = (comparison.difference or 0) <= 1e-3 * abs(float(comparison.a or 0))
+    if trial.manner.deterministic:
+        yield "a seed from the clock or the system, or data that is listed or loaded in a varying order"
+        yield "a kernel outside the framework's switches, or a Python that does not get our PYTHONPATH"
+    elif is_tiny:
+        yield "so small a gap points to the order of sums in a kernel, in threads or across ranks; try --deterministic"
+    elif comparison.step == a[0].step:
+        yield "the first loss differs, so the initial weights or the data's order have no seed; try --deterministic"
+    else:
+        yield "the start agrees, so a later choice such as dropout or shuffling has no seed; try --deterministic"

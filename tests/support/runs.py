@@ -1,0 +1,59 @@
+"""A trainer in plain Python, and reading what its runs left."""
+
+import json
+import sys
+from pathlib import Path
+
+from tests.support.project import succeeded
+
+TRAINER = """
+import argparse, os, random, sys, time
+parser = argparse.ArgumentParser()
+texts = {"--data": "data.txt", "--output_dir": "", "--hf-token": "", "--seed": "1"}
+for flag, default in {"--lr": 0.1, "--steps": 8, "--pause": 0.0, **texts}.items():
+    parser.add_argument(flag, type=type(default), default=default)
+args = parser.parse_args()
+checkpoint = os.path.join(args.output_dir, "checkpoint")
+if os.path.exists(checkpoint):
+    sys.exit(print("resuming from", checkpoint))
+loss, draw = float(open(args.data).read()), random if args.seed == "none" else random.Random(args.seed)
+for step in range(1, args.steps + 1):
+    loss *= 1 - (args.lr if step > 2 else 0.1) * draw.random()
+    print(f"step {step} loss {loss:.6f}")
+    time.sleep(args.pause)
+os.makedirs(args.output_dir or ".", exist_ok=True)
+seen = [str(loss), args.hf_token, os.environ.get("HF_TOKEN", ""), os.environ.get("MODE", "")]
+open(checkpoint, "w").write(" ".join(seen))
+"""
+LAUNCH = f'{sys.executable} train.py --data data.txt --output_dir out "$@"'
+
+
+def training_project(project, script=LAUNCH):
+    project.write("train.py", TRAINER), project.write("data.txt", "5"), project.write("train.sh", script)
+    return project
+
+
+def train(project, *args, **details):
+    """Runs the script afresh, and gives the run's id."""
+    (project.path / "out/checkpoint").unlink(missing_ok=True)
+    return succeeded(project.repro("run", "train.sh", *args, **details)).stderr.split()[-1]
+
+
+def shown(project, run="last", **details):
+    return json.loads(succeeded(project.repro("show", "--format", "json", run, **details)).stdout)
+
+
+def listed(project, *options):
+    return json.loads(succeeded(project.repro("runs", "--format", "json", *options)).stdout)
+
+
+def stored(project, name, run="last"):
+    return Path(shown(project, run)["folder"], name)
+
+
+def git(project, *args):
+    return succeeded(project.run("git", "-c", "user.name=t", "-c", "user.email=t@localhost", *args)).stdout
+
+
+def commit_all(project):
+    git(project, "init", "-q"), git(project, "add", "-A"), git(project, "commit", "-qm", "all")

@@ -33,8 +33,8 @@ def main():
         Path(folder, "train.sh").write_text(SCRIPT)
         Path(folder, "train.py").touch()
         launch = medians({"bash": ["bash", "train.sh"]}, folder, 5)["bash"]
-        # torchrun's own time varies by more than we add, so that is measured around a launcher that ends at once.
-        Path(folder, "torchrun").write_text(f"#!{sys.executable} -S")
+        # torchrun's own time varies by more than we add, so that is measured around a launcher that only sleeps.
+        Path(folder, "torchrun").write_text("#!/bin/sh\nexec sleep 0.5")
         Path(folder, "torchrun").chmod(0o755)
         for git in (["init"], ["add", "."], ["-c", "user.name=b", "-c", "user.email=b@localhost", "commit", "-mall"]):
             subprocess.run(["git", *git], cwd=folder, check=True, capture_output=True)

@@ -22,7 +22,7 @@ def test_each_difference_names_a_test_that_exists():
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page
-        headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text(errors="replace"))
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
         ]

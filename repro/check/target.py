@@ -18,9 +18,10 @@ from repro.check.scripts import Script, Scripts
 from repro.plan import Command, Download, Launch, Plan, Recorded
 from repro.plan.job import Job, job_of
 from repro.plan.secrets import secret_values
-from repro.trace.attempt import Attempt, Setup
+from repro.trace.attempt import Attempt
 from repro.trace.reading import to_plan
 from repro.trace.session import Probe
+from repro.trace.setup import Setup
 from repro.trace.tracer import attempts
 
 # A sweep repeats one launch with other numbers.

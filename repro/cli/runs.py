@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import time
 
@@ -25,6 +26,8 @@ def main(argv: list[str]) -> int:
     add("--limit", metavar="N", type=count, help=f"only the newest N (default: {_SHOWN} as text, all as JSON)")
     add("--all", action="store_true", help="no limit")
     options, store = parser.parse_args(argv), caller_store()
+    # The collector would walk all the records again and again as they are read.
+    gc.disable()
     runs, unreadable = store.listing()
     earliest = time.time() - options.since if options.since is not None else 0
     found = [
@@ -42,7 +45,7 @@ def main(argv: list[str]) -> int:
         messages.warn(f"{len(unreadable) - _MOST_WARNINGS} more records do not open; --format json names them")
     if options.format == "json":
         problems = [{"id": name, "reason": reason} for name, reason in unreadable.items()]
-        messages.say(json.dumps({"runs": shown, "unreadable": problems}))
+        messages.say(json.dumps({"runs": shown, "unreadable": problems}, check_circular=False))
     else:
         messages.say(table(shown) if shown else f"No {'such ' * bool(runs)}run in {store.runs}.")
         if len(shown) < len(found):

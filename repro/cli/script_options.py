@@ -13,7 +13,7 @@ from repro.errors import ReproError
 from repro.plan.environment import apply_changes
 from repro.recipes.arguments import env_override
 from repro.settings import check_launcher, load_settings
-from repro.trace.attempt import DEFAULT_SECONDS, LEVELS, Setup
+from repro.trace.setup import DEFAULT_SECONDS, LEVELS, Setup
 
 
 class ScriptParser(Parser):

@@ -8,7 +8,7 @@ from repro.cli.script_options import ScriptParser, setup_from
 from repro.errors import ReproError
 from repro.recipes import RECIPES
 from repro.run.signals import raising_on_stop
-from repro.trace.attempt import Setup
+from repro.trace.setup import Setup
 from repro.trace.tracer import trace
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 SEARCH_PATHS = frozenset({"PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "PYTHONPATH", "CPATH", "CMAKE_PREFIX_PATH"})
+_SHELL_OWN = {"PWD", "OLDPWD", "SHLVL", "RANDOM", "_"}
 
 
 @dataclass(frozen=True)
@@ -52,3 +54,12 @@ def changes_between(before: Mapping[str, str], after: Mapping[str, str]) -> tupl
         else:
             changes.append(EnvChange("prepend" if name in SEARCH_PATHS and not old else "set", name, value))
     return tuple(changes)
+
+
+def own_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """Without those of bash and of our interceptor."""
+    return {
+        name: value
+        for name, value in environ.items()
+        if name not in _SHELL_OWN and re.fullmatch(r"(?!_repro_|_REPRO_)\w+", name)
+    }

@@ -72,9 +72,7 @@ class LossReader:
     """Takes a log in pieces of any size."""
 
     def __init__(self, pattern: str | None = None) -> None:
-        self._formats = (
-            {"--pattern": own_pattern(pattern)} if pattern else {n: re.compile(p) for n, p in FORMATS.items()}
-        )
+        self._formats = {"--pattern": own_pattern(pattern).pattern} if pattern else FORMATS
         self._readings: list[_Reading] = []
         self._rest = b""
         self.is_full = False
@@ -95,7 +93,7 @@ class LossReader:
     def _read(self, line: str, time: float | None) -> Iterator[_Reading]:
         for name, pattern in self._formats.items():
             # Ranks that print at once may share a line.
-            matches = list(pattern.finditer(line))
+            matches = list(re.finditer(pattern, line))
             for match in matches:
                 if name.startswith("plain") and re.search(
                     _NOT_TRAINING, line[max(0, match.start() - 12) : match.end()]
@@ -103,7 +101,7 @@ class LossReader:
                     continue
                 fields = match.groupdict()
                 loss, step = (fields["loss"], fields.get("step")) if "loss" in fields else (match.groups()[-1], None)
-                step = match[1] if "loss" not in fields and pattern.groups > 1 else step
+                step = match[1] if "loss" not in fields and match.re.groups > 1 else step
                 if re.fullmatch(_NUMBER, loss or "") and (step is None or re.fullmatch(r"[0-9]{1,12}", step)):
                     point = Point(0, loss, "", *_other_figures(line), time)  # type: ignore[call-arg]
                     yield _Reading(

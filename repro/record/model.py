@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from types import NoneType
 from typing import IO, TYPE_CHECKING, Any
 
 from repro.errors import ReproError
@@ -21,12 +22,19 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 SIZE_LIMIT_BYTES = 64 << 20
+_SMALL_BYTES = 1 << 13
 HEARTBEAT_SECONDS = 30
 _LOST_AFTER_SECONDS = 10 * HEARTBEAT_SECONDS
 UNFINISHED = ("running", "submitted")
 STATUSES = (*UNFINISHED, "succeeded", "failed", "refused", "stopped", "stalled", "killed", "lost")
-_FIELDS = {"id": str, "target": str, "status": str, "started": (int, float), "host": str, "command": list}
-_OPTIONAL_FIELDS = {"ended": (int, float), "exit_status": int, "job": dict, "node_rank": int, "last_step": int}
+_FIELDS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("id", "target", "status", "host"), (str,)),
+    **dict.fromkeys(("exit_status", "node_rank", "last_step"), (int, NoneType)),
+    **dict.fromkeys(("job", "scheduler"), (dict, NoneType)),
+    "started": (float, int),
+    "ended": (float, int, NoneType),
+    "command": (list,),
+}
 
 
 class Damaged(ReproError):
@@ -49,6 +57,19 @@ def process_table() -> str:
     return ""
 
 
+def _small_file(path: str) -> bytes | None:
+    """Three system calls, where `open` makes seven, for each of thousands of records."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            content = os.read(descriptor, _SMALL_BYTES)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    return content if len(content) < _SMALL_BYTES else None
+
+
 class Record:
     def __init__(self, folder: str | zipfile.Path) -> None:
         self.folder = folder
@@ -58,9 +79,8 @@ class Record:
             raise ReproError(
                 f"the record {folder} has format {version}, and this repro reads up to {FORMAT}; upgrade it", 2
             )
-        for name, kind in (*_FIELDS.items(), *_OPTIONAL_FIELDS.items()):
-            value = self.summary.get(name)
-            if not isinstance(value, kind) and (name in _FIELDS or value is not None):  # type: ignore[arg-type]
+        for name, kinds in _FIELDS.items():
+            if type(self.summary.get(name)) not in kinds:
                 raise Damaged(folder, f"run.json has no proper {name}")
         self.id: str = self.summary["id"]
         if self.summary["status"] == "running" and not self._is_alive():
@@ -101,14 +121,17 @@ class Record:
             raise Damaged(self.folder, f"{name}: {getattr(error, 'strerror', None) or error}") from None
 
     def document(self, name: str) -> dict[str, Any]:
-        with self.open(name) as file:
-            # A read of the whole limit would allocate as much, for each of thousands of records.
-            content = file.read(1 << 14)
-            content += file.read(SIZE_LIMIT_BYTES) if len(content) == 1 << 14 else b""
-        with suppress(ValueError, RecursionError):
-            if isinstance(document := json.loads(content), dict):
-                return document
-        raise Damaged(self.folder, f"{name} is no JSON object")
+        content = _small_file(f"{self.folder}/{name}") if isinstance(self.folder, str) else None
+        if content is None:
+            with self.open(name) as file:
+                content = file.read(SIZE_LIMIT_BYTES)
+        try:
+            document = json.loads(content.decode("utf-8-sig") if content[:1] != b"{" else content.decode())
+        except (ValueError, RecursionError):
+            document = None
+        if not isinstance(document, dict):
+            raise Damaged(self.folder, f"{name} is no JSON object")
+        return document
 
     def _optional(self, name: str) -> dict[str, Any]:
         """A run that ended early, or on a full disk, lacks some files."""
@@ -155,27 +178,45 @@ class Run:
         self.first = self.nodes[0]
         self.id = self.first.id
 
-    @cached_property
+    @property
     def summary(self) -> dict[str, Any]:
-        summaries = [node.summary for node in self.nodes]
-        # A failure outweighs all else, and the first node to fail took the others with it.
-        failed = [one for one in summaries if one["status"] not in (*UNFINISHED, "succeeded")]
-        going = [one for one in summaries if one["status"] in UNFINISHED]
-        telling = min(failed, key=lambda one: one.get("ended") or 1e18) if failed else (going or summaries)[0]
-        trained = next((one for one in summaries if one.get("last_step") is not None), summaries[0])
-        ends = [one.get("ended") or 0 for one in summaries]
-        return {
-            **{name: summaries[0].get(name) for name in _SHARED},
-            "status": telling["status"],
-            "exit_status": telling.get("exit_status"),
-            "started": min(one["started"] for one in summaries),
-            "ended": max(ends) if all(ends) else None,
-            "last_step": trained.get("last_step"),
-            "last_loss": trained.get("last_loss"),
-            "nodes": [{name: one.get(name) for name in _OF_A_NODE} for one in summaries],
-            "expected_nodes": (summaries[0].get("job") or {}).get("nodes") or 1,
-        }
+        own = self.first.summary
+        summary = {name: own.get(name) for name in _SHARED}
+        summary["nodes"] = [{name: node.summary.get(name) for name in _OF_A_NODE} for node in self.nodes]
+        summary["expected_nodes"] = (own.get("job") or {}).get("nodes") or 1
+        return summary | _of_all([node.summary for node in self.nodes]) if len(self.nodes) > 1 else summary
 
 
-_SHARED = ("id", "target", "command", "workdir", "deterministic", "replay_of", "scheduler")
+def _of_all(summaries: list[dict[str, Any]]) -> dict[str, Any]:
+    # A failure outweighs all else, and the first node to fail took the others with it.
+    failed = [one for one in summaries if one["status"] not in (*UNFINISHED, "succeeded")]
+    going = [one for one in summaries if one["status"] in UNFINISHED]
+    telling = min(failed, key=lambda one: one.get("ended") or 1e18) if failed else (going or summaries)[0]
+    trained = next((one for one in summaries if one.get("last_step") is not None), summaries[0])
+    ends = [one.get("ended") or 0 for one in summaries]
+    return {
+        "status": telling["status"],
+        "exit_status": telling.get("exit_status"),
+        "started": min(one["started"] for one in summaries),
+        "ended": max(ends) if all(ends) else None,
+        "last_step": trained.get("last_step"),
+        "last_loss": trained.get("last_loss"),
+    }
+
+
+_SHARED = (
+    "id",
+    "target",
+    "command",
+    "workdir",
+    "deterministic",
+    "replay_of",
+    "scheduler",
+    "status",
+    "exit_status",
+    "started",
+    "ended",
+    "last_step",
+    "last_loss",
+)
 _OF_A_NODE = ("id", "host", "node_rank", "status", "exit_status")

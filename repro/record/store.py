@@ -38,10 +38,10 @@ class Store:
         return folder
 
     def listing(self) -> Listing:
-        records, unreadable = [], {}
+        records, unreadable, folder = [], {}, str(self.runs)
         for name in self._names():
             try:
-                records.append(Record(f"{self.runs}/{name}"))
+                records.append(Record(f"{folder}/{name}"))
             except PermissionError:
                 unreadable[name] = f"the record {name} is private to another user"
             except ReproError as error:

@@ -7,11 +7,11 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from repro import messages
-from repro.check.preflight import Preflight
 from repro.errors import ReproError
 from repro.plan import EnvChange, Launch, Plan
 from repro.plan.job import job_of
@@ -24,6 +24,9 @@ from repro.run.follower import Follower
 from repro.run.output import Capture
 from repro.run.redactor import Secrets
 from repro.settings import load_settings
+
+if TYPE_CHECKING:
+    from repro.check.preflight import Preflight
 
 # Slurm and Kubernetes kill 30 s after their SIGTERM, and we must have cleaned up by then.
 DEFAULT_GRACE_SECONDS = 20
@@ -56,7 +59,7 @@ class Attendant:
         self._workdir = Path(plan.workdir or os.getcwd())
         self.grace = DEFAULT_GRACE_SECONDS if manner.grace is None else manner.grace
         self.secrets = Secrets({*plan.secrets, *secret_values(manner.command, environ)})
-        self._preflight = Preflight(self._workdir, passed) if manner.check else None
+        self._passed = passed
         self.recorder: Recorder | None = None
         self._followers: dict[str, Follower] = {}
         self._lock, self._follow_lock = threading.Lock(), threading.Lock()
@@ -65,6 +68,15 @@ class Attendant:
         self.reason: str | None = None
         self.refusal: ReproError | None = None
         self.was_stopped = self.overlapped = self._has_launched = self._has_refused = False
+
+    @cached_property
+    def preflight(self) -> Preflight | None:
+        """Loaded late, so that a script can start meanwhile."""
+        if not self._manner.check:
+            return None
+        from repro.check.preflight import Preflight
+
+        return Preflight(self._workdir, self._passed)
 
     def attend(self, work: Callable[[], int]) -> int:
         if store := self._manner.store:
@@ -110,7 +122,7 @@ class Attendant:
             return None
         job = job_of(launch, self._environ)
         self.secrets.add(secret_values(launch.argv, job.environ).union(*map(config_secrets, config_texts(job))))
-        if self._preflight and not self._preflight.allows(launch, self._environ, self.keep):
+        if self.preflight and not self.preflight.allows(launch, self._environ, self.keep):
             self._has_refused = True
             return None
         self._has_launched = True

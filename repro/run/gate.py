@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import marshal
 import os
 import socket
 import threading
@@ -15,8 +15,7 @@ from typing import Any
 from repro import messages
 from repro.errors import ReproError
 from repro.plan import Launch
-from repro.plan.environment import apply_changes, changes_between
-from repro.trace.reading import own_variables
+from repro.plan.environment import apply_changes, changes_between, own_variables
 
 # Takes a launch and its process id. Gives the launch as it should start, or None to refuse it.
 Admit = Callable[[Launch, int], Launch | None]
@@ -46,11 +45,11 @@ def _serve(listener: socket.socket, environ: Mapping[str, str], admit: Admit) ->
         except OSError:
             return
         # The script may have killed the launch meanwhile.
-        with suppress(OSError, ValueError), connection, connection.makefile("rb") as reader:
-            connection.sendall(json.dumps(_answer(json.loads(reader.readline()), environ, admit)).encode())
+        with suppress(OSError, EOFError), connection, connection.makefile("rb") as reader:
+            connection.sendall(marshal.dumps(_answer(marshal.loads(reader.read()), environ, admit) or ([], {})))
 
 
-def _answer(asked: dict[str, Any], environ: Mapping[str, str], admit: Admit) -> dict[str, Any] | None:
+def _answer(asked: dict[str, Any], environ: Mapping[str, str], admit: Admit) -> tuple[list[str], dict[str, str]] | None:
     _, line, source = asked["place"].split("|", 2)
     before, after = own_variables(environ), own_variables(asked["environ"])
     stdout, stderr = ((stream,) if os.path.isfile(stream) else () for stream in asked["streams"])
@@ -74,4 +73,4 @@ def _answer(asked: dict[str, Any], environ: Mapping[str, str], admit: Admit) -> 
         return None
     if not admitted:
         return None
-    return {"argv": admitted.argv, "environ": apply_changes(admitted.env[len(launch.env) :], asked["environ"])}
+    return list(admitted.argv), apply_changes(admitted.env[len(launch.env) :], asked["environ"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import marshal
 import os
 import re
 import shlex
@@ -57,7 +57,7 @@ def _run(
 
     with open_session("run", environ, launchers) as session, open_gate(session.folder, environ, admit):
         own = {"BASH_ENV": environ["BASH_ENV"]} if "BASH_ENV" in environ else {}
-        (session.folder / "run.json").write_text(json.dumps({"runner": os.getpid(), "environ": own}))
+        (session.folder / "runner").write_bytes(marshal.dumps((os.getpid(), own)))
 
         def unfinished() -> bool:
             return any(
@@ -80,7 +80,7 @@ def _run(
 
 
 def _launches(session: Session) -> list[dict[str, Any]]:
-    launches = [json.loads(path.read_text()) for path in session.events.glob("*.json")]
+    launches = [marshal.loads(path.read_bytes()) for path in session.events.glob("*.launch")]
     return sorted(launches, key=lambda launch: [*map(int, launch["place"].partition("|")[0].split(".")), launch["pid"]])
 
 

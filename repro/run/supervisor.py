@@ -68,6 +68,9 @@ def supervise(
         finally:
             if capture:
                 capture.start()
+        # The rules load while a script gets to its first launch, which then reports any error of this.
+        with suppress(ReproError):
+            _ = attendant.preflight
         outcome = _Watch(child, tree, wait, attendant).until_all_end(capture, unfinished)
     attendant.was_stopped |= outcome.stopped
     return outcome

@@ -112,7 +112,7 @@ def golden_path(request: pytest.FixtureRequest, name: str | None, ending: str) -
 
 
 def _trace(config: pytest.Config, target: str, args: tuple[str, ...], env: Mapping[str, str], cwd: str | Path) -> Plan:
-    from repro.trace.attempt import Setup
+    from repro.trace.setup import Setup
     from repro.workflows.targets import plan_of
 
     settings = config.stash[SETTINGS]

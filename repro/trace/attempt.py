@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from repro.errors import ReproError
@@ -14,29 +11,8 @@ from repro.trace.mirror import mirror
 from repro.trace.sandbox.keeper import Request
 from repro.trace.sandbox.watcher import Result, Unavailable, run_contained
 from repro.trace.script_file import bash_command
-from repro.trace.session import Event, Probe, Session, open_session
-
-LEVELS = ("namespaces", "landlock")
-DEFAULT_SECONDS = 20
-
-
-@dataclass(frozen=True)
-class Setup:
-    script: str
-    args: Sequence[str]
-    cwd: Path
-    environ: Mapping[str, str]
-    launchers: Sequence[str] = ()
-    # A level, "auto" for the strongest that works, or "none".
-    sandbox: str = "auto"
-    timeout: float = DEFAULT_SECONDS
-    # Give the clock, the host name and $RANDOM fixed values.
-    stable: bool = False
-    # How a later attempt differs from the first.
-    forgiven: Sequence[str] = ()
-    moved: bool = False
-    mirrored: bool = False
-    probe: Probe | None = None
+from repro.trace.session import Event, Session, open_session
+from repro.trace.setup import LEVELS, Setup
 
 
 class Attempt(NamedTuple):

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 
 from repro.plan import Launch, Plan, Recorded, ScriptEnd, Step
-from repro.plan.environment import SEARCH_PATHS, changes_between
+from repro.plan.environment import SEARCH_PATHS, changes_between, own_variables
 from repro.plan.secrets import assigned_secrets, mask_text, secret_values
 from repro.trace import doubts, programs
 from repro.trace.attempt import Attempt
@@ -16,7 +15,6 @@ from repro.trace.session import Event
 
 KEPT_OUTPUT_CHARACTERS = 16_000
 _RECORDED_KINDS = {*programs.RECORDED, "missing-source", "missing-command", "missing-folder"}
-_SHELL_OWN = {"PWD", "OLDPWD", "SHLVL", "RANDOM", "_"}
 
 
 def to_plan(done: Attempt, first: Attempt) -> Plan:
@@ -95,11 +93,3 @@ def _destinations(stream: str, done: Attempt, tees: Mapping[str, Event]) -> tupl
     tee = tees[stream]
     files = (os.path.normpath(os.path.join(tee.cwd, word)) for word in tee.argv[1:] if not word.startswith("-"))
     return (*files, *_destinations(tee.streams[1], done, {key: value for key, value in tees.items() if key != stream}))
-
-
-def own_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in environ.items()
-        if name not in _SHELL_OWN and re.fullmatch(r"(?!_repro_|_REPRO_)\w+", name)
-    }

@@ -7,8 +7,9 @@ import re
 from dataclasses import replace
 
 from repro.plan import Plan
-from repro.trace.attempt import Attempt, Setup, attempt
+from repro.trace.attempt import Attempt, attempt
 from repro.trace.reading import to_plan
+from repro.trace.setup import Setup
 
 _LACKS = ("missing-source", "missing-command", "missing-folder")
 _MOST_LACKS = 5

@@ -14,7 +14,7 @@ from repro.check.report import Verdict
 from repro.check.target import check_plan, check_script
 from repro.errors import ReproError
 from repro.record.model import Record
-from repro.trace.attempt import Setup
+from repro.trace.setup import Setup
 from repro.workflows.targets import is_script, plan_of
 
 MOST_SCRIPTS = 10_000

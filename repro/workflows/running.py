@@ -14,7 +14,7 @@ from repro.plan import Summary
 from repro.run.attendant import Attendant, Manner
 from repro.run.executor import start_plan
 from repro.run.script import start_script
-from repro.trace.attempt import Setup
+from repro.trace.setup import Setup
 from repro.workflows.targets import is_script, plan_of
 
 

@@ -9,8 +9,8 @@ from repro.recipes import RECIPES, load_recipe
 from repro.recipes.arguments import split_arguments
 from repro.recipes.kit.options import options_of
 from repro.recipes.planning import make_plan
-from repro.trace.attempt import Setup
 from repro.trace.session import STABLE_TIME
+from repro.trace.setup import Setup
 from repro.trace.tracer import trace
 
 

@@ -21,7 +21,7 @@ from repro.record.recorder import new_id
 from repro.record.store import Store
 from repro.run.attendant import Manner
 from repro.run.signals import Stopped
-from repro.trace.attempt import Setup
+from repro.trace.setup import Setup
 from repro.workflows.fresh_output import FreshOutput
 from repro.workflows.running import output_to_stderr, run_target
 from repro.workflows.step_limit import StepLimit

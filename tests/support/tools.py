@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from repro.errors import ReproError
-from repro.trace.attempt import Setup, attempt
+from repro.trace.attempt import attempt
+from repro.trace.setup import Setup
 from tests.support.project import ROOT
 
 

@@ -238,7 +238,7 @@ def test_with_neither_it_refuses_unless_told(project):
 
 AS_NOBODY = """
 import ctypes, os, shutil, sys, tempfile, pathlib
-from repro.trace.attempt import Setup
+from repro.trace.setup import Setup
 from repro.trace.tracer import trace
 if os.geteuid() == 0:
     os.setgroups([]); os.setgid(65534); os.setuid(65534)

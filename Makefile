@@ -1,7 +1,9 @@
 PYTHON ?= python3
 VENV := .venv
 UPSTREAM := .venv-upstream
-PIP := $(VENV)/bin/python -m pip --quiet
+# Compiling every module takes longer than the install, and most are never imported.
+INSTALL := -m pip --quiet install --no-compile
+PIP_INSTALL := $(VENV)/bin/python $(INSTALL)
 
 .PHONY: demo test lint type upstream benchmark
 
@@ -9,7 +11,7 @@ demo: $(VENV)/.torch
 	$(VENV)/bin/repro zipformer --smoke
 
 test: $(VENV)/.all
-	$(VENV)/bin/pytest -n auto $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest -n auto $(ARGS)
 
 lint: $(VENV)/.all
 	$(VENV)/bin/ruff check .
@@ -27,29 +29,38 @@ benchmark: $(VENV)/.torch
 
 $(VENV)/.torch: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) install -c constraints.txt torch
-	$(PIP) install -c constraints.txt -e '.[torch]'
+	$(PIP_INSTALL) -c constraints.txt torch
+	$(PIP_INSTALL) -c constraints.txt -e '.[torch]'
 	touch $@
 
 $(VENV)/.all: $(VENV)/.torch
-	$(PIP) install -c constraints.txt -e '.[torch,paddle,test,lint]'
+	$(PIP_INSTALL) -c constraints.txt -e '.[torch,paddle,test,lint]'
 	touch $@
 
 # Real upstream packages for the tests. They cannot share our environment: verl needs an older
 # transformers, and torch_npu without CANN breaks `import torch`.
-upstream: $(addprefix $(UPSTREAM)/,$(addsuffix /.installed,verl verl-0.7.1 verl-0.9.1 torch-npu))
+upstream: $(addprefix $(UPSTREAM)/,$(addsuffix /.installed,verl verl-0.7.1 verl-0.9.1 torch-npu kubernetes bubblewrap))
 
 $(UPSTREAM)/verl/.installed: tests/verl-requirements.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip --quiet install -c constraints.txt torch
-	$(@D)/bin/python -m pip --quiet install -r $<
-	$(@D)/bin/python -m pip --quiet install --no-deps verl==0.6.1
+	$(@D)/bin/python $(INSTALL) -c constraints.txt torch
+	$(@D)/bin/python $(INSTALL) -r $<
+	$(@D)/bin/python $(INSTALL) --no-deps verl==0.6.1
 	touch $@
 
 $(UPSTREAM)/verl-%/.installed: | $(VENV)/.torch
-	$(PIP) install --no-deps --no-compile --ignore-requires-python --upgrade --target $(@D) verl==$*
+	$(PIP_INSTALL) --no-deps --ignore-requires-python --upgrade --target $(@D) verl==$*
 	touch $@
 
 $(UPSTREAM)/torch-npu/.installed: | $(VENV)/.torch
-	$(PIP) install --no-deps --no-compile --upgrade --target $(@D) torch_npu==2.13.0
+	$(PIP_INSTALL) --no-deps --upgrade --target $(@D) torch_npu==2.13.0
+	touch $@
+
+$(UPSTREAM)/kubernetes/.installed: | $(UPSTREAM)/bubblewrap/.installed
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge kubernetes-server kubernetes-client etcd
+	touch $@
+
+# The original scripts run only in a sandbox, which needs a newer bubblewrap than Debian's.
+$(UPSTREAM)/bubblewrap/.installed:
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge 'bubblewrap>=0.11'
 	touch $@

@@ -24,6 +24,9 @@ class Settings(NamedTuple):
     ignore: tuple[str, ...] = ()
     # Let the umask decide who reads a record, in place of its owner alone.
     share_runs: bool = False
+    # Default options of `repro submit`.
+    slurm: Mapping[str, object] = {}
+    kubernetes: Mapping[str, object] = {}
 
 
 def load_settings(folder: Path) -> Settings:
@@ -68,6 +71,10 @@ def _value(key: str, value: Any, path: Path) -> Any:
         if isinstance(names, list) and all(isinstance(name, str) and name and name[0] != "/" for name in names):
             return tuple(names)
         wanted = "a list of texts, none of them an absolute path"
+    elif key in ("slurm", "kubernetes"):
+        if isinstance(value, dict) and all(isinstance(item, str | int | float | list) for item in value.values()):
+            return value
+        wanted = "a table of options, with a time in quotes"
     elif key == "share_runs":
         if isinstance(value, bool):
             return value

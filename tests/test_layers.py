@@ -18,6 +18,7 @@ LAYERS = [
     "record",
     "check",
     "run",
+    "cluster",
     "workflows",
     "smoke",
     "testing",

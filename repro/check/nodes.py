@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -34,8 +35,9 @@ def check_nodes(nodes: Sequence[Node]) -> Iterator[Finding]:
             settings[name]["the master"] = next(other["the master"] for key, other in settings.items() if key != name)
     places = {argument.name for job in jobs.values() for argument in outputs(job)}
     for what, told in _differences(settings):
-        # Nodes may write to disks of their own.
-        yield found("nodes-disagree", f"{what} differs: {told}", severity=WARNING if what in places else None)
+        # Nodes may write to disks of their own, and name the run by their own clocks.
+        is_harmless = what in places or re.search(r"(run|exp|experiment|job)[-_]name$", what)
+        yield found("nodes-disagree", f"{what} differs: {told}", severity=WARNING if is_harmless else None)
     for _, told in _differences({node.name: {"code": node.code} for node in nodes if node.code}):
         yield found("nodes-disagree", f"the code differs: {told}", fix="check out the same commit on every node")
     for name, told in _differences({node.name: node.packages for node in nodes if node.packages}):

@@ -7,7 +7,7 @@ import time
 
 from repro import messages
 from repro.cli.parser import Parser, age
-from repro.cli.run_options import caller_store
+from repro.cli.run_options import current_listing
 from repro.record.model import UNFINISHED
 
 
@@ -20,11 +20,11 @@ def main(argv: list[str]) -> int:
     if (options.older_than is None and options.keep is None) or (options.keep or 0) < 0:
         parser.error("say which runs, with --older-than AGE or --keep N")
     latest, status = time.time() - (options.older_than or 0), 0
-    for run in caller_store().listing().runs[: -(options.keep or 0) or None]:
-        if run.summary["started"] > latest or any(node.summary["status"] in UNFINISHED for node in run.nodes):
+    for run in current_listing().runs[: -(options.keep or 0) or None]:
+        if run.summary["started"] > latest or any(one.summary["status"] in UNFINISHED for one in run.records):
             continue
         try:
-            for node in () if options.dry_run else run.nodes:
+            for node in () if options.dry_run else run.records:
                 shutil.rmtree(str(node.folder))
             messages.say(f"{'would delete' if options.dry_run else 'deleted'} {run.id}")
         except OSError as error:

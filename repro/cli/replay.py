@@ -60,8 +60,6 @@ def _replay(options: argparse.Namespace, command: list[str]) -> int:
     manner = replace(manner, adjust=fresh, deterministic=is_deterministic, details={"replay_of": record.id})
     with output_to_stderr(is_json):
         status, attendant = start_plan(replay.plan(fresh), replay.environ, manner)
-    if attendant.refusal:
-        raise attendant.refusal
     if attendant.recorder and attendant.recorder.folder:
         before, now = points_of(Run([record])), points_of(Run([Record(str(attendant.recorder.folder))]))
         # A run that was stopped is compared as far as it went.

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from repro.cli.caller import caller_environ, current_folder
 from repro.cli.parser import seconds
-from repro.record.store import Store
+from repro.record.model import Run
+from repro.record.store import Listing, Store
 
 if TYPE_CHECKING:
     from repro.run.attendant import Manner
@@ -19,6 +20,19 @@ RUN_HELP = "an id, its start or its last part; `last` or `last~N`; or an exporte
 
 def caller_store() -> Store:
     return Store(current_folder(), caller_environ())
+
+
+def current_listing() -> Listing:
+    listing = caller_store().listing()
+    ask_schedulers(listing.runs)
+    return listing
+
+
+def ask_schedulers(runs: Sequence[Run]) -> None:
+    if any(run.submission for run in runs):
+        from repro.workflows.jobs import refresh
+
+        refresh(runs, caller_environ())
 
 
 def add_manner_options(parser: argparse.ArgumentParser) -> None:

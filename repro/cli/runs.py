@@ -8,7 +8,7 @@ import time
 
 from repro import messages
 from repro.cli.parser import Parser, age, count
-from repro.cli.run_options import caller_store
+from repro.cli.run_options import caller_store, current_listing
 from repro.record.model import STATUSES
 from repro.record.text_form import printable, table
 
@@ -28,7 +28,7 @@ def main(argv: list[str]) -> int:
     options, store = parser.parse_args(argv), caller_store()
     # The collector would walk all the records again and again as they are read.
     gc.disable()
-    runs, unreadable = store.listing()
+    runs, unreadable = current_listing()
     earliest = time.time() - options.since if options.since is not None else 0
     found = [
         one

@@ -11,7 +11,7 @@ from typing import Any
 
 from repro import messages
 from repro.cli.parser import Parser
-from repro.cli.run_options import RUN_HELP, caller_store
+from repro.cli.run_options import RUN_HELP, ask_schedulers, caller_store
 from repro.record.details import details_of
 from repro.record.extraction import points_of
 from repro.record.metrics import Point
@@ -26,6 +26,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("run", metavar="RUN", nargs="?", default="last", help=RUN_HELP)
     options = parser.parse_args(argv)
     run = caller_store().find(options.run)
+    ask_schedulers([run])
     if options.log:
         for node in (node for node in run.nodes if node.has("log.txt")):
             with (

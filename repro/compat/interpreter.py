@@ -30,9 +30,18 @@ def python_of(job: Job) -> Path | None:
     return program and python_behind(program, job.environ)
 
 
+def _is_plain(python: Path) -> bool:
+    """A wrapper named `python` may do anything, such as queue a job, so it is started only when the target says."""
+    try:
+        with python.open("rb") as file:
+            return file.read(4) == b"\x7fELF" or python.parent.name == "shims"
+    except OSError:
+        return False
+
+
 def ask(job: Job, program: Path, question: Any, seconds: float) -> Any:
     """Run a file of ours in the trainer's Python. It prints JSON as its last line. None where there is no answer."""
-    if not (python := python_of(job)):
+    if not (python := python_of(job)) or not _is_plain(python):
         return None
     # With -c the working directory is importable, as for `python -m`, and our own folder is not.
     argv = [str(python), "-c", program.read_text(), json.dumps(question)]

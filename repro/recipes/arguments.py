@@ -10,6 +10,7 @@ from repro import messages
 from repro.compat.parse_options import OptionsExit, is_variable_name, parse_options
 from repro.errors import ReproError
 from repro.plan import EnvChange
+from repro.recipes.kit.nodes import is_allocated
 from repro.recipes.kit.options import Option, fill, options_of
 
 # Each option's placeholder, or None for a switch, and its help.
@@ -100,6 +101,11 @@ def read_options(
             )
         elif spec.variable not in typed:
             texts[spec.variable] = texts[name]
+    if is_allocated(environ):
+        from repro.recipes.allocated import allocated_texts
+
+        given = typed | {name for name, text in defaults.items() if texts[name] != text}
+        texts |= allocated_texts(specs, texts, given, environ)
     return fill(cls, texts), parsed.env_changes
 
 

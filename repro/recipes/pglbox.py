@@ -17,7 +17,7 @@ from repro.plan import Download, Plan
 from repro.recipes import pglbox_config, pglbox_data, pglbox_env
 from repro.recipes.kit.builder import PlanBuilder
 from repro.recipes.kit.context import Context
-from repro.recipes.kit.nodes import inside_scheduler_job, node_log
+from repro.recipes.kit.nodes import inside_scheduler_job, is_allocated, node_log
 from repro.recipes.kit.options import integer, one_of, option, parse_value, port
 from repro.recipes.kit.smoke import SmokeRun
 from repro.recipes.kit.trainer_args import Flags
@@ -64,6 +64,7 @@ def plan(options: Options, context: Context) -> Plan:
     flags = Flags({"-m": context.input_file(options.config_file) if options.config_file else default_config})
     flags.update([re.sub(r"^--config_yaml\b", "-m", re.sub(r"^--opt\b", "-o", word)) for word in context.trainer_args])
     config_file = context.path(flags["-m"])
+    _join_allocation(script)
     nodes = parse_value("MPI_NODE_NUM", script.environ.get("MPI_NODE_NUM") or "1", integer(0))
     settings = _read_config(script, options, config_file, flags["-o"], several_nodes=nodes > 1)
     logs = smoke.folder / "log" if smoke else context.path(options.log_dir)
@@ -112,6 +113,15 @@ def _has_nothing_to_run(script: PlanBuilder) -> bool:
     if not context.bare_call or context.smoke or inside_scheduler_job(script.environ):
         return False
     return not context.exists(CONFIG) and not context.exists(TRAINER)
+
+
+def _join_allocation(script: PlanBuilder) -> None:
+    environ = script.environ
+    if is_allocated(environ) and "MPI_NODE_NUM" not in environ:
+        from repro.compat.allocation import allocation_of
+
+        if (allocation := allocation_of(environ)) and allocation.nodes > 1:
+            script.export({name: value for name, value in allocation.paddle_variables().items() if name not in environ})
 
 
 def _read_config(

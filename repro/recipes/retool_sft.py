@@ -97,6 +97,8 @@ def plan(options: Options, context: Context) -> Plan:
         asked = Overrides({"trainer.default_local_dir": options.save_path or ""}).update(context.trainer_args)
         folder = smoke.output("checkpoint", "--save-path", asked["trainer.default_local_dir"])
         overrides["trainer.default_local_dir"] = hydra_text(folder)
+        if context.own_checkpoints(folder, "latest_checkpointed_iteration.txt"):
+            overrides["trainer.resume_mode"] = "auto"
         smoke.prepare(overrides)
         command = [*smoke.torchrun, *distributed, "-m", smoke.module, *overrides]
     else:

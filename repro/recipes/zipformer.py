@@ -10,7 +10,7 @@ from repro.plan import Plan
 from repro.recipes.kit.builder import PlanBuilder
 from repro.recipes.kit.context import Context
 from repro.recipes.kit.nodes import check_rank
-from repro.recipes.kit.options import count, host, option, port, rank, required
+from repro.recipes.kit.options import count, host, option, parse_value, port, rank, required
 from repro.recipes.kit.smoke import SmokeRun
 from repro.recipes.kit.trainer_args import Flags
 
@@ -88,11 +88,22 @@ def plan(options: Options, context: Context) -> Plan:
     if smoke:
         flags.update([*_SMOKE_SIZES, "--manifest-dir", str(smoke.folder / "data")]).update(context.trainer_args)
         flags["--exp-dir"] = smoke.output("exp", "--exp-dir", flags["--exp-dir"])
+        _resume(script, flags)
         smoke.prepare(flags)
         script.launch([*smoke.torchrun, *distributed, "-m", smoke.module, *flags], device=smoke.device.name)
     else:
-        script.launch(["torchrun", *distributed, TRAINER, *flags.update(context.trainer_args)])
+        _resume(script, flags.update(context.trainer_args))
+        script.launch(["torchrun", *distributed, TRAINER, *flags])
     return script.build()
+
+
+def _resume(script: PlanBuilder, flags: Flags) -> None:
+    saved = [path.stem[6:] for path in script.context.own_checkpoints(flags["--exp-dir"], "epoch-*.pt")]
+    # The last epoch is trained again where the job was stopped after saving it.
+    last = parse_value("--num-epochs", flags["--num-epochs"], count) if saved else 0
+    if done := max((int(epoch) for epoch in saved if epoch.isdecimal() and int(epoch) < last), default=0):
+        script.echo(f"the job was requeued, and resumes after epoch {done}")
+        flags["--start-epoch"] = done + 1
 
 
 _SMOKE_SIZES = Flags(

@@ -6,7 +6,7 @@ import json
 import os
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -26,7 +26,7 @@ _SMALL_BYTES = 1 << 13
 HEARTBEAT_SECONDS = 30
 _LOST_AFTER_SECONDS = 10 * HEARTBEAT_SECONDS
 UNFINISHED = ("running", "submitted")
-STATUSES = (*UNFINISHED, "succeeded", "failed", "refused", "stopped", "stalled", "killed", "lost")
+STATUSES = (*UNFINISHED, "succeeded", "failed", "refused", "stopped", "stalled", "killed", "cancelled", "lost")
 _FIELDS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("id", "target", "status", "host"), (str,)),
     **dict.fromkeys(("exit_status", "node_rank", "last_step"), (int, NoneType)),
@@ -57,6 +57,10 @@ def process_table() -> str:
     return ""
 
 
+def job_name(scheduler: Mapping[str, Any] | None) -> str | None:
+    return f"{scheduler.get('name')} {scheduler.get('job')}" if scheduler else None
+
+
 def _small_file(path: str) -> bytes | None:
     """Three system calls, where `open` makes seven, for each of thousands of records."""
     try:
@@ -85,6 +89,10 @@ class Record:
         self.id: str = self.summary["id"]
         if self.summary["status"] == "running" and not self._is_alive():
             self.summary["status"] = "lost"
+
+    @property
+    def job_name(self) -> str | None:
+        return job_name(self.summary.get("scheduler"))
 
     def _is_alive(self) -> bool:
         process = self.summary.get("process")
@@ -176,7 +184,16 @@ class Run:
     def __init__(self, nodes: list[Record]) -> None:
         self.nodes = sorted(nodes, key=lambda node: node.summary.get("node_rank") or 0) if len(nodes) > 1 else nodes
         self.first = self.nodes[0]
-        self.id = self.first.id
+        # The record that `repro submit` made. It is the only node too, until the job starts.
+        self.submission = self.first if self.first.summary.get("submission") else None
+
+    @property
+    def id(self) -> str:
+        return (self.submission or self.first).id
+
+    @property
+    def records(self) -> list[Record]:
+        return [*self.nodes, *([self.submission] if self.submission and self.submission is not self.first else [])]
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -184,7 +201,17 @@ class Run:
         summary = {name: own.get(name) for name in _SHARED}
         summary["nodes"] = [{name: node.summary.get(name) for name in _OF_A_NODE} for node in self.nodes]
         summary["expected_nodes"] = (own.get("job") or {}).get("nodes") or 1
-        return summary | _of_all([node.summary for node in self.nodes]) if len(self.nodes) > 1 else summary
+        if len(self.nodes) > 1:
+            summary |= _of_all([node.summary for node in self.nodes])
+        if self.submission:
+            told = self.submission.summary
+            summary |= {name: told.get(name) for name in ("id", "command", "scheduler", "log")}
+            if self.submission is self.first:
+                summary["nodes"] = []
+            # The scheduler knows how the whole job ended, also where it killed a node before that could say.
+            if told["status"] not in (*UNFINISHED, "lost"):
+                summary |= {name: told.get(name) for name in ("status", "exit_status")}
+        return summary
 
 
 def _of_all(summaries: list[dict[str, Any]]) -> dict[str, Any]:

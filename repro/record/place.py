@@ -15,9 +15,8 @@ def place_in_job(job: Job) -> dict[str, Any]:
     if job.launcher == "python" and len(endpoints) > 1:
         nodes, rank = len(endpoints), as_number(environ.get("PADDLE_TRAINER_ID"))
         master, port = endpoints[0], None
-    submitted = environ.get("REPRO_SUBMISSION")
-    if not submitted and (not nodes or nodes < 2):
-        return {"node_rank": 0}
+    if not nodes or nodes < 2:
+        return {}
     allocation = [environ.get(name) for name in ("SLURM_JOB_ID", "SLURM_RESTART_COUNT")]
     key = " ".join(map(str, filter(None, (nodes, port, job.options.text("--rdzv-id"), *allocation))))
     named = master if master and not is_loopback(master) else None

@@ -43,11 +43,14 @@ def survey(job: Job, launch: Launch, store: Store, earlier: Mapping[str, Any]) -
                 key for n in range(1, MOST_INPUTS + 2) if (key := name if n == 1 else f"{name} ({n})") not in prints
             )
             prints[key] = {"role": role, "path": path, **fingerprint(path, cache)}
-    asks = job.looks_like_training or not earlier.get("python")
-    answer = interpreter.ask(job, Path(__file__).with_name("packages.py"), None, _PYTHON_SECONDS) if asks else None
-    python = answer if isinstance(answer, dict) else earlier
+    python = (python_facts(job) if job.looks_like_training or not earlier.get("python") else None) or earlier
     parts = {"code": code, "python": python.get("python"), "packages": python.get("packages"), "inputs": prints}
     return {**parts, "hardware": earlier.get("hardware") or hardware(job.environ)}, diff
+
+
+def python_facts(job: Job) -> dict[str, Any]:
+    answer = interpreter.ask(job, Path(__file__).with_name("packages.py"), None, _PYTHON_SECONDS)
+    return answer if isinstance(answer, dict) else {}
 
 
 def named_files(job: Job, launch: Launch) -> Iterator[tuple[str, str, str]]:

@@ -34,6 +34,24 @@ def new_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
 
 
+def amend(record: Record, fields: Mapping[str, Any]) -> None:
+    """Where the record may not be written, only this reader learns of it."""
+    record.summary |= fields
+    path = Path(f"{record.folder}/run.json")
+    with suppress(OSError):
+        _write_whole(path, json.dumps(record.summary, indent=1) + "\n", path.stat().st_mode & 0o777)
+
+
+def _write_whole(path: Path, text: str, mode: int) -> None:
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(text.encode(errors="surrogateescape"))
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 class Recorder:
     def __init__(self, store: Store, plan: Plan, environ: Mapping[str, str], secrets: set[str], shared: bool) -> None:
         """`secrets` grows as the run goes on. With `shared`, the umask decides who may read the record."""
@@ -64,7 +82,8 @@ class Recorder:
             "process": {"pid": os.getpid(), "start": process_start(os.getpid()), "table": process_table()},
             "status": "running",
             "started": time.time(),
-            **dict.fromkeys(("ended", "exit_status", "node_rank", "job", "last_step", "last_loss")),
+            **dict.fromkeys(("ended", "exit_status", "job", "last_step", "last_loss")),
+            "node_rank": 0,
             **details,
         }
         with self._tolerating("the run goes on with no record; REPRO_HOME names another store"):
@@ -178,13 +197,7 @@ class Recorder:
         self._write(path, json.dumps(document, indent=1) + "\n")
 
     def _write(self, path: Path, text: str) -> None:
-        draft = path.with_name(f".{path.name}.{threading.get_ident()}")
-        try:
-            with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, self._modes[1])) as file:
-                file.write(text.encode(errors="surrogateescape"))
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        _write_whole(path, text, self._modes[1])
 
     @contextmanager
     def _tolerating(self, consequence: str = "the run goes on, and its record is incomplete") -> Iterator[None]:

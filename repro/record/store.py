@@ -79,7 +79,8 @@ class Store:
                 return runs[-1 - int(back[1] or 0)]
             problems = "".join(f"; {problem}" for problem in list(unreadable.values())[:1])
             raise ReproError(f"there is no run {name}: {self.runs} holds {len(runs)}{problems}", 2)
-        found = [run for run in runs if any(_matches(node.id, name) for node in run.nodes)]
+        found = [run for run in runs if any(_matches(node.id, name) for node in run.records)]
+        found = [run for run in runs if run.submission and run.summary["scheduler"].get("job") == name][-1:] or found
         if len(found) == 1:
             return found[0]
         if found:
@@ -100,13 +101,28 @@ def grouped(records: list[Record]) -> list[Run]:
     by_job: dict[str, list[list[Record]]] = {}
     for record in sorted(records, key=lambda record: record.summary["started"]):
         job = record.summary.get("job") or {}
-        candidates = by_job.setdefault(str(job.get("key")), []) if job else []
+        candidates = by_job.setdefault(str(job["key"]), []) if "key" in job else []
         if group := next((group for group in candidates[:-50:-1] if _joins(record, group)), None):
             group.append(record)
         else:
             groups.append([record])
             candidates.append(groups[-1])
-    return list(map(Run, groups))
+    return _with_submissions(list(map(Run, groups)))
+
+
+def _with_submissions(runs: list[Run]) -> list[Run]:
+    """A job that was requeued has several runs, and its submission goes with the last."""
+    waiting: dict[str | None, Record] = {}
+    started: dict[Record, Run] = {}
+    for run in runs:
+        if name := run.first.job_name:
+            if run.submission:
+                waiting[name] = run.submission
+            elif name in waiting:
+                started[waiting[name]] = run
+    for submission, run in started.items():
+        run.submission = submission
+    return [run for run in runs if run.first not in started]
 
 
 def _joins(record: Record, group: list[Record]) -> bool:

@@ -53,7 +53,11 @@ def overview(details: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if details["replay_of"]:
         yield "replay of", details["replay_of"]
     if details["scheduler"]:
-        yield "job", " ".join(map(str, details["scheduler"].values()))
+        yield (
+            "job",
+            " ".join(map(str, details["scheduler"].values()))
+            + (f", logged to {details['log']}" if details.get("log") else ""),
+        )
     for node in details["nodes"][:16]:
         yield f"node {node['node_rank'] or 0}", f"{node['host']}, {state(node)}"
     if code := details["code"]:

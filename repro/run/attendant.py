@@ -48,6 +48,8 @@ class Manner:
     details: Mapping[str, Any] = field(default_factory=dict)
     # Changes each launch before it starts. Its ReproError ends the run.
     adjust: Callable[[Launch], Launch] | None = None
+    # Has the last word on a launch that passed the checks, given the secrets. Its ReproError ends the run too.
+    approve: Callable[[Launch, set[str]], None] | None = None
     # Sees all the output, and says whether the run has gone far enough.
     is_enough: Callable[[bytes], bool] | None = None
 
@@ -90,7 +92,11 @@ class Attendant:
         status = 1
         try:
             status = work()
-            status = {"stalled": STALLED_STATUS, "enough": 0, "refused": 1}.get(self.reason or "", status)
+            status = {
+                "stalled": STALLED_STATUS,
+                "enough": 0,
+                "refused": self.refusal.status if self.refusal else 1,
+            }.get(self.reason or "", status)
         except ReproError as error:
             status = error.status
             self.keep(os.fsencode(f"repro: error: {error}\n"))
@@ -101,6 +107,8 @@ class Attendant:
                 self.recorder.finish(self._status_word(status), status, {"overlapped": self.overlapped})
                 if self.recorder.folder:
                     messages.note(f"repro: recorded as {self.recorder.id}")
+        if self.refusal:
+            raise self.refusal
         return status
 
     def _status_word(self, status: int) -> str:
@@ -114,17 +122,23 @@ class Attendant:
 
     def admit(self, planned: Launch) -> Launch | None:
         """The launch as it should start, or None."""
-        launch, manner = planned, self._manner
         try:
-            launch = manner.adjust(launch) if manner.adjust else launch
+            return self._admitted(planned)
         except ReproError as error:
             self.reason, self.refusal = "refused", error
+            self.keep(os.fsencode(f"repro: error: {error}\n"))
             return None
+
+    def _admitted(self, planned: Launch) -> Launch | None:
+        manner = self._manner
+        launch = manner.adjust(planned) if manner.adjust else planned
         job = job_of(launch, self._environ)
         self.secrets.add(secret_values(launch.argv, job.environ).union(*map(config_secrets, config_texts(job))))
         if self.preflight and not self.preflight.allows(launch, self._environ, self.keep):
             self._has_refused = True
             return None
+        if manner.approve:
+            manner.approve(launch, self.secrets.values)
         self._has_launched = True
         if self.recorder:
             self.recorder.add_launch(launch, planned)

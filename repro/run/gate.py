@@ -12,8 +12,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from repro import messages
-from repro.errors import ReproError
 from repro.plan import Launch
 from repro.plan.environment import apply_changes, changes_between, own_variables
 
@@ -64,9 +62,6 @@ def _answer(asked: dict[str, Any], environ: Mapping[str, str], admit: Admit) -> 
     )
     try:
         admitted = admit(launch, asked["pid"])
-    except ReproError as error:
-        messages.error(str(error))
-        return None
     except Exception:
         # A fault of ours must not leave this launch and all later ones waiting.
         traceback.print_exc()

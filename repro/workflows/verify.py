@@ -91,8 +91,6 @@ def measure(setup: Setup, trial: Trial, number: int) -> Measured:
     messages.note(f"repro: run {number}" + (f", writing to {fresh.folder}" if fresh else ""))
     with output_to_stderr():
         status, attendant = run_target(setup, manner)
-    if attendant.refusal:
-        raise attendant.refusal
     if attendant.was_stopped and not attendant.reason:
         raise Stopped(status - 128 if status > 128 else 15)
     if not attendant.recorder or not attendant.recorder.folder:

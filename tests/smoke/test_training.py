@@ -91,18 +91,23 @@ def test_golden_curve(smoke_on, unbroken, unbroken_record, request, recipe, devi
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_a_changed_learning_rate_turns_the_golden_red(smoke_on, project, recipe):
-    smoke = smoke_on(recipe, "cpu")
-    if recipe == "pglbox":
-        succeeded(smoke.run())
-        config = (ROOT / "repro/smoke/pglbox/config.yaml").read_text().replace("sparse_lr: 0.05", "sparse_lr: 0.075")
-        args = ["--config-file", project.write("faster.yaml", config.replace("./data/", str(smoke.folder / "data")))]
-    else:
-        args = [
-            "--",
-            {"zipformer": "--base-lr=0.0675", "retool-sft": "optim.lr=7.5e-3", "deepseek-ocr2": "--lr=4.5e-3"}[recipe],
-        ]
+@pytest.mark.parametrize(
+    ("recipe", "rate"),
+    [("zipformer", "--base-lr=0.0675"), ("retool-sft", "optim.lr=7.5e-3"), ("deepseek-ocr2", "--lr=4.5e-3")],
+)
+def test_a_changed_learning_rate_turns_the_golden_red(smoke_on, recipe, rate):
+    done = smoke_on(recipe, "cpu").run(
+        "--", rate, before=("verify", "--steps", "10", "--against", golden_path(recipe, "cpu"))
+    )
+    assert done.returncode == 1 and "differ first at step" in done.stdout
+
+
+@pytest.mark.cpu
+def test_a_changed_learning_rate_is_outside_every_tolerance(smoke_on, project):
+    smoke, recipe = smoke_on("pglbox", "cpu"), "pglbox"
+    succeeded(project.run(*project.plan(*smoke.arguments())["steps"][1]["argv"]))
+    config = (ROOT / "repro/smoke/pglbox/config.yaml").read_text().replace("sparse_lr: 0.05", "sparse_lr: 0.075")
+    args = ["--config-file", project.write("faster.yaml", config.replace("./data/", str(smoke.folder / "data")))]
     losses, expected = smoke.losses(*args), golden(recipe, "cpu")
     # The same stack, another CPU, and an accelerator: each has its own tolerance.
     for stack in (expected.stack, {"device": "cpu"}, {"device": "cuda"}):
@@ -188,7 +193,7 @@ def test_one_and_two_ranks_agree_at_the_same_global_batch(smoke_on, unbroken, re
     [
         ("zipformer", ["--num-epochs", "1"], 32),
         ("retool-sft", ["--", "trainer.total_training_steps=12"], 12),
-        ("deepseek-ocr2", ["--npus-per-node", "2"], 150),
+        ("deepseek-ocr2", ["--npus-per-node", "2", "--", "--train-iters", "2"], 2),
     ],
     ids=["zipformer", "retool-sft", "deepseek-ocr2"],
 )

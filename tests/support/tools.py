@@ -23,8 +23,8 @@ def need(present, reason):
     return present
 
 
-def need_program(name):
-    return need(shutil.which(name), f"{name} is not on PATH")
+def need_program(name, path=None):
+    return need(shutil.which(name, path=path), f"{name} is not on PATH")
 
 
 def need_package(name):

@@ -43,6 +43,17 @@ class Context:
     def now(self) -> time.struct_time:
         return time.localtime() if self.fixed_time is None else time.gmtime(self.fixed_time)
 
+    @property
+    def is_restart(self) -> bool:
+        """Whether the scheduler has started this job before."""
+        return "REPRO_RESUME_SINCE" in self.environ or self.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+
+    def own_checkpoints(self, folder: str | Path, pattern: str) -> list[Path]:
+        """Those that an earlier start of this job wrote."""
+        since = self.environ.get("REPRO_RESUME_SINCE", "").partition(".")[0]
+        found = self.path(folder).glob(pattern) if self.is_restart else ()
+        return [path for path in found if path.stat().st_mtime >= (int(since) if since.isdecimal() else 0)]
+
     def path(self, name: str | Path) -> Path:
         """A path as the trainer will see it."""
         return self.workdir / name

@@ -26,6 +26,11 @@ def inside_scheduler_job(environ: Mapping[str, str]) -> bool:
     return any(environ.get(name) for name in _SCHEDULER_VARIABLES)
 
 
+def is_allocated(environ: Mapping[str, str]) -> bool:
+    """A quick test, which spares most calls the reading of an allocation."""
+    return any(environ.get(name) for name in ("SLURM_JOB_ID", "SLURM_JOBID", "REPRO_KUBERNETES_JOB"))
+
+
 def check_rank(node_rank: int, nodes: int, nodes_flag: str) -> None:
     """torchrun would wait for the absent ranks in silence."""
     if node_rank >= nodes:

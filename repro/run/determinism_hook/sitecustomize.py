@@ -29,6 +29,10 @@ def _numpy(module: Any) -> None:
 
 
 def _torch(torch: Any) -> None:
+    # torchrun itself computes nothing, and the switches take seconds to load.
+    command = getattr(sys, "orig_argv", ())[:4]
+    if any(word.endswith(("/torchrun", "torch.distributed.run")) for word in command):
+        return
     torch.manual_seed(_seed())
     # With warn_only, attention would keep its faster backward pass, which is not deterministic.
     torch.use_deterministic_algorithms(True)

@@ -1,6 +1,12 @@
 """The trainer's entry point."""
 
 from repro.errors import guarded
-from repro.smoke.deepseek_ocr2.train import main
+from repro.smoke.loading import without_collection
+
+with without_collection():
+    # The first optimizer would load this later.
+    import torch._dynamo  # noqa: F401
+
+    from repro.smoke.deepseek_ocr2.train import main
 
 raise SystemExit(guarded(main))

@@ -1,0 +1,55 @@
+"""`repro node TARGET [ARGS]`, which a submitted job runs on each node."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import replace
+
+from repro.cli.parser import count, seconds
+from repro.cli.run_options import add_manner_options, manner_from
+from repro.cli.script_options import ScriptParser, setup_from
+from repro.errors import ReproError
+from repro.recipes import RECIPES
+from repro.record.store import Store
+
+# As long as torchrun itself waits.
+_MEETING_SECONDS = 900
+
+
+def add_node_options(parser: argparse.ArgumentParser) -> None:
+    add_manner_options(parser)
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--gpus", "--gpus-per-node", metavar="N", type=count, help="NVIDIA GPUs on each node")
+    add("--npus", "--npus-per-node", metavar="N", type=count, help="Ascend NPUs on each node")
+    help_ = f"how long the nodes wait for each other before a launch (default: {_MEETING_SECONDS})"
+    parser.add_argument("--meeting-timeout", metavar="SECONDS", type=seconds, help=help_)
+
+
+def devices_of(options: argparse.Namespace) -> tuple[str, int] | None:
+    return ("gpus", options.gpus) if options.gpus else ("npus", options.npus) if options.npus else None
+
+
+def main(argv: list[str]) -> int:
+    from repro.compat.allocation import allocation_of
+    from repro.run.guardian import with_guardian
+    from repro.workflows.node import run_node
+
+    parser = ScriptParser("node", traces=False)
+    add_node_options(parser)
+    parser.add_target("TARGET")
+    options = parser.parse_args(argv)
+    target, *args = parser.target(options)
+    # So that they win over a recipe's own exports.
+    overrides = [f"--env={assignment}" for assignment in options.env if target in RECIPES]
+    setup = setup_from(options, [target, *overrides, *args])
+    if not (allocation := allocation_of(setup.environ)):
+        raise ReproError(
+            "this is no node of a Slurm job or of our Kubernetes Job; use `repro submit` or `repro run`", 2
+        )
+    # `--env REPRO_HOME=...` and `--workdir` are how a pod is told of a volume.
+    store = Store(setup.cwd, setup.environ)
+    manner, wait = (
+        replace(manner_from(options, ["node", *argv]), store=store),
+        options.meeting_timeout or _MEETING_SECONDS,
+    )
+    return with_guardian(lambda: run_node(setup, manner, allocation, devices_of(options), wait))

@@ -1,0 +1,120 @@
+"""`repro submit slurm|kubernetes TARGET [ARGS]`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from repro import messages
+from repro.cli.caller import caller_environ
+from repro.cli.node import add_node_options, devices_of
+from repro.cli.parser import Parser, count
+from repro.cli.run_options import caller_store
+from repro.cli.script_options import ScriptParser
+from repro.cluster.submission import Submission
+from repro.compat.allocation import MOST_NODES
+from repro.errors import ReproError
+from repro.plan import Plan
+from repro.recipes import RECIPES, load_recipe
+from repro.recipes.arguments import env_override, read_options, split_arguments
+from repro.recipes.kit.options import options_of
+from repro.record.model import Record
+from repro.run.attendant import DEFAULT_GRACE_SECONDS
+from repro.workflows import jobs
+
+_FOR_THE_NODES = (
+    "env",
+    "launcher",
+    "grace",
+    "stall_timeout",
+    "meeting_timeout",
+    "deterministic",
+    "no_check",
+    "gpus",
+    "npus",
+)
+
+
+def main(argv: list[str]) -> int:
+    chooser = Parser("submit")
+    chooser.add_argument("scheduler", choices=["slurm", "kubernetes"], help="each has its own --help")
+    scheduler = chooser.parse_args(argv[:1]).scheduler
+    return int(importlib.import_module(f"repro.cli.submit_{scheduler}").main(argv[1:]))
+
+
+def submit_parser(scheduler: str) -> ScriptParser:
+    parser = ScriptParser(f"submit {scheduler}", traces=False)
+    parser.add_argument("-N", "--nodes", type=count, default=1, help="default: 1")
+    parser.add_argument("--dry-run", action="store_true", help="print the job, and submit nothing")
+    parser.add_argument("--wait", action="store_true", help="wait for the job, and give its exit status")
+    add_node_options(parser)
+    return parser
+
+
+def setting_words(settings: Mapping[str, object], typed: Sequence[str]) -> list[str]:
+    """A project's defaults as options, to stand before the typed ones."""
+    names_devices = any(word.startswith(("--gpus", "--npus")) for word in typed)
+    words = []
+    for key, value in settings.items():
+        flag = "--" + key.lower().replace("_", "-")
+        if not (names_devices and flag.startswith(("--gpus", "--npus"))):
+            values = value if isinstance(value, list) else [value]
+            words += [flag if one is True else f"{flag}={one}" for one in values if one is not False]
+    return words
+
+
+def submission_from(options: argparse.Namespace, words: Sequence[str], workdir: Path | None) -> Submission:
+    """What is wrong whatever the node is refused now, rather than after the queue. `workdir` is None for an image's."""
+    target, *args = words
+    if options.nodes > MOST_NODES:
+        raise ReproError(f"--nodes must be at most {MOST_NODES:,}", 2)
+    list(map(env_override, options.env))
+    if target in RECIPES:
+        recipe = load_recipe(target)
+        arguments = split_arguments(args, options_of(recipe.options), lenient=False)
+        if own := sorted(arguments.harness.keys() & {"dry-run", "format", "shell", "help"}):
+            raise ReproError(f"--{own[0]} goes before the target, since it is for `repro submit` itself", 2)
+        if workdir or not any(word.startswith("--config=") for word in arguments.settings):
+            read_options(recipe.options, arguments, {**caller_environ(), "SLURM_JOB_ID": ""}, workdir or Path())
+    elif workdir and not (workdir / target).is_file():
+        raise ReproError(f"{target} is neither a file nor a recipe ({', '.join(RECIPES)})", 2)
+    grace = DEFAULT_GRACE_SECONDS if options.grace is None else options.grace
+    return Submission(
+        target,
+        [*_node_words(options), *(["--"] * target.startswith("-")), *words],
+        options.nodes,
+        devices_of(options),
+        grace,
+    )
+
+
+def _node_words(options: argparse.Namespace) -> Iterator[str]:
+    for name in _FOR_THE_NODES:
+        value, flag = getattr(options, name), "--" + name.replace("_", "-")
+        if value is True:
+            yield flag
+        elif isinstance(value, list):
+            yield from (word for one in value for word in (flag, one))
+        elif value is not None and value is not False:
+            yield f"{flag}={value:g}"
+
+
+def hand_in(
+    send: Callable[[], dict[str, str]], submission: Submission, workdir: str, command: list[str], wait: bool
+) -> int:
+    # Before it is sent, so that no node's record is older.
+    started = time.time()
+    job = send()
+    details = {"scheduler": job, "started": started, "job": {"nodes": submission.nodes}}
+    recorder = jobs.note_submission(caller_store(), Plan(submission.target, (), workdir=workdir), command, details)
+    (messages.note if wait else messages.say)(f"Submitted {job['name']} job {job['job']}, as the run {recorder.id}")
+    if not wait:
+        return 0
+    try:
+        return jobs.follow(job, Record(str(recorder.folder)) if recorder.folder else None, caller_environ())
+    except KeyboardInterrupt:
+        messages.note(f"repro: the job goes on; `repro cancel {recorder.id}` ends it")
+        raise

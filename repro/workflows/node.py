@@ -1,0 +1,113 @@
+"""What runs on each node of a submitted job."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from repro import messages
+from repro.check.findings import ERROR, Finding, known_codes
+from repro.check.nodes import Node, check_nodes
+from repro.check.report import one_line
+from repro.cluster.meeting import meet
+from repro.cluster.placement import job_variables, placed
+from repro.compat.allocation import Allocation
+from repro.devices.kinds import CUDA, NPU
+from repro.devices.visible import visible_ids
+from repro.errors import ReproError
+from repro.plan import Launch, Plan
+from repro.plan.job import job_of
+from repro.plan.json_form import from_document, to_document
+from repro.record.code import code_state, code_version
+from repro.record.model import job_name
+from repro.record.provenance import python_facts
+from repro.record.store import Store
+from repro.run.attendant import Manner
+from repro.settings import load_settings
+from repro.trace.setup import Setup
+from repro.workflows.running import run_target
+from repro.workflows.targets import is_script
+
+
+def run_node(
+    setup: Setup, manner: Manner, allocation: Allocation, devices: tuple[str, int] | None, meeting_seconds: float
+) -> int:
+    environ, scheduler = dict(setup.environ), {"name": allocation.scheduler, "job": allocation.job}
+    kind = NPU if devices and devices[0] == "npus" else CUDA
+    if devices and not visible_ids(kind, environ):
+        # A container is given its devices with no such list.
+        environ[kind.visible_variable or ""] = ",".join(map(str, range(devices[1])))
+    processes = len(visible_ids(kind, environ) or ()) or None
+    if environ.get("SLURM_RESTART_COUNT", "0") != "0" and manner.store:
+        environ["REPRO_RESUME_SINCE"] = str(_first_start(manner.store, scheduler))
+    # Its record joins the others even if it never gets to a launch.
+    job = {"key": f"{job_name(scheduler)} {environ.get('SLURM_RESTART_COUNT', 0)}", "nodes": allocation.nodes}
+    manner = replace(manner, details={"scheduler": scheduler, "node_rank": allocation.rank, "job": job})
+    if is_script(setup):
+        environ |= job_variables(allocation, processes)
+        manner = replace(manner, adjust=lambda launch: placed(launch, allocation, processes))
+    if manner.check and allocation.nodes > 1:
+        manner = replace(manner, approve=_Agreement(allocation, setup.cwd, environ, meeting_seconds))
+    status = 1
+    try:
+        status = run_target(replace(setup, environ=environ), manner)[0]
+    except ReproError as error:
+        status = error.status
+        raise ReproError(f"node {allocation.rank} ({allocation.hosts[allocation.rank]}): {error}", status) from None
+    finally:
+        _leave_status(environ.get("REPRO_STATUS_FILE"), status)
+    return status
+
+
+def _first_start(store: Store, scheduler: Mapping[str, str]) -> float:
+    """Checkpoints from before that are another run's."""
+    records = (record for run in store.listing().runs for record in run.records)
+    return float(min((one.summary["started"] for one in records if one.job_name == job_name(scheduler)), default=0))
+
+
+def _leave_status(path: str | None, status: int) -> None:
+    if path and status:
+        with suppress(OSError):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(path, "x") as file:
+                file.write(f"{status}\n")
+
+
+class _Agreement:
+    def __init__(self, allocation: Allocation, workdir: Path, environ: Mapping[str, str], seconds: float) -> None:
+        self._allocation, self._workdir, self._environ, self._seconds = allocation, workdir, environ, seconds
+        self._ignored = known_codes(load_settings(workdir).ignore, "[tool.repro] ignore")
+        self._round = 0
+
+    def __call__(self, launch: Launch, secrets: set[str]) -> None:
+        job = job_of(launch, self._environ)
+        # A helper may run on one node only.
+        if job.nodes != self._allocation.nodes and not (launch.device and job.launcher == "python"):
+            return
+        plan = Plan("", (launch,), secrets=tuple(secrets), workdir=str(self._workdir))
+        message = {
+            "plan": to_document(plan, {}),
+            "code": code_version(code_state(launch.cwd)[0]),
+            "packages": python_facts(job).get("packages"),
+        }
+        self._round += 1
+        findings = [
+            Finding(*fields) for fields in meet(self._allocation, self._round, message, self._judge, self._seconds)
+        ]
+        errors = [one_line(finding, self._workdir) for finding in findings if finding.severity == ERROR]
+        for finding in findings if self._allocation.rank == 0 else ():
+            if finding.severity != ERROR:
+                messages.warn(one_line(finding, self._workdir))
+        if errors:
+            raise ReproError("\nrepro: error: ".join(errors))
+
+    def _judge(self, told: Mapping[int, Any]) -> list[Finding]:
+        hosts = self._allocation.hosts
+        nodes = [
+            Node(hosts[n], from_document(one["plan"]), one["code"], one["packages"]) for n, one in sorted(told.items())
+        ]
+        return [finding for finding in check_nodes(nodes) if finding.code not in self._ignored][:20]

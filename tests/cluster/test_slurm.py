@@ -1,0 +1,153 @@
+"""On a real Slurm with two nodes."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from tests.support.clusters import start_slurm
+from tests.support.project import RECORDER, assert_refused, finish, succeeded, wait_until
+from tests.support.smoke import losses_of
+from tests.support.tools import need_package
+
+pytestmark = pytest.mark.xdist_group("slurm")
+REPRO = (sys.executable, "-m", "repro")
+SUBMIT = (*REPRO, "submit", "slurm", "--nodes", "2")
+AWKWARD = ["a b", 'it\'s "so"', "$(touch made) `touch made` $HOME", "one\n#SBATCH --nodes=9\r\nEOF", "\\", "", "é;*"]
+WAITS = """
+import os, signal, sys, time
+rank = os.environ["SLURM_NODEID"]
+def save(*_):
+    time.sleep(1), open(f"saved{rank}", "w"), sys.exit(143)
+signal.signal(signal.SIGTERM, save)
+open(f"pid{rank}", "w").write(str(os.getpid()))
+while not (rank == "1" and os.path.exists("fail")):
+    time.sleep(0.05)
+sys.exit(7)
+"""
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    cluster = start_slurm(tmp_path_factory.mktemp("slurm"))
+    yield cluster
+    cluster.close()
+
+
+def newest(slurm, project):
+    return json.loads(succeeded(slurm.run(project, *REPRO, "runs", "--format", "json")).stdout)["runs"]
+
+
+def script_with(project, launcher, script="torchrun t.py"):
+    project.program("torchrun", launcher), project.write("t.py"), project.write("train.sh", script)
+
+
+@pytest.mark.cpu
+def test_a_recipe_trains_one_model_on_two_nodes(slurm, project):
+    need_package("torch")
+    done = succeeded(slurm.run(project, *SUBMIT, "--wait", "zipformer", "--smoke", "--num-epochs", "1"))
+    losses = losses_of("zipformer", done.stdout)
+    assert "(1/2) Epoch 1" in done.stdout and losses[-1] < losses[0]
+    (run,) = newest(slurm, project)
+    assert (run["status"], [node["node_rank"] for node in run["nodes"]]) == ("succeeded", [0, 1])
+    assert run["id"] in done.stderr.splitlines()[0]
+
+
+@pytest.mark.cpu
+def test_paddles_endpoints_come_from_the_allocation(slurm, project):
+    need_package("paddle")
+    assert ", 2 node(s)" in succeeded(slurm.run(project, *SUBMIT, "--wait", "pglbox", "--smoke")).stdout
+
+
+@pytest.mark.cpu
+def test_an_unedited_script_for_one_node_trains_one_model(slurm, project):
+    need_package("torch")
+    trainer = """
+import torch, torch.distributed as dist
+dist.init_process_group("gloo")
+model = torch.nn.Linear(2, 1)
+dist.broadcast(model.weight.data, 0)
+model(torch.rand(4, 2)).sum().backward()
+dist.all_reduce(model.weight.grad)
+open(f"rank{dist.get_rank()}of{dist.get_world_size()}", "w").write(str(model.weight - model.weight.grad))
+dist.barrier()
+"""
+    project.write("t.py", trainer)
+    project.write("train.sh", f"{os.path.dirname(sys.executable)}/torchrun --standalone --nnodes 1 t.py | tee -a log")
+    succeeded(slurm.run(project, *SUBMIT, "--wait", "train.sh"))
+    assert (project.path / "rank0of2").read_text() == (project.path / "rank1of2").read_text()
+
+
+def test_values_stay_text_and_the_devices_give_the_process_count(slurm, project):
+    script_with(project, RECORDER, 'torchrun --nproc_per_node 8 t.py "$@"')
+    options = ["--gpus", "2", "-t", "5", "--comment", AWKWARD[3], "-J", "it's $(x) #y", "--env", f"NOTE={AWKWARD[2]}"]
+    done = succeeded(
+        slurm.run(project, *SUBMIT[:-1], "1", "--wait", *options, "train.sh", *AWKWARD, "--hf-token", "SECRET1")
+    )
+    call = project.recorded_call()
+    assert call["argv"][4:] == ["--nproc_per_node=2", "t.py", *AWKWARD, "--hf-token", "SECRET1"]
+    assert (call["env"]["NOTE"], call["env"]["SLURM_JOB_NAME"]) == (AWKWARD[2], "it's $(x) #y")
+    assert not (project.path / "made").exists()
+    kept = [path.read_text() for path in project.path.rglob("*") if path.is_file()]
+    assert "SECRET1" not in "".join([*kept, done.stdout, done.stderr])
+
+
+def test_nodes_that_disagree_fail_with_the_difference(slurm, project):
+    script_with(project, RECORDER, "torchrun t.py --lr 0.$SLURM_NODEID")
+    assert_refused(slurm.run(project, *SUBMIT, "--wait", "train.sh"), "--lr differs: 0.0 on n1; 0.1 on n2")
+    assert not project.recorded_call()
+
+
+def running(slurm, project, *options):
+    script_with(project, WAITS)
+    process = slurm.start(project, *SUBMIT, *options, "--wait", "train.sh")
+    wait_until(lambda: sum(bool(path.read_text()) for path in project.path.glob("pid?")) == 2)
+    return process
+
+
+def assert_none_left(slurm, project):
+    wait_until(lambda: not slurm.run(project, "pgrep", "-f", f"repro nod[e]|{project.bin}/torchru[n]").stdout)
+
+
+@pytest.mark.parametrize("status", [7, 137])
+def test_one_failed_or_killed_node_ends_the_job_with_its_status(slurm, project, status):
+    process = running(slurm, project)
+    project.write("fail") if status == 7 else slurm.run(project, "bash", "-c", "kill -KILL $(cat pid1)")
+    assert_refused(finish(process), status=status)
+    assert_none_left(slurm, project)
+    assert (newest(slurm, project)[0]["status"], newest(slurm, project)[0]["exit_status"]) == ("failed", status)
+
+
+def test_a_cancel_lets_the_trainer_save_and_leaves_no_process(slurm, project):
+    process = running(slurm, project)
+    succeeded(slurm.run(project, *REPRO, "cancel", "last"))
+    assert_refused(finish(process), "cancelled", status=143)
+    assert_none_left(slurm, project)
+    assert len(list(project.path.glob("saved?"))) == 2 and newest(slurm, project)[0]["status"] == "cancelled"
+
+
+def test_a_requeue_reaches_the_trainer_as_a_signal_and_the_job_starts_again(slurm, project):
+    process = running(slurm, project, "--requeue")
+    job = newest(slurm, project)[0]["scheduler"]["job"]
+    project.program("torchrun", RECORDER)
+    succeeded(slurm.run(project, "scontrol", "requeue", job))
+    # Slurm would otherwise hold it for two minutes.
+    wait_until(lambda: "PENDING" in slurm.run(project, "scontrol", "show", "job", job).stdout)
+    succeeded(slurm.run(project, "scontrol", "update", f"JobId={job}", "StartTime=now"))
+    succeeded(finish(process, 120))
+    assert len(list(project.path.glob("saved?"))) == 2
+    assert float(project.recorded_call()["env"]["REPRO_RESUME_SINCE"]) > 0
+    assert [run["status"] for run in newest(slurm, project)] == ["succeeded", "stopped"]
+
+
+def test_a_waiting_job_is_listed_and_cancelled_by_slurms_id(slurm, project):
+    job = succeeded(slurm.run(project, *SUBMIT, "--hold", "zipformer")).stdout.split()[3].rstrip(",")
+    assert newest(slurm, project)[0]["status"] == "submitted"
+    succeeded(slurm.run(project, *REPRO, "cancel", job))
+    assert "CANCELLED" in slurm.run(project, "scontrol", "show", "job", job).stdout
+
+
+def test_a_rejected_job_gives_slurms_own_reason(slurm, project):
+    assert_refused(slurm.run(project, *SUBMIT, "--partition", "absent", "zipformer"), "invalid partition")
+    assert newest(slurm, project) == []

@@ -19,6 +19,8 @@ LAYERS = [
     "check",
     "run",
     "cluster",
+    "api",
+    "port",
     "workflows",
     "smoke",
     "testing",

@@ -25,6 +25,7 @@ COMMANDS = {
     "report": "Write one HTML page that compares runs",
     "export": "Pack a run into one archive",
     "prune": "Delete the records of old runs",
+    "port": "Write a Python recipe from a bash script, and prove that it launches the same",
     "doctor": "Show the devices and frameworks here, and what each recipe still lacks",
     "helpers": "Print the folder that holds parse_options.sh and pglbox_util.sh",
 }

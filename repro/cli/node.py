@@ -9,7 +9,7 @@ from repro.cli.parser import count, seconds
 from repro.cli.run_options import add_manner_options, manner_from
 from repro.cli.script_options import ScriptParser, setup_from
 from repro.errors import ReproError
-from repro.recipes import RECIPES
+from repro.recipes import is_recipe
 from repro.record.store import Store
 
 # As long as torchrun itself waits.
@@ -40,7 +40,7 @@ def main(argv: list[str]) -> int:
     options = parser.parse_args(argv)
     target, *args = parser.target(options)
     # So that they win over a recipe's own exports.
-    overrides = [f"--env={assignment}" for assignment in options.env if target in RECIPES]
+    overrides = [f"--env={assignment}" for assignment in options.env if is_recipe(target)]
     setup = setup_from(options, [target, *overrides, *args])
     if not (allocation := allocation_of(setup.environ)):
         raise ReproError(

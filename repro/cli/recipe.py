@@ -15,10 +15,10 @@ from repro.recipes.kit.options import duration, one_of, options_of, parse_value
 from repro.recipes.planning import make_plan
 
 
-def run_recipe(name: str, argv: Sequence[str], entry_point: str | None = None) -> int:
-    """`entry_point` is the shell script that was called, if any."""
-    recipe, environ = load_recipe(name), caller_environ()
-    arguments = split_arguments(argv, options_of(recipe.options), lenient=bool(entry_point))
+def run_recipe(name: str, argv: Sequence[str], entry_point: str | None = None, workdir: str = "") -> int:
+    """`entry_point` is the shell script that was called, if any. A recipe file is found from `workdir`."""
+    recipe, environ = load_recipe(name, current_folder() / workdir), caller_environ()
+    arguments = split_arguments(argv, options_of(recipe.options), bool(entry_point), recipe.takes_arguments)
     if arguments.is_on("help"):
         messages.say(_usage(recipe, entry_point))
         return 0
@@ -45,7 +45,14 @@ def run_recipe(name: str, argv: Sequence[str], entry_point: str | None = None) -
     from repro.run.guardian import with_guardian
 
     store = Store(current_folder(), environ)
-    manner = Manner(grace, check, stall_timeout, arguments.is_on("deterministic"), store, [name, *argv])
+    manner = Manner(
+        grace,
+        check,
+        stall_timeout,
+        arguments.is_on("deterministic"),
+        store,
+        [*["run"] * recipe.takes_arguments, name, *argv],
+    )
     return with_guardian(lambda: start_plan(plan, environ, manner)[0])
 
 
@@ -64,4 +71,4 @@ def _output_format(arguments: Arguments) -> str | None:
 def _usage(recipe: Recipe, entry_point: str | None) -> str:
     from repro.cli.usage import usage
 
-    return usage(recipe, entry_point or f"repro {recipe.name}")
+    return usage(recipe, entry_point or f"repro {'run ' * recipe.takes_arguments}{recipe.name}")

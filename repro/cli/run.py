@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from repro.cli.run_options import add_manner_options, manner_from
 from repro.cli.script_options import ScriptParser, setup_from
-from repro.recipes import RECIPES
+from repro.recipes import is_recipe
 
 
 def main(argv: list[str]) -> int:
@@ -16,7 +16,7 @@ def main(argv: list[str]) -> int:
     options = parser.parse_args(argv)
     target, *args = parser.target(options)
     output_format = options.format or ("text" if options.dry_run else None)
-    if target in RECIPES:
+    if is_recipe(target):
         from repro.cli.recipe import run_recipe
 
         shared = {"format": output_format, "workdir": options.workdir, "grace": options.grace}
@@ -26,7 +26,9 @@ def main(argv: list[str]) -> int:
             "deterministic": options.deterministic,
         }
         own = [f"--{name}={value}" for name, value in shared.items() if value is not None and value is not False]
-        return run_recipe(target, [*own, *(f"--env={assignment}" for assignment in options.env), *args])
+        return run_recipe(
+            target, [*own, *(f"--env={assignment}" for assignment in options.env), *args], None, options.workdir or ""
+        )
     setup = setup_from(options, [target, *args])
     if output_format:
         from repro.cli.trace import print_trace

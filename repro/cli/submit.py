@@ -18,7 +18,7 @@ from repro.cluster.submission import Submission
 from repro.compat.allocation import MOST_NODES
 from repro.errors import ReproError
 from repro.plan import Plan
-from repro.recipes import RECIPES, load_recipe
+from repro.recipes import RECIPES, is_recipe, load_recipe
 from repro.recipes.arguments import env_override, read_options, split_arguments
 from repro.recipes.kit.options import options_of
 from repro.record.model import Record
@@ -72,9 +72,9 @@ def submission_from(options: argparse.Namespace, words: Sequence[str], workdir: 
     if options.nodes > MOST_NODES:
         raise ReproError(f"--nodes must be at most {MOST_NODES:,}", 2)
     list(map(env_override, options.env))
-    if target in RECIPES:
-        recipe = load_recipe(target)
-        arguments = split_arguments(args, options_of(recipe.options), lenient=False)
+    if target in RECIPES or (workdir and is_recipe(target)):
+        recipe = load_recipe(target, workdir)
+        arguments = split_arguments(args, options_of(recipe.options), False, recipe.takes_arguments)
         if own := sorted(arguments.harness.keys() & {"dry-run", "format", "shell", "help"}):
             raise ReproError(f"--{own[0]} goes before the target, since it is for `repro submit` itself", 2)
         if workdir or not any(word.startswith("--config=") for word in arguments.settings):

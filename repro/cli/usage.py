@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
-from repro.recipes import RECIPES, Recipe
+from repro.recipes import Recipe
 from repro.recipes.arguments import HARNESS_OPTIONS
 from repro.recipes.kit.options import Option, options_of
 
@@ -14,13 +14,13 @@ def usage(recipe: Recipe, program: str) -> str:
     common = [_row(f"--{name} {value or ''}", text) for name, (value, text) in HARNESS_OPTIONS.items()]
     sections = [
         f"Usage: {program} [OPTIONS] [-- TRAINER_ARGS]",
-        f"{RECIPES[recipe.name]}.",
+        f"{recipe.summary}.",
         "Arguments after -- go to the trainer, and replace the recipe's value of the same name.",
         "\n".join(["Options:", *own]),
         "\n".join(["Options of every recipe:", *common]),
         recipe.example.format(program=program),
     ]
-    return "\n\n".join(sections)
+    return "\n\n".join(filter(None, sections))
 
 
 def _help(spec: Option) -> str:

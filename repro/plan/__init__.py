@@ -2,12 +2,13 @@
 
 from repro.plan.environment import EnvChange
 from repro.plan.model import Plan, ScriptEnd
-from repro.plan.steps import Chmod, Command, Download, Launch, Mkdir, Recorded, Step, Summary
+from repro.plan.steps import Chmod, Command, Download, Echo, Launch, Mkdir, Recorded, Step, Summary
 
 __all__ = [
     "Chmod",
     "Command",
     "Download",
+    "Echo",
     "EnvChange",
     "Launch",
     "Mkdir",

@@ -45,6 +45,14 @@ class Command:
     # For programs whose exit status says nothing.
     success_file: str | None = None
     failure_file: str | None = None
+    # The run goes on whatever its status, as a script without `set -e` does.
+    may_fail: bool = False
+
+
+@dataclass(frozen=True)
+class Echo:
+    kind: ClassVar[str] = "echo"
+    line: str
 
 
 @dataclass(frozen=True)
@@ -100,4 +108,4 @@ class Recorded:
     line: int | None
 
 
-Step = Launch | Command | Recorded | Mkdir | Download | Chmod | Summary
+Step = Launch | Command | Recorded | Echo | Mkdir | Download | Chmod | Summary

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from repro.plan.environment import EnvChange
 from repro.plan.masking import masked_steps
 from repro.plan.model import Plan, ScriptEnd
-from repro.plan.steps import Chmod, Command, Download, Launch, Mkdir, Recorded, Step, Summary
+from repro.plan.steps import Chmod, Command, Download, Echo, Launch, Mkdir, Recorded, Step, Summary
 
 _ERROR_LINES = 10
 
@@ -55,6 +55,8 @@ def _describe(step: Step, workdir: str) -> Iterator[str]:
                 yield "(with the highest core-file limit)"
             yield from map(_describe_change, step.env)
             yield from _command_lines(step.argv)
+        case Echo():
+            yield step.line
         case Mkdir():
             yield step.path
         case Download():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 RECIPES = {
@@ -21,8 +22,20 @@ class Recipe(NamedTuple):
     # The upstream trainer's path within its checkout.
     trainer: str
     example: str
+    summary: str
+    # Whether the words after its options are its own, as a script's are.
+    takes_arguments: bool = False
 
 
-def load_recipe(name: str) -> Recipe:
+def is_recipe(target: str) -> bool:
+    return target in RECIPES or target.endswith(".py")
+
+
+def load_recipe(name: str, cwd: Path | None = None) -> Recipe:
+    """One of ours, or a file."""
+    if name not in RECIPES:
+        from repro.recipes.recipe_file import load_recipe_file
+
+        return load_recipe_file(name, cwd or Path.cwd())
     module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
-    return Recipe(name, module.Options, module.plan, module.TRAINER, module.EXAMPLE)
+    return Recipe(name, module.Options, module.plan, module.TRAINER, module.EXAMPLE, RECIPES[name])

@@ -42,8 +42,10 @@ class Arguments(NamedTuple):
         return self.harness.get(switch) == "true"
 
 
-def split_arguments(argv: Sequence[str], specs: Sequence[Option], lenient: bool) -> Arguments:
-    """`lenient` ignores words after the last option, as the original scripts did."""
+def split_arguments(
+    argv: Sequence[str], specs: Sequence[Option], lenient: bool, takes_arguments: bool = False
+) -> Arguments:
+    """`lenient` ignores words after the last option, as the original scripts did; `takes_arguments` keeps them."""
     by_name = {spec.flag[2:]: spec for spec in specs}
     harness: dict[str, str] = {}
     env, settings = [], []
@@ -51,6 +53,9 @@ def split_arguments(argv: Sequence[str], specs: Sequence[Option], lenient: bool)
     while rest and rest[0] != "--":
         word = rest.pop(0)
         flag, equals, value = ("--help" if word == "-h" else word).partition("=")
+        if not flag.startswith("--") and takes_arguments:
+            rest[:0] = ["--", word]
+            break
         if not flag.startswith("--"):
             _reject_stray(flag, lenient and not any(later.startswith("--") for later in rest))
             continue
@@ -79,7 +84,8 @@ def read_options(
 ) -> tuple[Any, tuple[EnvChange, ...]]:
     """The recipe's `Options`, and what config files exported."""
     specs = options_of(cls)
-    defaults = {spec.variable: spec.default_text(arguments.is_on("smoke")) for spec in specs}
+    overrides = {change.name: change.value for change in arguments.env_overrides}
+    defaults = {spec.variable: spec.default_text(arguments.is_on("smoke"), {**environ, **overrides}) for spec in specs}
     # A cluster may export MASTER_ADDR, say; an option of that name is the script's own variable.
     outside = {name: value for name, value in environ.items() if name not in defaults}
     try:

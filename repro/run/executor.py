@@ -10,7 +10,7 @@ from pathlib import Path
 from repro import messages
 from repro.compat.programs import find_program
 from repro.errors import ReproError
-from repro.plan import Chmod, Command, Download, Launch, Mkdir, Plan, Step, Summary
+from repro.plan import Chmod, Command, Download, Echo, Launch, Mkdir, Plan, Step, Summary
 from repro.plan.environment import apply_changes
 from repro.plan.secrets import mask_argv, mask_text, secret_values
 from repro.run.attendant import Attendant, Manner
@@ -47,7 +47,8 @@ class _Execution:
             for step in self._plan.steps:
                 if not status or (isinstance(step, Chmod) and step.always):
                     step_status = self._attempt(step)
-                    status = status or step_status
+                    is_forgiven = isinstance(step, Command) and step.may_fail and not self._attendant.was_stopped
+                    status = status or (0 if is_forgiven else step_status)
         for line in () if status else self._plan.closing_lines:
             messages.say(line)
         return status
@@ -73,6 +74,8 @@ class _Execution:
                 return self._launch(step)
             case Command():
                 return self._command(step)
+            case Echo():
+                messages.say(mask_text(step.line, tuple(self._attendant.secrets.values)))
             case Mkdir():
                 os.makedirs(step.path, exist_ok=True)
                 if step.git_ignored:
@@ -133,7 +136,9 @@ class _Execution:
         if "PWD" in environ and os.path.realpath(environ["PWD"]) != os.path.realpath(step.cwd):
             environ["PWD"] = step.cwd
         raise_core_limit = isinstance(step, Launch) and step.raise_core_limit
-        return supervise(program, step.argv, step.cwd, environ, step.log, self._attendant, raise_core_limit)
+        # A helper such as `ray start` is there to leave a daemon.
+        unfinished = bool if isinstance(step, Command) and not step.log and not step.replaces else None
+        return supervise(program, step.argv, step.cwd, environ, step.log, self._attendant, raise_core_limit, unfinished)
 
 
 def _where_logged(step: Launch | Command) -> str:

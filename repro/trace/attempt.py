@@ -32,7 +32,7 @@ class Attempt(NamedTuple):
 
 
 def attempt(setup: Setup) -> Attempt:
-    argv = [*bash_command(setup.script, setup.cwd), *setup.args]
+    argv = [*bash_command(setup.script, setup.cwd, setup.text), *setup.args]
     refusals = []
     for level in LEVELS if setup.sandbox == "auto" else (setup.sandbox,):
         with open_session(

@@ -21,7 +21,9 @@ def to_plan(done: Attempt, first: Attempt) -> Plan:
     """`first` is the faithful attempt, which `done` may have gone beyond."""
     setup, result = done.setup, done.result
     secrets = secret_values(setup.args, setup.environ).union(*(secret_values(e.argv, e.environ) for e in done.events))
-    secrets |= {value for value in assigned_secrets(script_text(setup.script, setup.cwd)) if "$" not in value}
+    secrets |= {
+        value for value in assigned_secrets(setup.text or script_text(setup.script, setup.cwd)) if "$" not in value
+    }
     stdout, stderr = (mask_text(_end_of(text), secrets) for text in (result.stdout, result.stderr))
     steps = tuple(_steps(done))
     end = ScriptEnd(

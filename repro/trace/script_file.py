@@ -13,9 +13,9 @@ from repro.errors import ReproError
 SIZE_LIMIT_BYTES = 8 << 20
 
 
-def bash_command(script: str, cwd: Path) -> list[str]:
-    """With the options of its #! line."""
-    text = _read(script, cwd)
+def bash_command(script: str, cwd: Path, own_text: str | None = None) -> list[str]:
+    """With the options of its #! line. `own_text` stands in for the file."""
+    text = _read(script, cwd) if own_text is None else os.fsencode(own_text)
     words = os.fsdecode(text.partition(b"\n")[0])[2:].split() if text.startswith(b"#!") else []
     programs = [
         os.path.basename(word) for word in words if not word.startswith("-") and os.path.basename(word) != "env"
@@ -25,7 +25,12 @@ def bash_command(script: str, cwd: Path) -> list[str]:
     bash = shutil.which("bash") or shutil.which("bash", path=os.defpath)
     if not bash:
         raise ReproError("scripts need bash, which is not on PATH")
-    return [bash, *(word for word in words if re.fullmatch(r"-[euxv]+", word)), "--", script]
+    return [
+        bash,
+        *(word for word in words if re.fullmatch(r"-[euxv]+", word)),
+        *(["--"] if own_text is None else ["-c", own_text]),
+        script,
+    ]
 
 
 def saving_faults(script: str, cwd: Path) -> list[str]:

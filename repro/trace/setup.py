@@ -29,3 +29,5 @@ class Setup:
     moved: bool = False
     mirrored: bool = False
     probe: Probe | None = None
+    # Run this in place of the file's own text.
+    text: str | None = None

@@ -22,6 +22,7 @@ from repro.errors import ReproError
 from repro.plan import Launch, Plan
 from repro.plan.job import job_of
 from repro.plan.json_form import from_document, to_document
+from repro.recipes import RECIPES
 from repro.record.code import code_state, code_version
 from repro.record.model import job_name
 from repro.record.provenance import python_facts
@@ -30,7 +31,6 @@ from repro.run.attendant import Manner
 from repro.settings import load_settings
 from repro.trace.setup import Setup
 from repro.workflows.running import run_target
-from repro.workflows.targets import is_script
 
 
 def run_node(
@@ -47,7 +47,7 @@ def run_node(
     # Its record joins the others even if it never gets to a launch.
     job = {"key": f"{job_name(scheduler)} {environ.get('SLURM_RESTART_COUNT', 0)}", "nodes": allocation.nodes}
     manner = replace(manner, details={"scheduler": scheduler, "node_rank": allocation.rank, "job": job})
-    if is_script(setup):
+    if setup.script not in RECIPES:
         environ |= job_variables(allocation, processes)
         manner = replace(manner, adjust=lambda launch: placed(launch, allocation, processes))
     if manner.check and allocation.nodes > 1:

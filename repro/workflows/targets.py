@@ -5,7 +5,7 @@ from __future__ import annotations
 from repro.errors import ReproError
 from repro.plan import Plan
 from repro.plan.json_form import load_plan
-from repro.recipes import RECIPES, load_recipe
+from repro.recipes import RECIPES, is_recipe, load_recipe
 from repro.recipes.arguments import split_arguments
 from repro.recipes.kit.options import options_of
 from repro.recipes.planning import make_plan
@@ -16,7 +16,7 @@ from repro.trace.tracer import trace
 
 def is_script(setup: Setup) -> bool:
     return (
-        setup.script not in RECIPES
+        not is_recipe(setup.script)
         and not setup.script.lower().endswith(".json")
         and (setup.cwd / setup.script).exists()
     )
@@ -24,9 +24,9 @@ def is_script(setup: Setup) -> bool:
 
 def plan_of(setup: Setup) -> Plan:
     """`setup.script` is the target."""
-    if setup.script in RECIPES:
-        recipe = load_recipe(setup.script)
-        arguments = split_arguments(setup.args, options_of(recipe.options), lenient=False)
+    if is_recipe(setup.script):
+        recipe = load_recipe(setup.script, setup.cwd)
+        arguments = split_arguments(setup.args, options_of(recipe.options), False, recipe.takes_arguments)
         return make_plan(recipe, arguments, setup.environ, setup.cwd, fixed_time=STABLE_TIME if setup.stable else None)
     if setup.script.lower().endswith(".json"):
         return load_plan(setup.cwd / setup.script)

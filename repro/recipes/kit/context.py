@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from repro.compat import files, programs, sourcing
+from repro.errors import ReproError
 from repro.plan import EnvChange
 
 if TYPE_CHECKING:
@@ -42,6 +43,30 @@ class Context:
 
     def now(self) -> time.struct_time:
         return time.localtime() if self.fixed_time is None else time.gmtime(self.fixed_time)
+
+    def seconds(self) -> int:
+        return int(time.time()) if self.fixed_time is None else self.fixed_time
+
+    def random_number(self) -> int:
+        """From 0 to 32767. With a fixed time it is fixed too."""
+        return (int.from_bytes(os.urandom(2), "big") if self.fixed_time is None else self.fixed_time) % 32768
+
+    def shell(self, argv: Sequence[str], environ: Mapping[str, str], cwd: Path) -> tuple[int, str]:
+        """Its status and its output."""
+        import subprocess
+
+        try:
+            done = subprocess.run(
+                argv,
+                env=environ,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                timeout=sourcing.TIME_LIMIT_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise ReproError(f"the recipe's shell call failed: {error}") from None
+        return done.returncode, os.fsdecode(done.stdout)
 
     @property
     def is_restart(self) -> bool:

@@ -21,16 +21,22 @@ class Option(NamedTuple):
     # The original script's variable, for `--config` files.
     variable: str
     name: str = ""
+    # A variable of the caller's that replaces the default, as in `${NAME:-default}`.
+    env: str | None = None
+    may_be_empty: bool = False
 
     @property
     def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        # Python's own names, such as `dir`, have an underscore added.
+        return "--" + self.name.removesuffix("_").replace("_", "-")
 
     @property
     def is_switch(self) -> bool:
         return isinstance(self.default, bool)
 
-    def default_text(self, smoke: bool) -> str:
+    def default_text(self, smoke: bool, environ: Mapping[str, str]) -> str:
+        if self.env and environ.get(self.env):
+            return environ[self.env]
         default = self.smoke_default if smoke else self.default
         return "" if default is None else str(default).lower() if self.is_switch else str(default)
 
@@ -43,13 +49,16 @@ def option(
     variable: str = "",
     smoke: Any = _SAME,
     optional: bool = False,
+    env: str | None = None,
+    may_be_empty: bool = False,
 ) -> T:
     """A field of `Options`. `smoke` is its default under --smoke.
 
-    An empty value is an error, unless the option is `optional` or defaults to None: then it gives None.
+    An empty value is an error, unless the option is `optional` or defaults to None: then it gives None. With
+    `may_be_empty`, it stays empty.
     """
     spec = Option(default, help, parse, default if smoke is _SAME else smoke, optional or default is None, variable)
-    return dataclasses.field(default=default, metadata={"option": spec})
+    return dataclasses.field(default=default, metadata={"option": spec._replace(env=env, may_be_empty=may_be_empty)})
 
 
 def options_of(cls: type[Any]) -> list[Option]:
@@ -63,7 +72,7 @@ def fill(cls: type[T], texts: Mapping[str, str]) -> T:
 
 
 def _value(spec: Option, text: str) -> Any:
-    if not text:
+    if not text and not spec.may_be_empty:
         if spec.optional:
             return None
         raise MissingSetting(spec.flag)
@@ -91,6 +100,22 @@ def integer(lowest: int, highest: int = 2**31 - 1) -> Callable[[str], int]:
         return int(digits)
 
     return parse
+
+
+def whole(text: str) -> int:
+    digits = text.strip().removeprefix("-")
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 20):
+        raise ValueError("a whole number")
+    return int(text)
+
+
+def decimal(text: str) -> str:
+    """It stays text, so that the trainer gets it as it was written."""
+    try:
+        float(text)
+    except ValueError:
+        raise ValueError("a number") from None
+    return text
 
 
 def duration(text: str) -> float:
@@ -124,4 +149,5 @@ def host(text: str) -> str:
 
 count = integer(1)
 rank = integer(0)
+natural = integer(0, 2**63)
 port = integer(1, 65535)

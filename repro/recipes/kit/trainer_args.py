@@ -12,6 +12,12 @@ class Flags:
     def __init__(self, own: Mapping[str, object]) -> None:
         self._groups = [[flag] if value is None else [flag, str(value)] for flag, value in own.items()]
 
+    @classmethod
+    def of(cls, words: Sequence[str]) -> Flags:
+        flags = cls({})
+        flags._groups = _grouped(words)
+        return flags
+
     def __iter__(self) -> Iterator[str]:
         return (word for group in self._groups for word in group)
 
@@ -59,6 +65,12 @@ class Overrides:
 
     def __init__(self, own: Mapping[str, object]) -> None:
         self._words = [f"{key}={value}" for key, value in own.items()]
+
+    @classmethod
+    def of(cls, words: Sequence[str]) -> Overrides:
+        overrides = cls({})
+        overrides._words = list(words)
+        return overrides
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._words)

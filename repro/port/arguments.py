@@ -1,0 +1,124 @@
+"""A command's words as the members of a Python list."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from repro.plan.arguments import is_flag, is_key
+from repro.plan.secrets import secret_values
+from repro.port.expansions import Expander, with_home
+from repro.port.python_text import Group, Value, as_text, as_word, constant, joined, operand, string
+from repro.port.syntax import Uncovered
+from repro.port.words import Piece, pieces
+
+_LEAST_IN_A_TABLE = 3
+
+
+class Item(NamedTuple):
+    value: Value
+    # Whether it stands for any number of words.
+    is_many: bool = False
+    # Where it is `key=value`, the two.
+    pair: tuple[str, Value] | None = None
+
+    def code(self, as_texts: bool) -> str:
+        return (
+            f"*{operand(self.value.code)}"
+            if self.is_many
+            else as_text(self.value).code
+            if as_texts
+            else as_word(self.value)
+        )
+
+
+def items_of(words: Sequence[str], expander: Expander) -> list[Item]:
+    found = [_item(with_home(pieces(word), False), expander) for word in words if pieces(word)]
+    if secret_values([item.value.text or "$" for item in found] or [""], {}):
+        raise Uncovered("a secret written into a command")
+    return found
+
+
+def items_in_text(found: Sequence[Piece], expander: Expander) -> list[Item]:
+    """Those that a text such as `ARGS="--a $A --b 1"` falls into."""
+    words: list[list[Piece]] = [[]]
+    for piece in found:
+        if piece.kind != "text":
+            words[-1].append(piece._replace(quoted=False))
+            continue
+        for index, part in enumerate(re.split(r"[ \t\n]+", piece.text)):
+            words += [[]] if index else []
+            words[-1] += [Piece("text", part, True)] if part else []
+    return [_item(word, expander) for word in words if word]
+
+
+def _item(found: Sequence[Piece], expander: Expander) -> Item:
+    bare = "".join(piece.text if piece.kind == "text" and not piece.quoted else "_" for piece in found)
+    if re.search(r"\{[^{}]*(,|\.\.)[^{}]*\}", bare):
+        raise Uncovered("brace expansion")
+    if re.search(r"[*?]", bare) and "=" not in bare:
+        raise Uncovered("a pattern of file names")
+    values = [expander.piece(piece, as_words=len(found) == 1 and not piece.quoted) for piece in found]
+    lists = [piece for piece, value in zip(found, values, strict=True) if value.type == "list"]
+    if len(found) == 1 and lists and not (found[0].quoted and re.match(r"\*|\w+\[\*", found[0].text)):
+        # Splitting the caller's arguments once more would only break those with a space.
+        is_split = found[0].quoted or values[0].is_plain or re.match(r"[@*]", found[0].text)
+        return Item(values[0] if is_split else Value(f"split({as_text(values[0]).code})"), is_many=True)
+    if any(piece.quoted and re.match(r"@|\w+\[@", piece.text) for piece in lists):
+        raise Uncovered("an array joined to other text")
+    splits = [
+        not p.quoted and p.kind != "text" and v.type in ("str", "list") and not v.is_plain
+        for p, v in zip(found, values, strict=True)
+    ]
+    whole = joined(values)
+    if any(splits):
+        if any(
+            not split and value.type == "str" and re.search(r"\s", value.text or "")
+            for split, value in zip(splits, values, strict=True)
+        ):
+            return Item(whole)
+        if not any(piece.quoted and not value.is_plain for piece, value in zip(found, values, strict=True)):
+            return Item(Value(f"split({as_text(whole).code})"), is_many=True)
+    key, equals, rest = (values[0].text or "").partition("=")
+    return Item(whole, pair=(key, joined([constant(rest), *values[1:]])) if equals and is_key(f"{key}=") else None)
+
+
+def members(items: Sequence[Item], as_texts: bool = False) -> list[str | Group]:
+    """Runs of flags and of Hydra keys become tables."""
+    result: list[str | Group] = []
+    for kind, run in groupby(_entries(items), lambda entry: entry[0]):
+        entries = list(run)
+        keys = [key for _, key, _, _ in entries]
+        if kind and len(entries) >= _LEAST_IN_A_TABLE and len(set(keys)) == len(keys):
+            rows = [f"{string(key)}: {_shown(value)}" for _, key, value, _ in entries]
+            result.append(Group(f"*{kind}(", [Group("{", rows, "}", explode=True)], ")"))
+        else:
+            result += [item.code(as_texts) for *_, own in entries for item in own]
+    return result
+
+
+def _entries(items: Sequence[Item]) -> Iterator[tuple[str, str, Value | None, Sequence[Item]]]:
+    index = 0
+    while index < len(items):
+        item, size = items[index], 1
+        following = items[index + 1] if index + 1 < len(items) else None
+        if item.value.text and is_flag(item.value.text) and "=" not in item.value.text:
+            has_value = following and not following.is_many and not is_flag(following.value.text or "")
+            size += bool(has_value)
+            yield (
+                "Flags",
+                item.value.text,
+                following.value if following and has_value else None,
+                items[index : index + size],
+            )
+        else:
+            yield ("Overrides", *item.pair, [item]) if item.pair else ("", "", None, [item])
+        index += size
+
+
+def _shown(value: Value | None) -> str:
+    if value and value.text is not None and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value.text):
+        return value.text
+    return as_word(value) if value else "None"

@@ -1,0 +1,153 @@
+"""Assignments, which become options, variables and exports."""
+
+from __future__ import annotations
+
+import re
+
+from repro.check.variables import library_variables
+from repro.plan.environment import SEARCH_PATHS
+from repro.plan.secrets import is_secret, secret_values
+from repro.port.arguments import items_in_text, items_of, members
+from repro.port.expansions import Expander, as_number
+from repro.port.python_text import Group, Value, as_text, as_word, constant, joined, string
+from repro.port.scope import Setting
+from repro.port.syntax import Node, Uncovered
+from repro.port.words import ASSIGNMENT, literal, pieces, tokens
+from repro.recipes.arguments import HARNESS_OPTIONS
+
+Lines = list[str | Group]
+# The caller has most likely exported these, so that a plain assignment reaches the trainer.
+_OFTEN_EXPORTED = {*SEARCH_PATHS, "HOME", "LANG", "LC_ALL", "TMPDIR", "LD_PRELOAD", "USER"}
+
+
+def typed(text: str) -> Value:
+    if (whole := as_number(constant(text))).text is not None and len(text) < 19:
+        return whole
+    kind = {"true": "switch", "false": "switch", "True": "bool", "False": "bool"}.get(text)
+    return Value(text.title(), kind, True, text) if kind else constant(text)
+
+
+class Assigner:
+    def __init__(self, expander: Expander) -> None:
+        self._expander, self._scope = expander, expander.scope
+
+    def value_of(self, name: str, word: str) -> Value:
+        text = literal(word)
+        if text is not None and (is_secret(name, text) or secret_values([text], {})):
+            self._scope.secrets[name] = text
+            return Value(f"script.secret({string(name)})", "str", True)
+        return typed(text) if text is not None else self._expander.value(word, assigned=True)
+
+    def assign(self, text: str, node: Node, comment: str | None, exported: bool) -> Lines:
+        """`comment` is None inside a block, where nothing is a setting."""
+        match = ASSIGNMENT.fullmatch(text)
+        if not match or match[1] in ("IFS", "PWD", "RANDOM", "BASH_ENV", "CDPATH", "GLOBIGNORE"):
+            raise Uncovered(f"the assignment `{text[:30]}`")
+        name, adds, word = match.groups()
+        scope, facts = self._scope, self._scope.facts
+        facts.assigned.add(name)
+        facts.exported.update([name] * exported)
+        is_first = name not in scope.seen
+        facts.reassigned.update([name] * (not is_first or comment is None))
+        if word.startswith("(") or self._holds_arguments(name, word, bool(adds)):
+            lines, value = self._list(name, word, bool(adds)), None
+        elif (
+            is_first
+            and comment is not None
+            and not adds
+            and (setting := self._setting(name, word, text, node, comment))
+        ):
+            scope.settings[name] = setting
+            source = "Options" if scope.awaits_options else "options"
+            value = setting.default._replace(code=f"{source}.{setting.name}", text=None)
+            lines = self._store(name, value)[: not scope.is_direct(name)]
+        else:
+            value = joined([scope.read(name), self._expander.value(word)]) if adds else self.value_of(name, word)
+            lines = self._store(name, value)
+            if is_first and comment is not None and scope.awaits_options and name in facts.read:
+                scope.settings[name] = Setting(
+                    name, _option_name(scope.name_of(name)), Value("None"), comment, None, (0, 0), True
+                )
+                scope.note_value(name, Value("", "str", True))
+        scope.seen.add(name)
+        scope.sure.add(name)
+        if exported or name in facts.exported or name in _OFTEN_EXPORTED or name in library_variables():
+            own = scope.read(name) if value is None or (lines and name in facts.read) else value
+            lines.append(exporting(name, own) if exported else f"script.assign({string(name)}, {as_word(own)})")
+        return lines
+
+    def _store(self, name: str, value: Value) -> Lines:
+        if value.type == "list":
+            value = as_text(value)
+        kind = self._scope.note_value(name, value)
+        code = value.code if kind == value.type else as_text(value).code
+        return [f"{self._scope.name_of(name)} = {code}"] if name in self._scope.facts.read else []
+
+    def _holds_arguments(self, name: str, word: str, adds: bool) -> bool:
+        facts, found = self._scope.facts, pieces(word)
+        if name in facts.used_as_text or name in facts.exported or facts.types.get(name) not in (None, "list"):
+            return False
+        start = found[0].text if found and found[0].kind == "text" else ""
+        if facts.types.get(name) == "list":
+            return not adds or start[:1].isspace() or not found
+        return not adds and bool(re.match(r"\s*(-|[\w.]+=)\S+\s+\S|\s*\n", start + "x" * (len(found) > 1)))
+
+    def _list(self, name: str, word: str, adds: bool) -> Lines:
+        is_array, scope = word.startswith("("), self._scope
+        if is_array and any(token.is_operator or re.match(r"\[.*\]=", token.text) for token in tokens(word[1:-1])):
+            raise Uncovered("an array with keys")
+        items = (
+            items_of([token.text for token in tokens(word[1:-1])], self._expander)
+            if is_array
+            else items_in_text(pieces(word), self._expander)
+        )
+        if adds:
+            scope.read(name, as_words=True)
+        is_split = all(
+            item.value.is_plain or item.value.type != "str" or item.value.code.startswith("split(") for item in items
+        )
+        scope.note_value(name, Value("[]", "list", is_split), is_array)
+        target = scope.name_of(name) + (
+            " +=" if adds else " =" if items or name in scope.seen or name in scope.facts.inherited else ": list[str] ="
+        )
+        found, facts = members(items, as_texts=True), scope.facts
+        is_constant = name not in facts.reassigned | facts.inherited | facts.used_as_text
+        if is_constant and len(found) == 1 and isinstance(table := found[0], Group):
+            return [table._replace(opener=f"{target} {table.opener[1:]}")] if name in facts.read else []
+        return [Group(f"{target} [", found, "]")] if name in facts.read else []
+
+    def _setting(self, name: str, word: str, text: str, node: Node, comment: str) -> Setting | None:
+        scope, facts = self._scope, self._scope.facts
+        overridable = re.fullmatch(r"(?s)(\"?)\$\{([A-Za-z_]\w*):-(.*)\}\1", word)
+        env, own = (
+            (overridable[2], overridable[3]) if overridable and overridable[2] not in scope.seen else (None, word)
+        )
+        quoted = f'"{own}"' if env and overridable and overridable[1] and '"' not in own else own
+        default = literal(quoted) if "$" not in own or not env else None
+        is_used = name in facts.read or (env and name in facts.exported)
+        if (
+            default is None
+            or not is_used
+            or name in facts.inherited
+            or is_secret(name, default)
+            or secret_values([default], {})
+        ):
+            return None
+        start = node.start + len(node.text[: node.text.index(text) + len(name) + 1].encode())
+        span = (start, start + len(word.encode()))
+        return Setting(
+            name, _option_name(scope.name_of(name)), typed(default), comment, env, span, scope.awaits_options
+        )
+
+
+def _option_name(name: str) -> str:
+    return f"set_{name.rstrip('_')}" if name.rstrip("_").replace("_", "-") in HARNESS_OPTIONS else name
+
+
+def exporting(name: str, value: Value) -> str:
+    is_keyword = name.isupper() or name.startswith(("FLAGS_", "GLOG_")) or name.endswith("_proxy")
+    return (
+        f"script.export({name}={as_word(value)})"
+        if is_keyword
+        else f"script.export({{{string(name)}: {as_word(value)}}})"
+    )

@@ -1,0 +1,299 @@
+"""A word's expansions as a Python expression."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from repro.port.python_text import Value, as_text, as_word, constant, joined, long_string, operand, string
+from repro.port.scope import Scope
+from repro.port.syntax import Uncovered
+from repro.port.words import Piece, literal, pieces, pipeline, tokens
+
+_PARAMETER = r"(?s)(#?)([A-Za-z_]\w*|[0-9]+|[@*#])(?:\[([^\]]*)\])?(?:(:?[-+?]|##?|%%?|//?|,,|\^\^|:)(.*))?"
+_BASH_OWN = (
+    r"BASH\w*|E?UID|PPID|SECONDS|LINENO|OSTYPE|PIPESTATUS|FUNCNAME|OPT(ARG"
+    r"|IND)|EPOCH(SECONDS|REALTIME)|REPLY|OLDPWD|IFS|_"
+)
+# With no file to read, these give the same whenever they run.
+_TIMELESS = {
+    "echo",
+    "printf",
+    "date",
+    "hostname",
+    "whoami",
+    "nproc",
+    "uname",
+    "seq",
+    "expr",
+    "bc",
+    "basename",
+    "dirname",
+    "id",
+}
+_FILTERS = {"awk", "sed", "tr", "cut", "wc", "grep", "head", "tail", "sort", "rev", "paste", "xargs", "shuf"}
+_ABOUT_THE_MACHINE = {
+    "nvidia-smi",
+    "npu-smi",
+    "which",
+    "command",
+    "scontrol",
+    "ifconfig",
+    "ip",
+    "pwd",
+    "realpath",
+    "lscpu",
+}
+_OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "//", ast.Mod: "%", ast.Pow: "**"}
+_COMPARISONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
+
+
+class Expander:
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+
+    def value(self, word: str, quoted: bool = False, assigned: bool = False) -> Value:
+        """With no splitting, as in an assignment."""
+        return joined([self.piece(piece) for piece in with_home(pieces(word, quoted), assigned)])
+
+    def piece(self, piece: Piece, as_words: bool = False) -> Value:
+        if piece.kind == "text":
+            return constant(piece.text)
+        if piece.kind == "arithmetic":
+            return self.arithmetic(piece.text)
+        return self._command(piece.text.strip()) if piece.kind == "command" else self._parameter(piece, as_words)
+
+    def _named(self, name: str, index: str | None, as_words: bool) -> Value:
+        if name in ("0", "BASH_SOURCE"):
+            return Value("script.target", "str", True)
+        if name[0] in "@*#" or name.isdigit():
+            self.scope.reads_arguments = True
+            if name.isdigit():
+                return Value(f"script.argument({int(name)})")
+            return Value("len(script.arguments)", "int", True) if name == "#" else Value("script.arguments", "list")
+        if own := {"PWD": Value("script.cwd", "str", True), "RANDOM": Value("script.random()", "int", True)}.get(name):
+            return own
+        if name == "HOSTNAME":
+            return Value('script.output("hostname")', "str", True)
+        if re.fullmatch(_BASH_OWN, name):
+            raise Uncovered(f"${name}")
+        value = self.scope.read(name, as_words and index is None)
+        if index in ("@", "*"):
+            return (
+                value
+                if value.type == "list"
+                else Value(f"[{as_text(value).code}]", "list")
+                if name in self.scope.sure
+                else Value(f"split({value.code})", "list")
+            )
+        if self.scope.facts.types.get(name) == "array":
+            at = self.arithmetic(index or "0")
+            return Value(f'"".join({value.code}[{at.code}:][:1])')
+        if index is not None:
+            raise Uncovered(f"an index into {name}, which is no array")
+        return value
+
+    def _parameter(self, piece: Piece, as_words: bool) -> Value:
+        if not (match := re.fullmatch(_PARAMETER, piece.text)):
+            raise Uncovered(f"${{{piece.text[:30]}}}" if len(piece.text) > 1 else f"${piece.text}")
+        length, name, index, operator, word = match.groups()
+        value = self._named(name, index, as_words and not length and not operator)
+        if length:
+            return Value(f"len({value.code if value.type == 'list' else as_text(value).code})", "int", True)
+        if not operator:
+            return value
+        if value.type == "list" and operator == ":" and name in "@*" and word.strip().isdigit() and int(word):
+            return Value(f"{value.code}[{int(word) - 1}:]", "list")
+        if value.type == "list" or operator in ("-", "+", "?"):
+            raise Uncovered(f"${{{name}{operator}...}}")
+        text = as_text(value)
+        code = operand(text.code)
+        if operator in (":-", ":+"):
+            other = as_text(self.value(word, piece.quoted, assigned=True))
+            if operator == ":+":
+                return Value(f'{operand(other.code)} if {code} else ""')
+            # A value that is given is taken for one word, as an option's is.
+            return (
+                text
+                if other.text == ""
+                else Value(
+                    f"{code} or {operand(other.code) if ' if ' in other.code else other.code}", "str", other.is_plain
+                )
+            )
+        if operator == ":?":
+            complaint = joined([constant(f"{name}: "), self.value(word or "must be set", True)])
+            return Value(f"script.require({text.code}, {complaint.code})", "str", True)
+        return self._edited(name, code, operator, word)
+
+    def _edited(self, name: str, code: str, operator: str, word: str) -> Value:
+        if operator in (",,", "^^") and not word:
+            return Value(f"{code}.{'lower' if operator == ',,' else 'upper'}()")
+        if operator == ":" and (bounds := re.fullmatch(r"([0-9]+)(?::([0-9]+))?", word)):
+            return Value(f"{code}[{int(bounds[1]) or ''}:{int(bounds[1]) + int(bounds[2]) if bounds[2] else ''}]")
+        if operator[0] in "#%":
+            return Value(f"trim({code}, {string(operator)}, {self.pattern(word).code})")
+        if operator[0] == "/" and (
+            parts := re.fullmatch(r"(?s)((?:\\.|[^/\\*?\[#%])(?:\\.|[^/\\*?\[])*)(?:/([^&]*))?", word)
+        ):
+            old, new = (as_text(self.value(part or "")).code for part in parts.groups())
+            return Value(f"{code}.replace({old}, {new}{', 1' if operator == '/' else ''})")
+        raise Uncovered(f"${{{name}{operator}...}}")
+
+    def pattern(self, word: str) -> Value:
+        found = pieces(word)
+        if any(not piece.quoted and re.search(r"\[[\^\[]|[(|]", piece.text) for piece in found if piece.kind == "text"):
+            raise Uncovered("an extended pattern")
+        escaped = (
+            p._replace(text=re.sub(r"([*?\[])", r"[\1]", p.text)) if p.kind == "text" and p.quoted else p for p in found
+        )
+        return as_text(joined([self.piece(piece) for piece in escaped]))
+
+    def _command(self, text: str) -> Value:
+        words = [word.text for word in tokens(text)]
+        if "\n" not in text and not any(word.is_operator for word in tokens(text)) and words:
+            program, *arguments = words
+            layout = literal(arguments[0]) if len(arguments) == 1 else None
+            if program == "date" and layout and re.fullmatch(r"\+([^%]|%[YymdHMSFTsbj])*", layout):
+                return Value(f"script.date({string(layout[1:])})", "str", " " not in layout)
+            if words == ["pwd"]:
+                return Value("script.cwd", "str", True)
+            if program in ("dirname", "basename") and len(arguments) == 1:
+                return Value(f"{program}({as_text(self.value(arguments[0])).code})", "str", True)
+            if program == "expr" and re.fullmatch(r"([\w${}]+ ([-+/%]|\\\*) )+[\w${}]+", " ".join(arguments)):
+                return self.arithmetic(" ".join(arguments).replace("\\*", "*"))
+            if program == "echo" and len(arguments) == 1 and arguments[0].startswith(("$", '"$')):
+                inner = as_text(self.value(arguments[0]))
+                return inner if inner.is_plain or arguments[0][0] == '"' else Value(f'" ".join(split({inner.code}))')
+        return Value(self.question("output", text))
+
+    def question(self, method: str, text: str) -> str:
+        """A visible shell call, which runs while the plan is made."""
+        if not _is_timeless(text):
+            self.scope.require_unchanged("a command's output")
+        if re.search(r"(^|[;&|(\n]\s*)(rm|mv|cp|mkdir|mktemp|touch|kill|wget|curl|ray|sbatch|docker)\s", text + " "):
+            raise Uncovered("a substitution or condition that changes something")
+        return f"script.{method}({', '.join(self.shell_arguments(text))})"
+
+    def shell_arguments(self, text: str, own: frozenset[str] = frozenset()) -> list[str]:
+        """The text, and the script's variables that it reads, but for its `own`."""
+        text = re.sub(r"\$\{BASH_SOURCE(\[0\])?\}|\$BASH_SOURCE\b", "${0}", text)
+        unquoted = re.sub(r"\"(\\.|[^\"\\])*\"|('[^']*')", lambda match: "" if match[2] else match[0], text)
+        self.scope.reads_arguments |= bool(re.search(r"\$\{?[1-9@*#]", unquoted))
+        names = re.findall(r"\$\{?[#!]?([A-Za-z_]\w*)", text)
+        names += [name for sum_ in re.findall(r"\(\((.*?)\)\)", text) for name in re.findall(r"[A-Za-z_]\w*", sum_)]
+        passed = []
+        for name in dict.fromkeys(names):
+            if name in self.scope.seen or (name in self.scope.facts.inherited and name not in own):
+                value = self.scope.read(name)
+                if self.scope.facts.types.get(name) == "array":
+                    raise Uncovered("an array inside a shell call")
+                is_name = name.isidentifier() and name not in (
+                    "may_fail",
+                    "in",
+                    "is",
+                    "as",
+                    "from",
+                    "class",
+                    "lambda",
+                    "global",
+                )
+                passed.append(f"{name}={as_word(value)}" if is_name else f'**{{"{name}": {as_word(value)}}}')
+        return [long_string(text), *passed]
+
+    def arithmetic(self, text: str, is_condition: bool = False) -> Value:
+        operands: list[Value] = []
+        plain = ""
+        for piece in pieces(text.replace("\n", " "), quoted=True):
+            if piece.kind == "text":
+                parts = re.split(r"([A-Za-z_]\w*)", piece.text)
+                for index in range(1, len(parts), 2):
+                    operands.append(self._named(parts[index], None, False))
+                    parts[index] = f" v{len(operands) - 1} "
+                plain += "".join(parts)
+            else:
+                operands.append(self.piece(piece))
+                plain += f" v{len(operands) - 1} "
+        try:
+            tree = ast.parse(plain.replace("&&", " and ").replace("||", " or ").strip(), mode="eval").body
+        except (SyntaxError, RecursionError, ValueError):
+            raise Uncovered(f"the arithmetic `{text.strip()[:30]}`") from None
+        return _sum(tree, operands, is_condition)[0]
+
+
+def as_number(value: Value) -> Value:
+    if value.text is not None and re.fullmatch(r"0|-?[1-9][0-9]*", value.text):
+        return Value(value.text, "int", value.text[0] != "-", value.text)
+    return value if value.type == "int" else Value(f"number({as_text(value).code})", "int")
+
+
+def _sum(node: ast.expr, operands: list[Value], is_condition: bool = False) -> tuple[Value, int]:
+    """And how tightly it binds."""
+    if isinstance(node, ast.Constant) and type(node.value) is int:
+        return Value(str(node.value), "int", True), 9
+    if isinstance(node, ast.Name):
+        value = as_number(operands[int(node.id[1:])])
+        return value._replace(code=operand(value.code), text=None), 9
+    if (
+        isinstance(node, ast.UnaryOp)
+        and isinstance(node.op, ast.USub)
+        and not isinstance(node.operand, ast.BinOp | ast.UnaryOp)
+    ):
+        return Value(f"-{_sum(node.operand, operands)[0].code}", "int"), 3
+    if is_condition and isinstance(node, ast.BoolOp):
+        sides = (
+            f"({side.code})" if rank < 0 else side.code for side, rank in (_sum(v, operands, True) for v in node.values)
+        )
+        return Value(f" {'and' if isinstance(node.op, ast.And) else 'or'} ".join(sides), "bool"), -1
+    if is_condition and isinstance(node, ast.Compare) and len(node.ops) == 1 and type(node.ops[0]) in _COMPARISONS:
+        left, right = (_sum(side, operands)[0].code for side in (node.left, node.comparators[0]))
+        return Value(f"{left} {_COMPARISONS[type(node.ops[0])]} {right}", "bool"), 0
+    if not isinstance(node, ast.BinOp) or type(node.op) not in _OPERATORS:
+        raise Uncovered("arithmetic beyond + - * / % and **")
+    symbol = _OPERATORS[type(node.op)]
+    (a, a_rank), (b, b_rank), rank = (
+        _sum(node.left, operands),
+        _sum(node.right, operands),
+        {"+": 1, "-": 1, "**": 4}.get(symbol, 2),
+    )
+    is_natural = a.is_plain and b.is_plain
+    if symbol == "**" and not b.is_plain:
+        raise Uncovered("a power that may be negative")
+    if symbol in ("//", "%") and not is_natural:
+        return Value(f"{'divide' if symbol == '//' else 'remainder'}({a.code}, {b.code})", "int"), 9
+    first = f"({a.code})" if a_rank < rank + (symbol == "**") else a.code
+    return Value(
+        f"{first} {symbol} {f'({b.code})' if b_rank <= rank else b.code}", "int", is_natural and symbol != "-"
+    ), rank
+
+
+def with_home(found: list[Piece], assigned: bool) -> list[Piece]:
+    """Bash expands `~` at a word's start, and in what looks like an assignment after `=` and `:` too."""
+    result = []
+    is_assignment = assigned or (
+        found and not found[0].quoted and found[0].kind == "text" and re.match(r"[A-Za-z_]\w*=", found[0].text)
+    )
+    for index, piece in enumerate(found):
+        if piece.kind != "text" or piece.quoted or "~" not in piece.text:
+            result.append(piece)
+            continue
+        starts = ["^"] * (index == 0) + ["(?<=:)"] * bool(is_assignment)
+        if index == 0 and is_assignment and not assigned:
+            starts.append(f"(?<=^{piece.text.partition('=')[0]}=)")
+        ends = "/|:|$" if index == len(found) - 1 else "/|:"
+        first, *rest = re.split(f"(?:{'|'.join(starts) or '(?!)'})~(?={ends})", piece.text)
+        result += [
+            piece._replace(text=first),
+            *(one for text in rest for one in (Piece("parameter", "HOME", True), piece._replace(text=text))),
+        ]
+    return result
+
+
+def _is_timeless(text: str) -> bool:
+    try:
+        commands = pipeline(text)
+    except Uncovered:
+        return False
+    first, *rest = (command.words[0] if command.words else "" for command in commands)
+    is_pure_awk = first == "awk" and len(commands[0].words) == 2
+    starts_well = first in _TIMELESS | _ABOUT_THE_MACHINE or is_pure_awk
+    return starts_well and set(rest) <= _TIMELESS | _FILTERS and not re.search(r"\$\((?!\()|`|<", text)

@@ -1,0 +1,82 @@
+"""From a script to a proven recipe, or a refusal."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from repro.compat.files import read_shell_file
+from repro.errors import ReproError
+from repro.port.proof import cases, difference
+from repro.port.syntax import Uncovered
+from repro.port.translation import Translation, translate
+from repro.trace import doubts, programs
+from repro.trace.script_file import saving_faults
+from repro.trace.setup import Setup
+from repro.trace.tracer import attempts
+
+# The proof hands the script to bash as one argument.
+SIZE_LIMIT_BYTES = 100_000
+MOST_OPTIONS = 300
+
+
+class Refusal(ReproError):
+    def __init__(self, place: str, reason: str, advice: str) -> None:
+        super().__init__(f"{place}: {reason}; {advice}. Nothing was written")
+        self.reason = reason
+
+
+class Port(NamedTuple):
+    translation: Translation
+    compared: list[str]
+    launches: int
+    # The script starts here, which may be its own folder.
+    setup: Setup
+    notes: list[str]
+
+
+def port(setup: Setup, workers: int = 1) -> Port:
+    source, name = read_shell_file(setup.cwd / setup.script, SIZE_LIMIT_BYTES), setup.script
+    for fault in saving_faults(name, setup.cwd):
+        raise Refusal(name, fault, "then port it again")
+    done, first = attempts(replace(setup, stable=True))
+    if done.result.limit or not done.of_kind("launch"):
+        raise Refusal(
+            name, f"no launch to compare with: {doubts.why_no_launch(done)}", "give it its arguments or --env"
+        )
+    own = replace(done.setup, sandbox=done.level)
+    lines = {event.line or 0 for event in done.of_kind("launch")}
+    try:
+        translation = translate(source, own.script, {*programs.LAUNCHERS, *setup.launchers}, lines)
+    except Uncovered as refusal:
+        place = f"{name}:{refusal.line}" if refusal.line else name
+        raise Refusal(
+            place, f"no port for {refusal.construct}", "rewrite that, or keep the script under `repro run`"
+        ) from None
+    except (UnicodeDecodeError, RecursionError, SyntaxError) as error:
+        reason = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else "its expressions are nested too deeply"
+        raise Refusal(name, reason, "keep the script under `repro run`") from None
+    if len(translation.settings) > MOST_OPTIONS:
+        raise Refusal(name, f"it has over {MOST_OPTIONS} settings, the limit", "split it")
+    every, compare = (
+        list(cases(source, translation, setup.args)),
+        partial(difference, translation=translation, setup=own),
+    )
+    found = [compare(every[0])]
+    if not found[0] and workers > 1 and len(every) > 2:
+        import multiprocessing
+
+        with multiprocessing.get_context("fork").Pool(workers) as pool:
+            found += pool.map(compare, every[1:], chunksize=1)
+    elif not found[0]:
+        found += map(compare, every[1:])
+    for case, told in zip(every, found, strict=False):
+        if told:
+            raise Refusal(name, f"the proof fails with {case.what}: {told}", "keep the script under `repro run`")
+    lacks = [event.argv[0] for event in first.of_kind("missing-source")]
+    notes = [f"{path} is missing here, so what it sets is not part of the proof" for path in dict.fromkeys(lacks)]
+    notes += [f"the recipe takes {secret} from the environment, and does not hold it" for secret in translation.secrets]
+    notes += [f"run it from {os.path.relpath(own.cwd, setup.cwd)}, as the script needs"] * own.moved
+    return Port(translation, [case.what for case in every], len(done.of_kind("launch")), own, notes)

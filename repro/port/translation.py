@@ -1,0 +1,131 @@
+"""A whole script as the text of a recipe."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import os
+import re
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from repro import api
+from repro.port.commands import Commands
+from repro.port.expansions import Expander
+from repro.port.python_text import Group, laid_out, string
+from repro.port.scope import Facts, Scope, Setting
+from repro.port.statements import Body
+from repro.port.syntax import Uncovered, parse
+
+_MOST_PASSES = 40
+
+
+class Translation(NamedTuple):
+    text: str
+    settings: list[Setting]
+    reads_arguments: bool
+    # The values that the recipe takes from the environment rather than hold.
+    secrets: dict[str, str]
+    has_sourced: bool
+
+
+def translate(source: bytes, name: str, launchers: Container[str], launch_lines: Container[int]) -> Translation:
+    nodes, facts = parse(source), Facts()
+    parses_options = any(
+        re.match(r"(\.|source) .*parse_options\.sh", one.text) for node in nodes for one in node.walk()
+    )
+    for _ in range(_MOST_PASSES):
+        before, scope = copy.deepcopy(facts), Scope(facts)
+        scope.awaits_options = parses_options
+        expander = Expander(scope)
+        commands, refusal = Commands(expander, launchers, launch_lines), None
+        try:
+            body = Body(expander, commands).whole(nodes)
+        except Uncovered as error:
+            refusal = error
+        facts.read = facts.read | scope.reads if refusal else scope.reads
+        if any(getattr(facts, one) != getattr(before, one) for one in ("assigned", "used_as_text")):
+            # What was concluded from less may no longer hold.
+            facts.types, facts.not_plain, facts.inherited = {}, set(), set()
+        elif facts == before and refusal:
+            raise refusal
+        elif facts == before:
+            text = _module(name, scope, body)
+            return Translation(
+                text, list(scope.settings.values()), scope.reads_arguments, scope.secrets, commands.has_sourced
+            )
+    raise Uncovered("variables that depend on each other in too long a chain")
+
+
+def _module(name: str, scope: Scope, body: list[str]) -> str:
+    inherited = [
+        f"    {scope.name_of(one)}: list[str] = []"
+        if scope.facts.types.get(one) == "array"
+        else f'    {scope.name_of(one)} = script.env("{one}")'
+        for one in sorted(scope.facts.inherited & scope.facts.read)
+    ]
+    fields = [line for setting in scope.settings.values() for line in _field(setting)]
+    is_closed = any(line.startswith(("    return ", "    raise ")) for line in body)
+    lines = [
+        "@dataclass(frozen=True)",
+        "class Options:",
+        *(fields or ['    """The script has no settings."""']),
+        "",
+        "",
+        "def plan(options: Options, context: Context) -> Plan:",
+        f"    script = Script({string(name)}, context)",
+        *inherited,
+        *_with_exports_joined(body),
+        *["    return script.build()"] * (not is_closed),
+    ]
+    used = {node.id for node in ast.walk(ast.parse("\n".join(lines))) if isinstance(node, ast.Name)}
+    names = [one for one in api.__all__ if one in used]
+    imports = laid_out(Group("from repro.api import (", names, ")"), "")
+    imports = [f"from repro.api import {', '.join(names)}"] if len(imports) == 1 else imports
+    # Shell text and comments keep their lines.
+    waiver = ["# ruff: noqa: E501"] * any(len(one) > 120 for line in lines for one in line.split("\n"))
+    title = re.sub(r"[^\w .+-]", "_", os.path.basename(name))
+    return "\n".join(
+        [
+            f'"""The recipe of {title}."""',
+            *waiver,
+            "",
+            "from dataclasses import dataclass",
+            "",
+            *imports,
+            "",
+            "",
+            *lines,
+            "",
+        ]
+    )
+
+
+def _with_exports_joined(body: list[str]) -> Iterator[str]:
+    run: dict[str, str] = {}
+    for line in [*body, ""]:
+        export = re.fullmatch(r"    script\.export\((\w+)=(.*)\)", line)
+        # A later one may read an earlier one.
+        if not export or export[1] in run or "script." in export[2]:
+            yield from (
+                laid_out(Group("script.export(", [f"{n}={v}" for n, v in run.items()], ")"), "    ") if run else ()
+            )
+            run = {}
+        if export:
+            run[export[1]] = export[2]
+        elif line or body:
+            yield line
+
+
+def _field(setting: Setting) -> list[str]:
+    default = setting.default
+    kind = {"switch": "bool"}.get(default.type, default.type) + " | None" * (default.text is None)
+    parts = [default.code, string(setting.help or f"The script's {setting.variable}")]
+    if default.type == "int":
+        parts.append("natural" if default.is_plain else "whole")
+    elif default.type == "str" and re.fullmatch(r"-?[0-9]*\.[0-9]+|-?[0-9.]+[eE]-?[0-9]+", default.text or ""):
+        parts.append("decimal")
+    parts += [f"variable={string(setting.variable)}"] * (setting.variable != setting.name)
+    parts += [f"env={string(setting.env)}"] if setting.env else []
+    parts += ["may_be_empty=True"] * (default.type == "str" and default.text is not None and not default.is_plain)
+    return laid_out(Group(f"{setting.name}: {kind} = option(", parts, ")"), "    ")

@@ -1,0 +1,61 @@
+"""A recipe in a Python file of the user's."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from repro.compat.files import read_limited
+from repro.errors import ReproError
+from repro.plan import Plan
+from repro.recipes import Recipe
+
+SIZE_LIMIT_BYTES = 1 << 20
+
+
+def load_recipe_file(name: str, cwd: Path) -> Recipe:
+    return recipe_from(read_limited(cwd / name, SIZE_LIMIT_BYTES), name, str(cwd / name))
+
+
+def recipe_from(source: bytes | str, name: str, path: str) -> Recipe:
+    module = sys.modules["repro_recipe_file"] = ModuleType("repro_recipe_file")
+    module.__file__ = path
+    with _as_message(path):
+        tree = ast.parse(source, path)
+        # Running a trainer's own file here would start to train.
+        if not {"Options", "plan"} <= {getattr(node, "name", None) for node in tree.body}:
+            raise ReproError(
+                f"{name} is no recipe, which defines `Options` and `plan`; name the script that launches it"
+            )
+        exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
+        if not all("option" in field.metadata for field in dataclasses.fields(module.Options)):
+            raise ReproError(f"{name}: each field of Options must be made with option(...)")
+
+    def plan(*arguments: Any) -> Plan:
+        with _as_message(path):
+            made = module.plan(*arguments)
+        if not isinstance(made, Plan):
+            raise ReproError(f"{name}: plan() must end with `return script.build()`")
+        return made
+
+    summary = (module.__doc__ or name).strip().splitlines()[0].rstrip(".")
+    return Recipe(name, module.Options, plan, "", "", summary, takes_arguments=True)
+
+
+@contextmanager
+def _as_message(path: str) -> Iterator[None]:
+    try:
+        yield
+    except ReproError:
+        raise
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+        line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else 1
+        raise ReproError(f"{path}:{line}: {type(error).__name__}: {error}") from None

@@ -52,7 +52,9 @@ def main(argv: list[str]) -> int:
     texts = {
         "recipe": made.translation.text,
         "shim": companions.shim(recipe, made.translation),
-        "test": companions.golden_test(recipe, made.setup.cwd, setup.args),
+        "test": companions.golden_test(
+            recipe, made.setup.cwd, [*["--"] * (bool(setup.args) and not made.translation.parses_options), *setup.args]
+        ),
     }
     for kind, path in paths.items():
         _write(path, texts[kind], executable=kind == "shim")

@@ -17,6 +17,12 @@ def split(text: str) -> list[str]:
     return re.findall(r"[^ \t\n]+", text)
 
 
+def escapes(text: str) -> str:
+    """As `echo -e`."""
+    named = {"n": "\n", "t": "\t", "r": "\r", "e": "\x1b", "033": "\x1b", "\\": "\\"}
+    return re.sub(r"\\(033|[ntre\\])", lambda match: named[match[1]], text)
+
+
 def lower(switch: bool) -> str:
     return "true" if switch else "false"
 

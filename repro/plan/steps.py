@@ -20,6 +20,8 @@ class Launch:
     raise_core_limit: bool = False
     print_program_path: bool = False
     failure_line: str | None = None
+    # A file that takes its standard output alone, where that is data rather than a log.
+    output: str | None = None
     # The only kind of device that the trainer runs on, where a recipe knows it.
     device: str | None = None
     # From a trace. Each output goes to files, to the "terminal", or into a "pipe" that the script reads.

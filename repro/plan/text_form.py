@@ -49,6 +49,8 @@ def _describe(step: Step, workdir: str) -> Iterator[str]:
             yield from _command_lines(step.argv)
         case Launch() | Command():
             yield f"in {step.cwd}" + (f", logged to {step.log}" if step.log else "")
+            if isinstance(step, Launch) and step.output:
+                yield f"(output to {step.output})"
             if isinstance(step, Command) and step.replaces:
                 yield f"(deletes and refills {step.replaces})"
             if isinstance(step, Launch) and step.raise_core_limit:

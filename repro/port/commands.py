@@ -68,7 +68,6 @@ class Commands:
         self._launchers, self._launch_lines = launchers, launch_lines
         self.assigner = Assigner(expander)
         self.stops_at_failure = self._has_appended = self.has_sourced = False
-        self.last_said: str | None = None
 
     def is_launch(self, node: Node) -> bool:
         if node.kind != "simple" or node.text.startswith(("[", "((")):
@@ -107,6 +106,8 @@ class Commands:
             is_alone = True
         if is_alone and (lines := self._builtin(program, first.words[1:], node, comment)) is not None:
             return lines
+        if program in self._scope.functions:
+            raise Uncovered("a function in a pipeline or with a redirection")
         if program in ("export", "source", ".", "cd", "set", "unset", "exit", "shift", "exec") or (program or "")[
             :1
         ] in ("-", "!", "[", "("):
@@ -146,10 +147,19 @@ class Commands:
             re.fullmatch(r"\w+", word) and word not in self._scope.facts.read for word in words
         ):
             return [f"script.unset({', '.join(map(string, words))})"]
-        if program == "echo" and not (plain and re.fullmatch(r"-[neE]+", plain[0] or "")):
-            said = [value for word in words for value in (constant(" "), self._expander.value(word))][1:]
-            self.last_said = as_text(joined(said)).code
-            return [Group("script.echo(", [self.last_said], ")")]
+        if program == "echo" and not (plain and re.fullmatch(r"-[neE]+", plain[0] or "") and plain[0] != "-e"):
+            has_escapes = plain[:1] == ["-e"]
+            said = [value for word in words[has_escapes:] for value in (constant(" "), self._expander.value(word))][1:]
+            code = as_text(joined(said)).code
+            return [Group("script.echo(", [f"escapes({code})" if has_escapes else code], ")")]
+        if program == "printf" and len(words) == 1 and "%" not in words[0] and re.search(r"\\n[\"']$", words[0]):
+            line = as_text(self._expander.value(words[0][:-3] + words[0][-1])).code
+            return [Group("script.echo(", [f"escapes({line})"], ")")]
+        if program in self._scope.functions:
+            passed = [as_text(self._expander.value(word)).code for word in words][: self._scope.functions[program]]
+            if any(item.is_many for item in items_of(words, self._expander)):
+                raise Uncovered("a function's argument that may be several words")
+            return [Group(f"{self._scope.name_of(program + '()')}(", passed, ")")]
         if (
             program == "mkdir"
             and (folders := [w for w in words if w != "-p"])
@@ -165,12 +175,9 @@ class Commands:
             status = int(words[0]) % 256 if words else 0
             if status and self._scope.has_launched:
                 raise Uncovered("a failing exit after a launch")
-            message = self.last_said or string("the recipe cannot go on with these options")
-            return [
-                Group("raise ReproError(", [message, *[str(status)] * (status > 1)], ")")
-                if status
-                else "return script.build()"
-            ]
+            if not status and self._scope.function:
+                raise Uncovered("`exit 0` in a function")
+            return [f"raise script.refusal({status if status > 1 else ''})" if status else "return script.build()"]
         return [program] if program in ("break", "continue") and not words else None
 
     def _on_a_path(self, program: str, word: str) -> Lines:
@@ -226,7 +233,7 @@ class Commands:
     def _log(self, commands: list[SimpleCommand]) -> list[str]:
         first, *later = commands
         joins = ("2>&1", "") in first.redirections or any(sign.startswith("&>") for sign, _ in first.redirections)
-        files = [(sign, word) for sign, word in first.redirections if sign != "2>&1"]
+        files = [(sign.removeprefix("1"), word) for sign, word in first.redirections if sign != "2>&1"]
         for tee in later:
             if tee.words[:1] != ["tee"] or set(tee.redirections) - {("2>&1", "")}:
                 raise Uncovered("a launch that is piped into anything but tee")
@@ -236,6 +243,8 @@ class Commands:
         if not files:
             return []
         sign, word = files[0]
+        if files == [(">", word)] and not (later or joins or re.search(_LOOKS_LIKE_A_LOG, word)):
+            return [f"output={as_text(self._expander.value(word)).code}"]
         is_log = later or joins or re.search(_LOOKS_LIKE_A_LOG, word)
         if len(files) > 1 or sign.lstrip("1&") not in ("tee", ">", ">>") or not is_log or "/dev/" in word:
             raise Uncovered("a launch with its input or output in other than one log")

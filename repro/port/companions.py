@@ -13,13 +13,13 @@ from repro.port.translation import Translation
 
 def shim(recipe: Path, translation: Translation) -> str:
     # A script that reads its own arguments gets them all, even one that is named like an option.
-    is_raw = translation.reads_arguments and not any(setting.is_flag for setting in translation.settings)
+    is_raw = translation.reads_arguments and not translation.parses_options
     place = f'"$(dirname "$(readlink -f "$0")")"/{shlex.quote(recipe.name)}'
     return f'#!/usr/bin/env bash\n# Takes the old command line.\nexec repro run {place} {"-- " * is_raw}"$@"\n'
 
 
 def golden_test(recipe: Path, workdir: Path, arguments: Sequence[str]) -> str:
-    passed = "".join(f", {string(word)}" for word in (["--", *arguments] if arguments else ()))
+    passed = "".join(f", {string(word)}" for word in arguments)
     return f'''"""`pytest --repro-update` writes the golden, and a later change to the launch fails."""
 
 from pathlib import Path

@@ -67,6 +67,11 @@ class Expander:
         if name in ("0", "BASH_SOURCE"):
             return Value("script.target", "str", True)
         if name[0] in "@*#" or name.isdigit():
+            if function := self.scope.function:
+                if not name.isdigit():
+                    raise Uncovered(f"${name} in a function")
+                self.scope.functions[function] = max(self.scope.functions[function], int(name))
+                return Value(f"argument_{int(name)}")
             self.scope.reads_arguments = True
             if name.isdigit():
                 return Value(f"script.argument({int(name)})")
@@ -178,7 +183,12 @@ class Expander:
         """The text, and the script's variables that it reads, but for its `own`."""
         text = re.sub(r"\$\{BASH_SOURCE(\[0\])?\}|\$BASH_SOURCE\b", "${0}", text)
         unquoted = re.sub(r"\"(\\.|[^\"\\])*\"|('[^']*')", lambda match: "" if match[2] else match[0], text)
-        self.scope.reads_arguments |= bool(re.search(r"\$\{?[1-9@*#]", unquoted))
+        if re.search(r"\$\{?[1-9@*#]", unquoted):
+            if self.scope.function:
+                raise Uncovered("a function's argument inside a shell call")
+            self.scope.reads_arguments = True
+        if any(re.search(rf"(?m)(^|[;&|(`])\s*{re.escape(name)}\b", unquoted) for name in self.scope.functions):
+            raise Uncovered("a function inside a shell call")
         names = re.findall(r"\$\{?[#!]?([A-Za-z_]\w*)", text)
         names += [name for sum_ in re.findall(r"\(\((.*?)\)\)", text) for name in re.findall(r"[A-Za-z_]\w*", sum_)]
         passed = []
@@ -291,9 +301,13 @@ def with_home(found: list[Piece], assigned: bool) -> list[Piece]:
 def _is_timeless(text: str) -> bool:
     try:
         commands = pipeline(text)
+        inner = [
+            piece.text for one in commands for word in one.words for piece in pieces(word) if piece.kind == "command"
+        ]
     except Uncovered:
         return False
     first, *rest = (command.words[0] if command.words else "" for command in commands)
     is_pure_awk = first == "awk" and len(commands[0].words) == 2
     starts_well = first in _TIMELESS | _ABOUT_THE_MACHINE or is_pure_awk
-    return starts_well and set(rest) <= _TIMELESS | _FILTERS and not re.search(r"\$\((?!\()|`|<", text)
+    reads = any("<" in sign for command in commands for sign, _ in command.redirections)
+    return starts_well and set(rest) <= _TIMELESS | _FILTERS and not reads and all(map(_is_timeless, inner))

@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from repro.recipes.arguments import read_options, split_arguments
 from repro.recipes.kit.context import Context
 from repro.recipes.kit.options import options_of
 from repro.recipes.recipe_file import recipe_from
-from repro.trace.attempt import attempt
+from repro.trace.attempt import Attempt, attempt
 from repro.trace.reading import to_plan
 from repro.trace.session import STABLE_TIME
 from repro.trace.setup import Setup
@@ -46,7 +47,7 @@ class _Contained(Context):
 
     setup: Setup | None = None
 
-    def _attempt(self, text: str, name: str, args: Sequence[str], environ: Mapping[str, str], cwd: Path):  # type: ignore[no-untyped-def]
+    def _attempt(self, text: str, name: str, args: Sequence[str], environ: Mapping[str, str], cwd: Path) -> Attempt:
         assert self.setup
         cwd = cwd if cwd.is_dir() else self.setup.cwd
         return attempt(
@@ -105,8 +106,14 @@ def _changed(setting: Setting) -> str:
 
 def difference(case: Case, translation: Translation, setup: Setup) -> str | None:
     """None where both launch the same. `setup` is that of the trace that got furthest."""
+    options = _leading_options(case, translation)
     environ = {**setup.environ, **translation.secrets, **case.variables}
-    own = replace(setup, text=_fixed(case.source.decode()), args=[*case.flags, *case.arguments], environ=environ)
+    own = replace(
+        setup,
+        text=_fixed(case.source.decode()),
+        args=[*case.arguments[:options], *case.flags, *case.arguments[options:]],
+        environ=environ,
+    )
     done = attempt(own)
     if done.had_write_refused and not own.mirrored:
         done = attempt(replace(own, mirrored=True))
@@ -122,14 +129,21 @@ def difference(case: Case, translation: Translation, setup: Setup) -> str | None
     return found and mask_text(found, traced.secrets)
 
 
+def _leading_options(case: Case, translation: Translation) -> int:
+    """How many of the arguments parse_options takes."""
+    names = case.arguments[::2] if translation.parses_options else ()
+    return 2 * len(list(takewhile(lambda word: word.startswith("--"), names)))
+
+
 def _recipe_plan(case: Case, translation: Translation, setup: Setup) -> Plan:
+    leading = _leading_options(case, translation)
     recipe = recipe_from(translation.text, "the recipe", "recipe.py")
-    arguments = split_arguments([*case.options, "--"], options_of(recipe.options), lenient=False)
+    arguments = split_arguments([*case.arguments[:leading], *case.options], options_of(recipe.options), lenient=False)
     # The script knows nothing of an allocation that it happens to be ported in.
     options = read_options(
         recipe.options, arguments, {**setup.environ, "SLURM_JOB_ID": "", "SLURM_JOBID": ""}, setup.cwd
     )[0]
-    passed = tuple(case.arguments) if translation.reads_arguments else ()
+    passed = tuple(case.arguments[leading:]) if translation.reads_arguments else ()
     plan: Plan = recipe.plan(
         options, _Contained(setup.cwd, setup.environ, trainer_args=passed, fixed_time=STABLE_TIME, setup=setup)
     )
@@ -168,5 +182,5 @@ def _facts(launch: Launch, environ: Mapping[str, str]) -> dict[str, str | None]:
         **{f"word {index}": word for index, word in enumerate(launch.argv)},
         **{f"the variable {name}": value for name, value in variables.items()},
         "the directory": launch.cwd,
-        "the log": launch.log and os.path.realpath(launch.log),
+        "the log": (file := launch.log or launch.output) and os.path.realpath(file),
     }

@@ -115,6 +115,6 @@ def _explodes(member: str | Group) -> bool:
 
 
 def identifier(name: str) -> str:
-    plain = name.lower().lstrip("_") or "value"
+    plain = re.sub(r"\W", "_", name.removesuffix("()"), flags=re.ASCII).lower().lstrip("_") or "value"
     plain = f"n{plain}" if plain[0].isdigit() else plain
     return f"{plain}_" if keyword.iskeyword(plain) or plain in _TAKEN else plain

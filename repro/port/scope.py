@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from repro.port.python_text import Value, identifier
-from repro.port.syntax import Uncovered
+from repro.port.syntax import TooLate, Uncovered
 
 
 class Setting(NamedTuple):
@@ -52,6 +52,9 @@ class Scope:
         self.changes: list[str] = []
         self.has_launched = self.reads_arguments = self.awaits_options = False
         self.loops = 0
+        # Each function's number of arguments, and while one is translated, its name.
+        self.functions: dict[str, int] = {}
+        self.function: str | None = None
         self._names: dict[str, str] = {}
 
     def name_of(self, variable: str) -> str:
@@ -69,7 +72,7 @@ class Scope:
 
     def read(self, variable: str, as_words: bool = False) -> Value:
         facts = self.facts
-        if variable not in (facts.assigned if self.loops else self.seen):
+        if variable not in (facts.assigned if self.loops or self.function else self.seen):
             return Value(f'script.env("{variable}")', "str", variable in ("HOME", "USER"))
         self.reads.add(variable)
         if not as_words:
@@ -89,7 +92,7 @@ class Scope:
         if known and known != kind and "array" in (known, kind) and value.code != "":
             raise Uncovered(f"{variable}, which is an array and a text in turn")
         merged = kind if known in (None, kind) or kind == "array" else "array" if known == "array" else "str"
-        if not value.is_plain and (merged == value.type or value.type == "str"):
+        if not value.is_plain and (merged == value.type or value.type in ("str", "list")):
             self.facts.not_plain.add(variable)
         self.facts.types[variable] = merged
         return merged
@@ -98,4 +101,4 @@ class Scope:
         """A plan is made before any step runs. `text` names the file that is looked at, where that is known."""
         wanted = "".join(char for char in text or "" if char not in "\"'{}")
         if self.has_launched or any(wanted in "".join(c for c in step if c not in "\"'{}") for step in self.changes):
-            raise Uncovered(f"{what} that depends on an earlier step")
+            raise TooLate(f"{what} that depends on an earlier step")

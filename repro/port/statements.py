@@ -11,7 +11,7 @@ from repro.port.commands import Commands
 from repro.port.conditions import condition, is_condition, matching, negated
 from repro.port.expansions import Expander
 from repro.port.python_text import Group, Value, flat, laid_out, string
-from repro.port.syntax import Node, Uncovered
+from repro.port.syntax import Node, TooLate, Uncovered
 from repro.port.words import pieces, tokens
 
 _INDENT = "    "
@@ -20,13 +20,16 @@ _REPORTS = (
     r"\w+\+?=|(echo|printf|grep|awk|sed|cat|tail|head|cut|chmod|find|wait|exit|export"
     r"|mkdir|cp|mv|rm|ls|date|set|:)(\s|$)|\[\[? |\(\("
 )
+_OUTLASTS = r"(export|cd|pushd|source|\.|set|unset|exit|break|continue|shift|eval|exec|trap)(\s|$)"
 
 
 class Body:
     def __init__(self, expander: Expander, commands: Commands) -> None:
         self._expander, self._scope, self._commands = expander, expander.scope, commands
+        self._nodes: list[Node] = []
 
     def whole(self, nodes: Sequence[Node]) -> list[str]:
+        self._nodes = [inner for node in nodes for inner in node.walk()]
         launching = [index for index, node in enumerate(nodes) if any(map(self._commands.is_launch, node.walk()))]
         return self._block(nodes, _INDENT, is_top=True, report_from=launching[-1] + 1 if launching else len(nodes))
 
@@ -46,31 +49,23 @@ class Body:
                 [following] if following and following.kind == "comment" and following.line == node.last_line else []
             )
             above = _directly_above(comments, node)
-            settings, self._commands.last_said = (
-                len(self._scope.settings),
-                self._commands.last_said if previous else None,
-            )
+            settings = len(self._scope.settings)
             try:
                 self._require_foreground(node, nodes[index + 1 :], is_top)
                 own = self._statement(node, indent, _help(trailing or above) if is_top else None)
             except Uncovered as refusal:
                 refusal.line = refusal.line or node.line
-                if report_from is None or index < report_from:
+                if report_from is not None and index >= report_from and _is_report(nodes[index:]):
+                    return [*lines, "", *self._in_bash(nodes[index:], indent, "This reads what the trainer wrote")]
+                if not isinstance(refusal, TooLate) or not self._stands_alone(node):
                     raise
-                return [*lines, "", *self._report(nodes[index:], indent, refusal)]
+                own = self._in_bash([node], indent, "This needs what an earlier step wrote")
             is_setting = len(self._scope.settings) > settings
             kept = [one for one in (*comments, *trailing) if not (is_setting and one in (trailing or above))]
             if lines and previous and (comments or [node])[0].line > previous.last_line + 1 and (own or kept):
                 lines.append("")
             lines += [*(indent + _comment(one) for one in kept), *own]
             comments, previous = [], node
-            if own and own[0].startswith((f"{indent}raise ", f"{indent}return ")) and len(lines) > len(own):
-                # The error says it already.
-                del lines[
-                    -len(own) - 1 : -len(own)
-                    if lines[-len(own) - 1].startswith(f"{indent}script.echo(") and "raise" in own[0]
-                    else 0
-                ]
             if own and any(line.startswith((f"{indent}raise ", f"{indent}return ")) for line in own):
                 break
         return [*lines, *(indent + _comment(one) for one in comments)]
@@ -80,18 +75,49 @@ class Body:
         if node.background and not (self._commands.is_launch(node) and (rest[:1] == ["wait"] or (is_top and not rest))):
             raise Uncovered("a job in the background")
 
-    def _report(self, nodes: Sequence[Node], indent: str, refusal: Uncovered) -> list[str]:
-        for node in (inner for one in nodes for inner in one.walk()):
-            is_structure = node.kind in ("comment", "if", "group", "&&", "||", "for")
-            if node.background or not (is_structure or (node.kind == "simple" and re.match(_REPORTS, node.text))):
-                raise refusal
+    def _stands_alone(self, node: Node) -> bool:
+        """Whether it launches nothing, and leaves nothing behind in the shell that a later line could use."""
+        inside = list(node.walk())
+        if any(self._commands.is_launch(one) or one.background for one in inside) or self._scope.function:
+            return False
+        if any(one.kind == "simple" and re.match(_OUTLASTS, one.text) for one in inside) or not _is_portable(node.text):
+            return False
+        assigned = re.findall(r"(?m)(?:^|[\s;(])(?:for +(\w+) +in|(\w+)\+?=)", node.text)
+        later = "\n".join(one.text for one in self._nodes if one.kind == "simple" and one.line > node.last_line)
+        return not any(re.search(rf"\$\{{?{a or b}\b", later) for a, b in assigned) and not (
+            self._scope.loops and assigned
+        )
+
+    def _in_bash(self, nodes: Sequence[Node], indent: str, reason: str) -> list[str]:
         text = "\n".join(node.text for node in nodes)
-        if re.search(r"\$\{?[!$]|PIPESTATUS", text) or mask_text(text) != text:
-            raise refusal
-        own = frozenset(re.findall(r"(?m)^\s*(\w+)=", text))
-        code, *variables = self._expander.shell_arguments(f"\n{text}\n", own)
-        note = f"{indent}# This reads what the trainer wrote, so it runs after it, in bash."
-        return [note, *laid_out(Group("script.shell(", [code, "may_fail=True", *variables], ")", explode=True), indent)]
+        own = frozenset(re.findall(r"(?m)(?:^\s*|for +)(\w+)(?:=| +in)", text))
+        self._scope.seen -= own - self._scope.sure
+        stops = self._commands.stops_at_failure
+        code, *variables = self._expander.shell_arguments(("\nset -e\n" if stops else "\n") + f"{text}\n", own)
+        self._scope.changes.append(text)
+        call = Group("script.shell(", [code, *["may_fail=True"] * (not stops), *variables], ")", explode=True)
+        return [f"{indent}# {reason}, so it runs in its turn, in bash.", *laid_out(call, indent)]
+
+    def _function(self, node: Node, indent: str) -> list[str]:
+        """Only one that reads variables and prints, such as a usage text."""
+        scope, name = self._scope, node.words[0]
+        inside = [one for one in node.parts[0].walk() if one.kind == "simple"]
+        known = "|".join(["echo", "printf", "exit", r"\[\[?", *map(re.escape, scope.functions)])
+        if (
+            indent != _INDENT
+            or name in scope.functions
+            or not all(re.match(rf"({known})(\s|$)", one.text) for one in inside)
+        ):
+            raise Uncovered("a function that does more than print and exit")
+        scope.function, scope.functions[name], changes = name, 0, len(scope.changes)
+        try:
+            body = self._nested(node.parts[0], indent + _INDENT)
+        finally:
+            scope.function = None
+        if len(scope.changes) > changes:
+            raise Uncovered("a function that does more than print and exit")
+        parameters = ", ".join(f'argument_{number + 1}: str = ""' for number in range(scope.functions[name]))
+        return ["", f"{indent}def {scope.name_of(name + '()')}({parameters}) -> None:", *body, ""]
 
     def _statement(self, node: Node, indent: str, comment: str | None, must_succeed: bool | None = None) -> list[str]:
         if node.kind == "simple":
@@ -100,6 +126,16 @@ class Body:
                 raise Uncovered(f"`{lines[0]}` outside a loop")
             return [text for line in lines for text in laid_out(line, indent)]
         if node.kind == "group":
+            return self._block(node.parts, indent)
+        if node.kind == "function":
+            return self._function(node, indent)
+        if node.kind == "subshell":
+            # Under `set -e`, a failing exit ends the script from there too.
+            is_plain = not any(
+                one.kind == "simple" and re.match(rf"\w+\+?=|{_OUTLASTS}", one.text) for one in node.walk()
+            )
+            if not is_plain or not self._commands.stops_at_failure:
+                raise Uncovered("a subshell")
             return self._block(node.parts, indent)
         if node.kind in ("&&", "||"):
             return self._chain(node, indent, comment)
@@ -232,6 +268,21 @@ class Body:
             source = Group("map(str, ", [flat(source)], ")")
         name = self._scope.name_of(variable) if variable in facts.read else "_"
         return laid_out(source._replace(opener=f"for {name} in {source.opener}"), indent, ":")
+
+
+def _is_portable(text: str) -> bool:
+    return not re.search(r"\$\{?[!$]|PIPESTATUS", text) and mask_text(text) == text
+
+
+def _is_report(nodes: Sequence[Node]) -> bool:
+    inside = [inner for node in nodes for inner in node.walk()]
+    structure = ("comment", "if", "group", "&&", "||", "for")
+    is_plain = (one.kind in structure or (one.kind == "simple" and re.match(_REPORTS, one.text)) for one in inside)
+    return (
+        all(is_plain)
+        and not any(one.background for one in inside)
+        and _is_portable("\n".join(one.text for one in nodes))
+    )
 
 
 def _directly_above(comments: Sequence[Node], node: Node) -> list[Node]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +16,7 @@ _SIMPLE = {
     *("declaration_command", "unset_command", "negated_command"),
 }
 _COMPOUND = {"if_statement", "for_statement", "c_style_for_statement", "while_statement", "case_statement", "do_group"}
-_NAMES = {"function_definition": "a function", "subshell": "a subshell", "c_style_for_statement": "a C-style loop"}
+_NAMES = {"function_definition": "a function", "c_style_for_statement": "a C-style loop"}
 
 
 class Uncovered(Exception):
@@ -26,9 +27,13 @@ class Uncovered(Exception):
         self.construct, self.line = construct, line
 
 
+class TooLate(Uncovered):
+    """It needs what an earlier step brings, and a plan is made before any step runs."""
+
+
 @dataclass
 class Node:
-    # simple, comment, &&, ||, group, if, for, while, case, item, or a construct's name for people.
+    # simple, comment, &&, ||, group, subshell, function, if, for, while, case, item, or a construct's name for people.
     kind: str
     text: str
     line: int
@@ -47,7 +52,9 @@ class Node:
 
 
 def parse(source: bytes) -> list[Node]:
-    root = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language())).parse(source).root_node
+    # A backslash before an empty line or the end continues nothing, and the grammar trips over it.
+    tidy = re.sub(rb"(?<=[ \t])\\(?=\n(\n|\s*\Z))", b" ", source)
+    root = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language())).parse(tidy + b"\n").root_node
     return _Reader(source).block(root.children, 0).parts
 
 
@@ -87,6 +94,11 @@ class _Reader:
             return self._node("a block in a pipeline or with a redirection", node, last)
         if kind == "compound_statement":
             return self._node("group", node, parts=self.block(children, depth).parts)
+        if kind == "subshell":
+            return self._node("subshell", node, parts=self.block(children, depth).parts)
+        if kind == "function_definition" and children[-1].type == "compound_statement":
+            name = next(child.text.decode() for child in children if child.type == "word")
+            return self._node("function", node, words=[name], parts=[self.block(children[-1].children, depth)])
         if kind == "if_statement":
             return self._if(node, children, depth)
         if kind == "for_statement" and children[0].type == "for":

@@ -28,6 +28,10 @@ class Translation(NamedTuple):
     secrets: dict[str, str]
     has_sourced: bool
 
+    @property
+    def parses_options(self) -> bool:
+        return any(setting.is_flag for setting in self.settings)
+
 
 def translate(source: bytes, name: str, launchers: Container[str], launch_lines: Container[int]) -> Translation:
     nodes, facts = parse(source), Facts()
@@ -103,6 +107,7 @@ def _module(name: str, scope: Scope, body: list[str]) -> str:
 
 def _with_exports_joined(body: list[str]) -> Iterator[str]:
     run: dict[str, str] = {}
+    is_blank = False
     for line in [*body, ""]:
         export = re.fullmatch(r"    script\.export\((\w+)=(.*)\)", line)
         # A later one may read an earlier one.
@@ -113,8 +118,9 @@ def _with_exports_joined(body: list[str]) -> Iterator[str]:
             run = {}
         if export:
             run[export[1]] = export[2]
-        elif line or body:
+        elif line or not is_blank:
             yield line
+        is_blank = not line
 
 
 def _field(setting: Setting) -> list[str]:

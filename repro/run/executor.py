@@ -138,6 +138,9 @@ class _Execution:
         raise_core_limit = isinstance(step, Launch) and step.raise_core_limit
         # A helper such as `ray start` is there to leave a daemon.
         unfinished = bool if isinstance(step, Command) and not step.log and not step.replaces else None
+        if isinstance(step, Launch) and step.output:
+            redirected = ["sh", "-c", 'exec "$@" >"$0"', step.output, str(program), *step.argv[1:]]
+            return supervise(Path("/bin/sh"), redirected, step.cwd, environ, step.log, self._attendant)
         return supervise(program, step.argv, step.cwd, environ, step.log, self._attendant, raise_core_limit, unfinished)
 
 

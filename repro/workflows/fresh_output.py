@@ -51,7 +51,13 @@ class FreshOutput:
         words += [f"{key}={hydra_text(self._move(os.path.join(launch.cwd, 'checkpoints'), True))}" for key in added]
         changes = [EnvChange("set", name, self._move(job.environ[name], True)) for name in variables]
         log = launch.log and self._move(launch.log, is_folder=False)
-        return replace(launch, argv=tuple(words), env=(*launch.env, *changes), log=log)
+        return replace(
+            launch,
+            argv=tuple(words),
+            env=(*launch.env, *changes),
+            log=log,
+            output=launch.output and self._move(launch.output, is_folder=False),
+        )
 
     def _is_harmless(self, job: Job) -> bool:
         """A step that prepares data for the trainer, or that follows one whose output has moved."""

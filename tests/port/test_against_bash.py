@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from repro.port.porting import port
@@ -54,7 +54,8 @@ statements = st.recursive(
 )
 
 
-@settings(max_examples=max(settings().max_examples // 7, 1))
+# Each example is a dozen traces, so a failing one is not shrunk.
+@settings(max_examples=settings().max_examples // 7, phases=[Phase.generate])
 @given(st.lists(statements, min_size=2, max_size=5), st.lists(words, min_size=3, max_size=8))
 def test_generated_scripts_launch_the_same(tmp_path_factory, body, last):
     folder = tmp_path_factory.mktemp("port")

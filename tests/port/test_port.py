@@ -101,6 +101,23 @@ def test_a_substitution_stays_a_visible_call_and_is_contained_in_the_proof(proje
     assert argv_of(project, "--ids", "1,2,3") == "torchrun --nproc_per_node 3 t.py"
 
 
+def test_steps_run_in_their_turn(project):
+    script = """
+        set -e
+        fail() { echo "no $1"; exit 3; }
+        NAME=a
+        [ "$NAME" != bad ] || fail "$NAME"
+        python t.py $NAME > data.txt
+        for word in $(cat data.txt); do touch $word.made; done
+        python t.py b
+    """
+    project.program("python", "import sys; print(sys.argv[2]); print('noise', file=sys.stderr)"), project.write("t.py")
+    ported(project, script)
+    assert succeeded(project.repro("run", "recipe.py")).stdout == "b\n"
+    assert (project.path / "data.txt").read_text() == "a\n" and (project.path / "a.made").exists()
+    assert_refused(project.repro("run", "recipe.py", "--name", "bad"), "no bad", status=3)
+
+
 def test_a_secret_stays_out_of_the_recipe(project):
     assert "abcdef" not in ported(
         project, "export HF_TOKEN=abcdef1\nKEY_PASSWORD=abcdef2\npython t.py --p $KEY_PASSWORD"
@@ -115,7 +132,7 @@ def test_a_secret_stays_out_of_the_recipe(project):
         ("python a.py &\npython b.py", "train.sh:1: no port for a job in the background"),
         ("python a.py\nN=$(cat n)\npython b.py $N", "train.sh:2: no port for a command's output that depends"),
         ("python a.py\nif [ -f done ]; then python b.py; fi", "train.sh:2: no port for a test of a file"),
-        ("python t.py > data.txt", "in other than one log"),
+        ("python t.py < data.txt", "in other than one log"),
         ("python t.py --hf-token abcdef1", "a secret"),
         ("bash -c 'python t.py'", "the proof fails with the defaults"),
         ("N=1\n[ $N = 1 ] || bash -c 'python a.py'\npython t.py", "the proof fails with --n"),
@@ -151,7 +168,7 @@ def test_nothing_is_overwritten_unasked(project):
 
 def test_an_error_in_a_recipe_names_its_line(project):
     project.write("recipe.py", ported(project, "python t.py").replace("return script.build()", "return 1 / 0"))
-    assert_refused(project.repro("run", "recipe.py"), "recipe.py:16: ZeroDivisionError")
+    assert_refused(project.repro("run", "recipe.py"), "recipe.py:17: ZeroDivisionError")
 
 
 @pytest.mark.parametrize(

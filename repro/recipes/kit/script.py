@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from repro.errors import ReproError
 from repro.plan import Command, Echo, EnvChange, Launch, Mkdir, Plan
 from repro.plan.arguments import is_key
 from repro.plan.job import job_of
+from repro.plan.secrets import mask_text
 from repro.recipes.kit.builder import PlanBuilder
 from repro.recipes.kit.context import Context
 from repro.recipes.kit.trainer_args import Flags, Overrides
@@ -50,6 +52,12 @@ class Script(PlanBuilder):
         if not value:
             raise ReproError(complaint)
         return value
+
+    def refusal(self, status: int = 1) -> ReproError:
+        """For `exit`. No step runs then, so it says what was echoed last."""
+        said = list(takewhile(lambda step: isinstance(step, Echo), reversed(self.steps)))
+        text = "\n".join(step.line for step in reversed(said) if isinstance(step, Echo)).strip()
+        return ReproError(mask_text(text, self.secrets) or f"{self.target} cannot go on with these options", status)
 
     def secret(self, name: str) -> str:
         """It comes from the caller, so that the recipe does not hold it."""
@@ -122,7 +130,8 @@ class Script(PlanBuilder):
 
     def run(self, argv: Iterable[object], env: Mapping[str, object] | None = None, may_fail: bool = False) -> None:
         """A program that is no trainer."""
-        self.add(Command(tuple(map(str, argv)), self.cwd, self._changes_with(env), may_fail=may_fail))
+        if words := tuple(map(str, argv)):
+            self.add(Command(words, self.cwd, self._changes_with(env), may_fail=may_fail))
 
     def shell(self, command: str, /, may_fail: bool = False, **variables: object) -> None:
         """A step in bash, for a pipeline or for a report on the trainer's log."""
@@ -135,7 +144,9 @@ class Script(PlanBuilder):
         env: Mapping[str, object] | None = None,
         **details: Any,
     ) -> None:
-        """`env` is for this launch alone."""
+        """`env` is for this launch alone. `output=FILE` sends its standard output to that file only."""
+        if "output" in details:
+            details["output"] = os.path.normpath(self._path(details["output"]))
         path = os.path.normpath(self._path(log)) if log else None
         if path and Mkdir(os.path.dirname(path)) not in self.steps and os.path.dirname(path) != self.cwd:
             self.mkdir(os.path.dirname(path))

@@ -51,7 +51,7 @@ def run_recipe(name: str, argv: Sequence[str], entry_point: str | None = None, w
         stall_timeout,
         arguments.is_on("deterministic"),
         store,
-        [*["run"] * recipe.takes_arguments, name, *argv],
+        [*["run"] * bool(recipe.takes_arguments), name, *argv],
     )
     return with_guardian(lambda: start_plan(plan, environ, manner)[0])
 
@@ -71,4 +71,4 @@ def _output_format(arguments: Arguments) -> str | None:
 def _usage(recipe: Recipe, entry_point: str | None) -> str:
     from repro.cli.usage import usage
 
-    return usage(recipe, entry_point or f"repro {'run ' * recipe.takes_arguments}{recipe.name}")
+    return usage(recipe, entry_point or f"repro {'run ' * bool(recipe.takes_arguments)}{recipe.name}")

@@ -100,7 +100,7 @@ def _changed(setting: Setting) -> str:
     if flipped := {"true": "false", "false": "true", "True": "False", "False": "True"}.get(text or ""):
         return flipped
     if setting.default.type == "int":
-        return str(int(text or 0) + max(abs(int(text or 0)), 1))
+        return str(2 * abs(int(text or 0)) or 1)
     return f"{text}1" if text else "7"
 
 

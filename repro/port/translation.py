@@ -70,7 +70,10 @@ def _module(name: str, scope: Scope, body: list[str]) -> str:
     ]
     fields = [line for setting in scope.settings.values() for line in _field(setting)]
     is_closed = any(line.startswith(("    return ", "    raise ")) for line in body)
+    kind = "positional" if any(setting.is_flag for setting in scope.settings.values()) else "any"
     lines = [
+        *([f'ARGUMENTS = "{kind}"', ""] if scope.reads_arguments else []),
+        "",
         "@dataclass(frozen=True)",
         "class Options:",
         *(fields or ['    """The script has no settings."""']),

@@ -23,8 +23,8 @@ class Recipe(NamedTuple):
     trainer: str
     example: str
     summary: str
-    # Whether the words after its options are its own, as a script's are.
-    takes_arguments: bool = False
+    # Where its own arguments start, as a script's do: at the first "positional" word, or at "any" that is no option.
+    takes_arguments: str = ""
 
 
 def is_recipe(target: str) -> bool:

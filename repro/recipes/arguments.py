@@ -43,7 +43,7 @@ class Arguments(NamedTuple):
 
 
 def split_arguments(
-    argv: Sequence[str], specs: Sequence[Option], lenient: bool, takes_arguments: bool = False
+    argv: Sequence[str], specs: Sequence[Option], lenient: bool, takes_arguments: str = ""
 ) -> Arguments:
     """`lenient` ignores words after the last option, as the original scripts did; `takes_arguments` keeps them."""
     by_name = {spec.flag[2:]: spec for spec in specs}
@@ -53,13 +53,14 @@ def split_arguments(
     while rest and rest[0] != "--":
         word = rest.pop(0)
         flag, equals, value = ("--help" if word == "-h" else word).partition("=")
-        if not flag.startswith("--") and takes_arguments:
+        name = flag[2:].lower().replace("_", "-")
+        is_unknown = name not in by_name and name not in HARNESS_OPTIONS
+        if takes_arguments and (not flag.startswith("--") or (is_unknown and takes_arguments == "any")):
             rest[:0] = ["--", word]
             break
         if not flag.startswith("--"):
             _reject_stray(flag, lenient and not any(later.startswith("--") for later in rest))
             continue
-        name = flag[2:].lower().replace("_", "-")
         spec = by_name.get(name)
         if spec.is_switch if spec else name in HARNESS_OPTIONS and not HARNESS_OPTIONS[name][0]:
             value = _switch_value(flag, value if equals else None, rest)

@@ -16,6 +16,7 @@ from repro.compat.files import read_limited
 from repro.errors import ReproError
 from repro.plan import Plan
 from repro.recipes import Recipe
+from repro.recipes.kit.context import Context
 
 SIZE_LIMIT_BYTES = 1 << 20
 
@@ -38,15 +39,19 @@ def recipe_from(source: bytes | str, name: str, path: str) -> Recipe:
         if not all("option" in field.metadata for field in dataclasses.fields(module.Options)):
             raise ReproError(f"{name}: each field of Options must be made with option(...)")
 
-    def plan(*arguments: Any) -> Plan:
+    declared = getattr(module, "ARGUMENTS", None)
+    if declared not in (None, "positional", "any"):
+        raise ReproError(f'{name}: ARGUMENTS must be "positional" or "any"')
+
+    def plan(options: Any, context: Context) -> Plan:
         with _as_message(path):
-            made = module.plan(*arguments)
+            made = module.plan(options, dataclasses.replace(context, reads_arguments=bool(declared)))
         if not isinstance(made, Plan):
             raise ReproError(f"{name}: plan() must end with `return script.build()`")
         return made
 
     summary = (module.__doc__ or name).strip().splitlines()[0].rstrip(".")
-    return Recipe(name, module.Options, plan, "", "", summary, takes_arguments=True)
+    return Recipe(name, module.Options, plan, "", "", summary, declared or "positional")
 
 
 @contextmanager

@@ -132,7 +132,7 @@ def test_a_secret_stays_out_of_the_recipe(project):
         ("python a.py &\npython b.py", "train.sh:1: no port for a job in the background"),
         ("python a.py\nN=$(cat n)\npython b.py $N", "train.sh:2: no port for a command's output that depends"),
         ("python a.py\nif [ -f done ]; then python b.py; fi", "train.sh:2: no port for a test of a file"),
-        ("python t.py < data.txt", "in other than one log"),
+        ("python t.py < train.sh", "in other than one log"),
         ("python t.py --hf-token abcdef1", "a secret"),
         ("bash -c 'python t.py'", "the proof fails with the defaults"),
         ("N=1\n[ $N = 1 ] || bash -c 'python a.py'\npython t.py", "the proof fails with --n"),

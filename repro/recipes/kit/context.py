@@ -40,6 +40,8 @@ class Context:
     # `repro RECIPE` with no option that speaks of a real job.
     bare_call: bool = False
     fixed_time: int | None = None
+    # Whether the recipe has declared that it reads `trainer_args` itself.
+    reads_arguments: bool = False
 
     def now(self) -> time.struct_time:
         return time.localtime() if self.fixed_time is None else time.gmtime(self.fixed_time)

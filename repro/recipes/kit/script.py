@@ -26,7 +26,7 @@ class Script(PlanBuilder):
         super().__init__(target, context)
         self.cwd = str(context.workdir)
         self._arguments = list(context.trainer_args)
-        self._has_read_arguments = False
+        self._has_read_arguments = context.reads_arguments
         self._sourced: dict[str, str] = {}
 
     @property

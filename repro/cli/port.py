@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 
 from repro import messages
@@ -31,6 +32,8 @@ def main(argv: list[str]) -> int:
         parser.error("--shim and --test need -o FILE")
     if recipe and recipe.suffix != ".py":
         parser.error("a recipe's name must end in .py")
+    if recipe and recipe.stem in sys.stdlib_module_names:
+        parser.error(f"{recipe.name} would hide Python's own module of that name from programs in its folder")
     if options.test and secret_values(setup.args or [""], {}):
         parser.error("the test would hold a secret among the arguments; port with a stand-in for it")
     paths = _paths(recipe, options.shim, options.test, setup.cwd / setup.script) if recipe else {}

@@ -17,7 +17,9 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--keep", metavar="N", type=int, help="keep the newest N, whatever their age")
     parser.add_argument("--dry-run", action="store_true", help="only name them")
     options = parser.parse_args(argv)
-    if (options.older_than is None and options.keep is None) or (options.keep or 0) < 0:
+    if (options.keep or 0) < 0:
+        parser.error("--keep must be 0 or more")
+    if options.older_than is None and options.keep is None:
         parser.error("say which runs, with --older-than AGE or --keep N")
     latest, status = time.time() - (options.older_than or 0), 0
     for run in current_listing().runs[: -(options.keep or 0) or None]:

@@ -9,11 +9,22 @@ MASK = "***"
 # Masking anything shorter would garble the numbers in a log.
 SHORTEST_MASKED = 5
 
-_SECRET_ENDINGS = ("password", "passwd", "secret", "apikey", "ugi", "token", "passphrase", "credentials", "cookie")
+_SECRET_ENDINGS = (
+    "password",
+    "passwd",
+    "secret",
+    "apikey",
+    "ugi",
+    "token",
+    "passphrase",
+    "credentials",
+    "cookie",
+    "webhook",
+)
 _SECRET_KEY_KINDS = {"api", "access", "secret", "private", "auth", "wandb", "openai", "anthropic", "license"}
 # A tokenizer's settings end in "token" too.
 _PLAIN_TOKEN_KINDS = {"pad", "eos", "bos", "unk", "sep", "cls", "mask", "stop", "image", "special", "per", "max", "end"}
-_MAYBE_SECRET_NAME = r"(?i)(^|[_.-])(key|key_id|pass|pat|auth|.+_pwd)$|secret|password"
+_MAYBE_SECRET_NAME = r"(?i)(^|[_.-])(key|key_id|pass|pat|auth|.+_pwd)$|secret|password|webhook"
 _RANDOM_TEXT = r"(?![/~.$])(?=.*[0-9])\S+"
 _TOKEN_STARTS = ("hf_", "sk-", "gh", "github_pat_", "glpat-", "xox", "akia", "eyj", "-----begin")
 _TOKEN_SHAPE = (
@@ -35,7 +46,7 @@ def is_secret_name(name: str) -> bool:
     """Whether a variable, flag or config key holds a token, key or password."""
     *earlier, last = name.lower().rstrip("0123456789_").replace("-", "_").replace(".", "_").split("_")
     kind = earlier[-1] if earlier else ""
-    if last == "key":
+    if last in ("key", "keys"):
         return kind in _SECRET_KEY_KINDS
     return last in _SECRET_ENDINGS and not (last == "token" and kind in _PLAIN_TOKEN_KINDS)
 
@@ -45,7 +56,7 @@ def is_secret(name: str, value: str) -> bool:
     text = value.strip("\\'\"").lower()
     is_count = text.isdigit() and len(text) < 10 and name.lower().endswith("token")
     # Names such as `messages_key` and `first_pass` are plain, so with these endings the value must look random too.
-    is_random = len(text) >= 12 and re.search(_MAYBE_SECRET_NAME, name) and re.fullmatch(_RANDOM_TEXT, text)
+    is_random = len(text) >= 8 and re.search(_MAYBE_SECRET_NAME, name) and re.fullmatch(_RANDOM_TEXT, text)
     if is_random or (text.startswith(_TOKEN_STARTS) and re.match(_TOKEN_SHAPE, text)):
         return True
     return is_secret_name(name) and text not in ("", "true", "false", "none", "null") and not is_count
@@ -86,7 +97,7 @@ def config_secrets(text: str) -> set[str]:
 
 def _secret_assignments(text: str) -> list[re.Match[str]]:
     lowered = text.lower()
-    if not any(ending in lowered for ending in ("key", *_SECRET_ENDINGS)):
+    if not any(ending in lowered for ending in ("key", "pass", "auth", *_SECRET_ENDINGS)):
         return []
     return [match for match in re.finditer(_ASSIGNMENT, text) if is_secret(match[1], match[3])]
 
@@ -116,7 +127,11 @@ def _split_words(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
         )
         if is_value and not word.startswith("--"):
             yield "", word
-        elif previous in ("-u", "--user") and argv[0].endswith("curl") and ":" in word:
+        elif (
+            ":" in word
+            and previous in ("-u", "--user")
+            and (argv[0].endswith("curl") or not re.search(r":[0-9]*$|\$", word))
+        ):
             yield word.partition(":")[0] + ":", word.partition(":")[2]
         # `NAME=x command`, as one word, is shell text of which only a part is secret.
         elif equals and is_secret(name, value) and " " not in (name if name[0] == "-" else word):

@@ -34,8 +34,8 @@ class Item(NamedTuple):
         )
 
 
-def items_of(words: Sequence[str], expander: Expander) -> list[Item]:
-    found = [_item(with_home(pieces(word), False), expander) for word in words if pieces(word)]
+def items_of(words: Sequence[str], expander: Expander, in_array: bool = False) -> list[Item]:
+    found = [_item(with_home(pieces(word), False, not in_array), expander) for word in words if pieces(word)]
     if secret_values([item.value.text or "$" for item in found] or [""], {}):
         raise Uncovered("a secret written into a command")
     return found
@@ -54,11 +54,18 @@ def items_in_text(found: Sequence[Piece], expander: Expander) -> list[Item]:
     return [_item(word, expander) for word in words if word]
 
 
+def holds_glob(word: str) -> bool:
+    """Only what looks like files, since a pattern that matches none stays as it is."""
+    texts = " ".join(piece.text for piece in pieces(word) if piece.kind == "text").split()
+    return any(re.search(r"/.*\*|\*.*/|\*\.\w+$", text) and "=" not in text for text in texts)
+
+
 def _item(found: Sequence[Piece], expander: Expander) -> Item:
     bare = "".join(piece.text if piece.kind == "text" and not piece.quoted else "_" for piece in found)
     if re.search(r"\{[^{}]*(,|\.\.)[^{}]*\}", bare):
         raise Uncovered("brace expansion")
-    if re.search(r"[*?]", bare) and "=" not in bare:
+    named = {piece.text for piece in found if piece.kind == "parameter" and not piece.quoted}
+    if (re.search(r"[*?]", bare) or named & expander.scope.facts.globs) and "=" not in bare:
         raise Uncovered("a pattern of file names")
     values = [expander.piece(piece, as_words=len(found) == 1 and not piece.quoted) for piece in found]
     lists = [piece for piece, value in zip(found, values, strict=True) if value.type == "list"]

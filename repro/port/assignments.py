@@ -7,7 +7,7 @@ import re
 from repro.check.variables import library_variables
 from repro.plan.environment import SEARCH_PATHS
 from repro.plan.secrets import is_secret, secret_values
-from repro.port.arguments import items_in_text, items_of, members
+from repro.port.arguments import holds_glob, items_in_text, items_of, members
 from repro.port.expansions import Expander, as_number
 from repro.port.python_text import Group, Value, as_text, as_word, constant, joined, string
 from repro.port.scope import Setting
@@ -47,7 +47,10 @@ class Assigner:
         scope, facts = self._scope, self._scope.facts
         facts.assigned.add(name)
         facts.exported.update([name] * exported)
-        is_first = name not in scope.seen
+        is_first, sources = name not in scope.seen, set(re.findall(r"\$\{?(\w+)", word))
+        facts.divided |= sources if name in facts.divided else set()
+        if not word.startswith("(") and (sources & facts.globs or holds_glob(word)):
+            facts.globs.add(name)
         facts.reassigned.update([name] * (not is_first or comment is None))
         if word.startswith("(") or self._holds_arguments(name, word, bool(adds)):
             lines, value = self._list(name, word, bool(adds)), None
@@ -97,11 +100,13 @@ class Assigner:
         if is_array and any(token.is_operator or re.match(r"\[.*\]=", token.text) for token in tokens(word[1:-1])):
             raise Uncovered("an array with keys")
         items = (
-            items_of([token.text for token in tokens(word[1:-1])], self._expander)
+            items_of([token.text for token in tokens(word[1:-1])], self._expander, in_array=True)
             if is_array
             else items_in_text(pieces(word), self._expander)
         )
-        if adds:
+        if adds and is_array and name not in scope.sure:
+            scope.facts.inherited.add(name)
+        elif adds:
             scope.read(name, as_words=True)
         is_split = all(
             item.value.is_plain or item.value.type != "str" or item.value.code.startswith("split(") for item in items
@@ -134,10 +139,9 @@ class Assigner:
         ):
             return None
         start = node.start + len(node.text[: node.text.index(text) + len(name) + 1].encode())
-        span = (start, start + len(word.encode()))
-        return Setting(
-            name, _option_name(scope.name_of(name)), typed(default), comment, env, span, scope.awaits_options
-        )
+        span, value = (start, start + len(word.encode())), typed(default)
+        value = value._replace(is_plain=False) if value.type == "int" and name not in facts.divided else value
+        return Setting(name, _option_name(scope.name_of(name)), value, comment, env, span, scope.awaits_options)
 
 
 def _option_name(name: str) -> str:

@@ -140,6 +140,8 @@ class Commands:
             for word, following in zip(words, [*words[1:], ""], strict=False):
                 if word[0] in "-+" and ("e" in word or (word.endswith("o") and following == "errexit")):
                     self.stops_at_failure = word[0] == "-"
+                if word[0] in "-+" and ("u" in word or (word.endswith("o") and following == "nounset")):
+                    self._scope.forbids_unset = word[0] == "-"
             return []
         if program == "export" and not any(word.startswith("-") for word in words):
             return self._export(words, node, comment)

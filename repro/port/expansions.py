@@ -63,7 +63,8 @@ class Expander:
             return self.arithmetic(piece.text)
         return self._command(piece.text.strip()) if piece.kind == "command" else self._parameter(piece, as_words)
 
-    def _named(self, name: str, index: str | None, as_words: bool) -> Value:
+    def _named(self, name: str, index: str | None, as_words: bool, has_fallback: bool = False) -> Value:
+        may_be_unset = has_fallback or not self.scope.forbids_unset
         if name in ("0", "BASH_SOURCE"):
             return Value("script.target", "str", True)
         if name[0] in "@*#" or name.isdigit():
@@ -74,7 +75,7 @@ class Expander:
                 return Value(f"argument_{int(name)}")
             self.scope.reads_arguments = True
             if name.isdigit():
-                return Value(f"script.argument({int(name)})")
+                return Value(f"script.argument({int(name)}{'' if may_be_unset else ', required=True'})")
             return Value("len(script.arguments)", "int", True) if name == "#" else Value("script.arguments", "list")
         if own := {"PWD": Value("script.cwd", "str", True), "RANDOM": Value("script.random()", "int", True)}.get(name):
             return own
@@ -82,7 +83,7 @@ class Expander:
             return Value('script.output("hostname")', "str", True)
         if re.fullmatch(_BASH_OWN, name):
             raise Uncovered(f"${name}")
-        value = self.scope.read(name, as_words and index is None)
+        value = self.scope.read(name, as_words and index is None, may_be_unset or index in ("@", "*"))
         if index in ("@", "*"):
             return (
                 value
@@ -102,7 +103,7 @@ class Expander:
         if not (match := re.fullmatch(_PARAMETER, piece.text)):
             raise Uncovered(f"${{{piece.text[:30]}}}" if len(piece.text) > 1 else f"${piece.text}")
         length, name, index, operator, word = match.groups()
-        value = self._named(name, index, as_words and not length and not operator)
+        value = self._named(name, index, as_words and not length and not operator, operator in (":-", ":+", ":?"))
         if length:
             return Value(f"len({value.code if value.type == 'list' else as_text(value).code})", "int", True)
         if not operator:
@@ -212,6 +213,8 @@ class Expander:
 
     def arithmetic(self, text: str, is_condition: bool = False) -> Value:
         operands: list[Value] = []
+        # Only what is divided or raised must not be negative, for Python's operators to serve.
+        self.scope.facts.divided.update(re.findall(r"[A-Za-z_]\w*", text) if re.search(r"[/%]|\*\*", text) else ())
         plain = ""
         for piece in pieces(text.replace("\n", " "), quoted=True):
             if piece.kind == "text":
@@ -276,11 +279,15 @@ def _sum(node: ast.expr, operands: list[Value], is_condition: bool = False) -> t
     ), rank
 
 
-def with_home(found: list[Piece], assigned: bool) -> list[Piece]:
+def with_home(found: list[Piece], assigned: bool, may_assign: bool = True) -> list[Piece]:
     """Bash expands `~` at a word's start, and in what looks like an assignment after `=` and `:` too."""
     result = []
     is_assignment = assigned or (
-        found and not found[0].quoted and found[0].kind == "text" and re.match(r"[A-Za-z_]\w*=", found[0].text)
+        may_assign
+        and found
+        and not found[0].quoted
+        and found[0].kind == "text"
+        and re.match(r"[A-Za-z_]\w*=", found[0].text)
     )
     for index, piece in enumerate(found):
         if piece.kind != "text" or piece.quoted or "~" not in piece.text:

@@ -37,6 +37,9 @@ class Facts:
     exported: set[str] = field(default_factory=set)
     # Used other than as whole unquoted words, so that they cannot be lists.
     used_as_text: set[str] = field(default_factory=set)
+    # They may hold a pattern of file names; they take part in a division.
+    globs: set[str] = field(default_factory=set)
+    divided: set[str] = field(default_factory=set)
 
 
 class Scope:
@@ -50,7 +53,7 @@ class Scope:
         self.secrets: dict[str, str] = {}
         # The steps so far that may have changed a file, as their text.
         self.changes: list[str] = []
-        self.has_launched = self.reads_arguments = self.awaits_options = False
+        self.has_launched = self.reads_arguments = self.awaits_options = self.forbids_unset = False
         self.loops = 0
         # Each function's number of arguments, and while one is translated, its name.
         self.functions: dict[str, int] = {}
@@ -70,10 +73,11 @@ class Scope:
         setting = self.settings.get(variable)
         return bool(setting and setting.default.text is not None and variable not in self.facts.reassigned)
 
-    def read(self, variable: str, as_words: bool = False) -> Value:
+    def read(self, variable: str, as_words: bool = False, may_be_unset: bool = True) -> Value:
         facts = self.facts
         if variable not in (facts.assigned if self.loops or self.function else self.seen):
-            return Value(f'script.env("{variable}")', "str", variable in ("HOME", "USER"))
+            required = "" if may_be_unset or variable == "HOME" else ", required=True"
+            return Value(f'script.env("{variable}"{required})', "str", variable in ("HOME", "USER"))
         self.reads.add(variable)
         if not as_words:
             facts.used_as_text.add(variable)

@@ -48,7 +48,7 @@ def translate(source: bytes, name: str, launchers: Container[str], launch_lines:
         except Uncovered as error:
             refusal = error
         facts.read = facts.read | scope.reads if refusal else scope.reads
-        if any(getattr(facts, one) != getattr(before, one) for one in ("assigned", "used_as_text")):
+        if any(getattr(facts, one) != getattr(before, one) for one in ("assigned", "used_as_text", "divided")):
             # What was concluded from less may no longer hold.
             facts.types, facts.not_plain, facts.inherited = {}, set(), set()
         elif facts == before and refusal:
@@ -100,7 +100,6 @@ def _module(name: str, scope: Scope, body: list[str]) -> str:
             "from dataclasses import dataclass",
             "",
             *imports,
-            "",
             "",
             *lines,
             "",

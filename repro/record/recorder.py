@@ -69,6 +69,7 @@ class Recorder:
         self._survey: threading.Thread | None = None
         self._beat = time.monotonic()
         self._has_warned = False
+        self._saved: tuple[int, int] | None = None
 
     def start(self, command: Sequence[str], details: Mapping[str, Any]) -> None:
         self._command = command
@@ -92,7 +93,6 @@ class Recorder:
             self._write_json(draft / "run.json", self._shown_summary())
             self.folder = draft.rename(self._store.runs / self.id)
             self.log = LogFile(self.folder, self._modes[1], self._warn)
-        self._save()
 
     def add_launch(self, launch: Launch, replacing: Launch) -> None:
         """`replacing` is the plan's own step, of which `launch` is the form that really starts."""
@@ -105,7 +105,7 @@ class Recorder:
         job = job_of(launch, self._environ)
         if not self._summary["job"]:
             self._summary |= place_in_job(job)
-        self._save()
+            self._save_summary()
         if len(self._jobs) < MOST_SURVEYS or (job.looks_like_training and not self._jobs[-1].looks_like_training):
             self._jobs.append(job)
             # Beside the launch, so that it delays nothing.
@@ -117,6 +117,7 @@ class Recorder:
 
         if earlier:
             earlier.join()
+        self._save_plan()
         with self._tolerating():
             self._provenance, diff = survey(job, launch, self._store, self._provenance)
             self._diff = self._diff or diff
@@ -131,13 +132,14 @@ class Recorder:
 
     def finish(self, status: str, exit_status: int, details: Mapping[str, Any]) -> None:
         self._summary |= {"status": status, "exit_status": exit_status, "ended": time.time(), **details}
-        self._save()
+        self._save_summary()
         if self.log:
             self.log.close()
         if not self.folder:
             return
         if self._survey:
             self._survey.join()
+        self._save_plan()
         with self._tolerating():
             self._save_provenance()
             record = Record(str(self.folder))
@@ -146,17 +148,23 @@ class Recorder:
                 self._write(self.folder / "metrics.jsonl", extraction.as_lines(points))
             if points:
                 self._summary |= {"last_step": points[-1].step, "last_loss": points[-1].loss}
-        self._save()
+        self._save_summary()
 
     def _shown_summary(self) -> dict[str, Any]:
         return {**self._summary, "command": [self._masked(word) for word in mask_argv(self._command)]}
 
-    def _save(self) -> None:
-        """All of it each time, since a secret may become known late."""
-        if not self.folder:
+    def _save_summary(self) -> None:
+        if self.folder:
+            with self._tolerating():
+                self._write_json(self.folder / "run.json", self._shown_summary())
+
+    def _save_plan(self) -> None:
+        """Again after a new launch, and after a secret has become known."""
+        state = len(self._launches), len(self._secrets)
+        if not self.folder or state == self._saved:
             return
+        self._saved = state
         with self._tolerating():
-            self._write_json(self.folder / "run.json", self._shown_summary())
             shown = {n: f"${{{n}}}" if is_secret(n, v) else self._masked(v) for n, v in sorted(self._environ.items())}
             self._write_json(self.folder / "environment.json", shown)
             plan = to_document(replace(self._plan, secrets=tuple(self._secrets)), shown)
@@ -178,14 +186,17 @@ class Recorder:
 
     def _secret_words(self) -> list[dict[str, str]]:
         """For each launch, the words that a replay can fill in again from a variable."""
-        every = []
+        every: list[dict[str, str]] = []
         for launch in self._plan.launches:
             environ = job_of(launch, self._environ).environ
             sources = {value: name for name, value in environ.items() if is_secret(name, value) and len(value) > 4}
             words = list(launch.argv)
+            if not sources:
+                every.append({})
+                continue
             for value, name in sources.items():
                 words = [word.replace(value, f"${{{name}}}") for word in words]
-            left = secret_values(words, {}) | (self._secrets - sources.keys())
+            left = secret_values(words, {}) | (self._secrets.copy() - sources.keys())
             changed = ((index, word) for index, word in enumerate(words) if word != launch.argv[index])
             every.append({str(index): word for index, word in changed if not any(one in word for one in left)})
         return every

@@ -11,7 +11,7 @@ from repro.errors import ReproError
 from repro.plan import EnvChange, Launch
 from repro.plan.arguments import Argument
 from repro.plan.job import Job, job_of
-from repro.plan.paths import outputs, resolve
+from repro.plan.paths import inputs, outputs, resolve
 from repro.recipes.kit.trainer_args import hydra_text
 
 _ONLY_LOGS = r"(log|logging|tensorboard|tb)[-_]?(dir|path|folder|root)$"
@@ -46,7 +46,7 @@ class FreshOutput:
             was_written = (
                 (new := self._under(path, earlier)) and os.path.exists(new) and (os.path.isfile(new) or os.listdir(new))
             )
-            if argument in own or resumes or was_written:
+            if argument in own or resumes or was_written or self._is_written_inside(argument, path, job):
                 _put(words, argument, self.place_of(path))
         words += [f"{key}={hydra_text(self._move(os.path.join(launch.cwd, 'checkpoints'), True))}" for key in added]
         changes = [EnvChange("set", name, self._move(job.environ[name], True)) for name in variables]
@@ -58,6 +58,12 @@ class FreshOutput:
             log=log,
             output=launch.output and self._move(launch.output, is_folder=False),
         )
+
+    def _is_written_inside(self, argument: Argument, path: str, job: Job) -> bool:
+        """As in `--output_dir out --best out/best.pt`. If it is an input after all, the run only fails."""
+        is_read = re.search("load|resume|init", argument.name) or argument in (given.argument for given in inputs(job))
+        is_inside = "/" in argument.value and self._under(path, self._moved)
+        return bool(is_inside and not is_read and not self._under(job.environ["PWD"], self._moved))
 
     def _is_harmless(self, job: Job) -> bool:
         """A step that prepares data for the trainer, or that follows one whose output has moved."""

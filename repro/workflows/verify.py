@@ -119,6 +119,10 @@ def _fault(record: Record, status: int, points: list[Point], trial: Trial, numbe
                 "failed", f"the operation {name} has no deterministic form; replace it, or do without --deterministic"
             )
         return Comparison("failed", f"run {number} failed with status {status}: {said}")
+    if not record.plan.launches:
+        return Comparison(
+            "no-losses", f"run {number} launched nothing; --launcher names a launcher that repro does not know"
+        )
     if points:
         return None
     if re.search(rb"(?i)resum|load(ed|ing) .{0,40}checkpoint", record.log_tail(1 << 20)[1]) or (

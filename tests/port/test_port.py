@@ -56,6 +56,7 @@ def test_settings_become_typed_options_and_the_rest_stays_logic(project):
     assert argv_of(project, "--gpus", "4", "--use-bf16", "false", "--set-device", "x", "a=1", env={"EPOCHS": 9}) == (
         "torchrun --nproc_per_node 4 train.py --lr 1e-5 --epochs 9 --batch 16 --device x --output_dir out/lr1e-5 a=1"
     )
+    assert argv_of(project, "--warmup", "5").endswith("--warmup 5")
     assert_refused(project.repro("run", "recipe.py", "--gpus", "many"), "--gpus must be a whole number")
     assert "Processes on this node" in project.repro("run", "recipe.py", "--help").stdout
 
@@ -118,6 +119,25 @@ def test_steps_run_in_their_turn(project):
     assert_refused(project.repro("run", "recipe.py", "--name", "bad"), "no bad", status=3)
 
 
+def test_a_loop_over_the_arguments_and_set_u(project):
+    script = """
+        set -u
+        STEPS=5
+        while [ $# -gt 0 ]; do
+          case $1 in
+            --fast) MODE=$FAST_MODE; REST+=(--mode "$MODE"); shift ;;
+            *) REST+=("$1"); shift ;;
+          esac
+        done
+        python t.py --steps $STEPS "${REST[@]}"
+    """
+    ported(project, script)
+    assert (
+        argv_of(project, "--steps", "-1", "x", "--fast", env={"FAST_MODE": "m"}) == "python t.py --steps -1 x --mode m"
+    )
+    assert_refused(project.repro("run", "recipe.py", "--fast"), "needs the variable FAST_MODE")
+
+
 def test_a_secret_stays_out_of_the_recipe(project):
     assert "abcdef" not in ported(
         project, "export HF_TOKEN=abcdef1\nKEY_PASSWORD=abcdef2\npython t.py --p $KEY_PASSWORD"
@@ -136,6 +156,7 @@ def test_a_secret_stays_out_of_the_recipe(project):
         ("python t.py --hf-token abcdef1", "a secret"),
         ("bash -c 'python t.py'", "the proof fails with the defaults"),
         ("N=1\n[ $N = 1 ] || bash -c 'python a.py'\npython t.py", "the proof fails with --n"),
+        ('F=a\n[ -z "$1" ] || F="data/*.txt"\npython t.py $F', "train.sh:3: no port for a pattern of file names"),
         ("echo usage", "no launch"),
         ("python t.py\r\n", "CRLF"),
     ],

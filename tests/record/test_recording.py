@@ -67,7 +67,8 @@ def test_no_secret_is_stored_or_printed(project):
     script = f"""set -x
         T=$(cat ~/token)
         export WANDB_API_KEY=$T OTHER_TOKEN=SECRETliteral
-        {sys.executable} echo_train.py --hf-token "$1" --config conf.yaml --url https://u:SECRETurl@host/x"""
+        {sys.executable} echo_train.py --hf-token "$1" --db-pass SECRET12 --user u:SECRETu --api_keys SECRETk \\
+            --config conf.yaml --url https://u:SECRETurl@host/x"""
     project.write("train.sh", script)
     environ = {"HF_TOKEN": "SECRETenv", "STRIPE_KEY": "SECRET1234567", "https_proxy": "http://u:SECRETproxy@p"}
     done = succeeded(project.repro("run", "train.sh", "SECRETargument", env=environ))

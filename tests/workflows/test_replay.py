@@ -58,6 +58,7 @@ def test_a_folder_that_is_gone_is_named(project):
     ("before", "after"),
     [
         ("train.py --save ck --load ck/ --data ck/d", "train.py --save F/ck --load F/ck --data ck/d"),
+        ("train.py --out o --best o/b.pt --resume o/c-5", "train.py --out F/o --best F/o/b.pt --resume o/c-5"),
         ("train.py --exp-dir=a/x --log_dir b/x", "train.py --exp-dir=F/x --log_dir F/1-x"),
         (
             "train.py --out o --logging_dir o/logs --save_steps 5",

@@ -49,6 +49,7 @@ def test_steps_stops_each_run_without_touching_its_flags(project):
     [
         (f"{LAUNCH} --steps 0", [], "no-losses", "--pattern"),
         (LAUNCH, ["--in-place"], "no-losses", "resumed"),
+        (f"cat log || {LAUNCH} > log", [], "no-losses", "run 2 launched nothing"),
         (f"{LAUNCH}; exit 3", [], "failed", "status 3"),
         (f"{LAUNCH} --data train.py | cat", [], "failed", "ValueError"),
         (f"{LAUNCH} --lr nan", [], "nan", "NaN at step 3"),

@@ -35,8 +35,10 @@ class Script(PlanBuilder):
         self._has_read_arguments = True
         return list(self._arguments)
 
-    def argument(self, position: int) -> str:
-        """`$1` is position 1. An absent one is empty."""
+    def argument(self, position: int, required: bool = False) -> str:
+        """`$1` is position 1. An absent one is empty, or with `required` an error, as under `set -u`."""
+        if required and position > len(self._arguments):
+            raise ReproError(f"{self.target} needs at least {position} argument(s)")
         return "".join(self.arguments[position - 1 : position])
 
     def shift(self, count: int = 1) -> None:
@@ -44,8 +46,10 @@ class Script(PlanBuilder):
             raise ReproError(f"{self.target} needs {count - len(self._arguments)} more argument(s)")
         del self._arguments[:count]
 
-    def env(self, name: str) -> str:
-        """A variable of the caller, of an export or of a sourced file. An absent one is empty."""
+    def env(self, name: str, required: bool = False) -> str:
+        """A variable of the caller, of an export or of a sourced file. An absent one is like an absent argument."""
+        if required and name not in self.environ and name not in self._sourced:
+            raise ReproError(f"{self.target} needs the variable {name}; export it, or pass it with --env")
         return self.environ.get(name, self._sourced.get(name, ""))
 
     def require(self, value: str, complaint: str) -> str:

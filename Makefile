@@ -11,7 +11,7 @@ demo: $(VENV)/.torch
 	$(VENV)/bin/repro zipformer --smoke
 
 test: $(VENV)/.all
-	PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest -n auto $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest -n auto --dist loadgroup $(ARGS)
 
 lint: $(VENV)/.all
 	$(VENV)/bin/ruff check .

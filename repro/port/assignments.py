@@ -8,7 +8,8 @@ from repro.check.variables import library_variables
 from repro.plan.environment import SEARCH_PATHS
 from repro.plan.secrets import is_secret, secret_values
 from repro.port.arguments import holds_glob, items_in_text, items_of, members
-from repro.port.expansions import Expander, as_number
+from repro.port.arithmetic import as_number
+from repro.port.expansions import Expander
 from repro.port.python_text import Group, Value, as_text, as_word, constant, joined, string
 from repro.port.scope import Setting
 from repro.port.syntax import Node, Uncovered

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from repro.compat.shell_values import COMPARISONS
-from repro.port.expansions import Expander, as_number
+from repro.port.arithmetic import as_number
+from repro.port.expansions import Expander
 from repro.port.python_text import Value, as_text, as_word, operand, string
 from repro.port.syntax import Node, Uncovered
 from repro.port.words import literal, pieces, tokens

@@ -9,7 +9,7 @@ import pytest
 
 from repro.port import porting
 from repro.trace.setup import Setup
-from tests.support.project import OCR, RECORDER, RETOOL, assert_refused, launches, succeeded
+from tests.support.project import LEGACY, OCR, RECORDER, RETOOL, assert_refused, launches, succeeded
 from tests.support.runs import shown
 from tests.support.tools import need_package, shared_folder
 
@@ -201,7 +201,7 @@ def test_an_error_in_a_recipe_names_its_line(project):
     ],
 )
 def test_the_originals_port_and_launch_what_our_recipes_do(project, original, args, recipe):
-    project.write("shared/parse_options.sh", open(project.repro("helpers").stdout.strip() + "/parse_options.sh").read())  # noqa: SIM115
+    project.write("shared/parse_options.sh", (LEGACY / "shared/parse_options.sh").read_text())
     project.write(original, (shared_folder() / "originals" / original).read_bytes())
     environ = {"CUDA_VISIBLE_DEVICES": "0,1", "PATH": f"{project.env['PATH']}:{os.path.dirname(sys.executable)}"}
     succeeded(project.repro("port", original, "-o", "recipe.py", "--", *args, env=environ))

@@ -28,6 +28,8 @@ from repro.trace.session import STABLE_TIME
 from repro.trace.setup import Setup
 
 _RANDOM = 12345
+_DEFAULTS = "the defaults"
+_REFUSAL_SECONDS = 2
 _EXTRA_ARGUMENTS = (("2",), ("4", "proof/b", "proof.key=1"))
 
 
@@ -80,7 +82,7 @@ def _fixed(text: str) -> str:
 
 
 def cases(source: bytes, translation: Translation, arguments: Sequence[str]) -> Iterator[Case]:
-    yield Case("the defaults", source, arguments)
+    yield Case(_DEFAULTS, source, arguments)
     for setting in translation.settings:
         value, flag = _changed(setting), "--" + setting.name.rstrip("_").replace("_", "-")
         options = [f"{flag}={value}"]
@@ -114,19 +116,24 @@ def difference(case: Case, translation: Translation, setup: Setup) -> str | None
         args=[*case.arguments[:options], *case.flags, *case.arguments[options:]],
         environ=environ,
     )
-    done = attempt(own)
-    if done.had_write_refused and not own.mirrored:
-        done = attempt(replace(own, mirrored=True))
-    traced = to_plan(done, done)
     try:
         made = _recipe_plan(case, translation, replace(setup, environ=environ))
     except ReproError as error:
-        # A changed value may make both refuse.
-        return f"the recipe stops ({error}), and the script launches" if traced.launches else None
+        # A changed value may make both refuse, or make the script loop.
+        done = _traced(replace(own, timeout=min(own.timeout, _REFUSAL_SECONDS)))
+        is_alike = not done.of_kind("launch") and case.what != _DEFAULTS
+        return None if is_alike else f"the recipe stops ({error}), and the script launches"
+    done = _traced(own)
+    traced = to_plan(done, done)
     if done.result.limit:
         return done.result.limit
     found = next(_differences(traced, made, environ, translation), None)
     return found and mask_text(found, traced.secrets)
+
+
+def _traced(setup: Setup) -> Attempt:
+    done = attempt(setup)
+    return attempt(replace(setup, mirrored=True)) if done.had_write_refused and not setup.mirrored else done
 
 
 def _leading_options(case: Case, translation: Translation) -> int:

@@ -138,6 +138,11 @@ def test_a_loop_over_the_arguments_and_set_u(project):
     assert_refused(project.repro("run", "recipe.py", "--fast"), "needs the variable FAST_MODE")
 
 
+def test_a_loop_with_no_case_for_an_argument_does_not_hang(project):
+    ported(project, "A=1\nwhile [ $# -gt 0 ]; do case $1 in -a) A=$2; shift 2 ;; esac; done\npython t.py $A")
+    assert_refused(project.repro("run", "recipe.py", "other"), "does not take the argument 'other'")
+
+
 def test_a_secret_stays_out_of_the_recipe(project):
     assert "abcdef" not in ported(
         project, "export HF_TOKEN=abcdef1\nKEY_PASSWORD=abcdef2\npython t.py --p $KEY_PASSWORD"

@@ -19,6 +19,9 @@ from repro.recipes.kit.builder import PlanBuilder
 from repro.recipes.kit.context import Context
 from repro.recipes.kit.trainer_args import Flags, Overrides
 
+# A loop over the arguments that has no case for one of them never shifts, and would run forever.
+_MOST_LOOKS = 100_000
+
 
 class Script(PlanBuilder):
     def __init__(self, target: str, context: Context) -> None:
@@ -27,12 +30,16 @@ class Script(PlanBuilder):
         self.cwd = str(context.workdir)
         self._arguments = list(context.trainer_args)
         self._has_read_arguments = context.reads_arguments
+        self._looks = 0
         self._sourced: dict[str, str] = {}
 
     @property
     def arguments(self) -> list[str]:
         """`"$@"`."""
         self._has_read_arguments = True
+        self._looks += 1
+        if self._looks > _MOST_LOOKS:
+            raise ReproError(f"{self.target} does not take the argument {mask_text(''.join(self._arguments[:1]))!r}")
         return list(self._arguments)
 
     def argument(self, position: int, required: bool = False) -> str:
@@ -45,6 +52,7 @@ class Script(PlanBuilder):
         if count > len(self.arguments):
             raise ReproError(f"{self.target} needs {count - len(self._arguments)} more argument(s)")
         del self._arguments[:count]
+        self._looks = 0
 
     def env(self, name: str, required: bool = False) -> str:
         """A variable of the caller, of an export or of a sourced file. An absent one is like an absent argument."""

@@ -44,7 +44,7 @@ def main():
             "unchecked": ["repro", "run", "--no-check", "train.sh"],
             "checked": ["repro", "run", "train.sh"],
         }
-        times = medians(commands, folder, 25)
+        times = medians(commands, folder, 15)
     added = (times["checked"] - times["unchecked"]) / launch
     print(f"no-op torchrun under bash  {launch:.2f} s")
     print(f"repro check --static       {times['static']:.2f} s (limit 0.5 s)")

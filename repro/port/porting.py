@@ -13,6 +13,7 @@ from repro.port.proof import cases, difference
 from repro.port.syntax import Uncovered
 from repro.port.translation import Translation, translate
 from repro.trace import doubts, programs
+from repro.trace.parallel import map_in_processes
 from repro.trace.script_file import saving_faults
 from repro.trace.setup import Setup
 from repro.trace.tracer import attempts
@@ -66,10 +67,7 @@ def port(setup: Setup, workers: int = 1) -> Port:
     )
     found = [compare(every[0])]
     if not found[0] and workers > 1 and len(every) > 2:
-        import multiprocessing
-
-        with multiprocessing.get_context("fork").Pool(workers) as pool:
-            found += pool.map(compare, every[1:], chunksize=1)
+        found += map_in_processes(compare, every[1:], workers)
     elif not found[0]:
         found += map(compare, every[1:])
     for case, told in zip(every, found, strict=False):

@@ -14,6 +14,7 @@ from repro.check.report import Verdict
 from repro.check.target import check_plan, check_script
 from repro.errors import ReproError
 from repro.record.model import Record
+from repro.trace.parallel import map_in_processes
 from repro.trace.setup import Setup
 from repro.workflows.targets import is_script, plan_of
 
@@ -37,10 +38,7 @@ def check_each(setup: Setup, paths: Sequence[str], static: bool, ignored: frozen
     # Checks of the machine would see each other's ports.
     if len(setups) < 4 or not static:
         return list(map(check, setups))
-    import multiprocessing
-
-    with multiprocessing.get_context("fork").Pool(min(len(os.sched_getaffinity(0)), 8)) as pool:
-        return pool.map(check, setups, chunksize=1)
+    return map_in_processes(check, setups, min(len(os.sched_getaffinity(0)), 8))
 
 
 def _check_one_of_many(setup: Setup, static: bool, ignored: frozenset[str]) -> Verdict:

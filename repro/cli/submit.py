@@ -25,6 +25,7 @@ from repro.record.model import Record
 from repro.run.attendant import DEFAULT_GRACE_SECONDS
 from repro.workflows import jobs
 
+DEVICE_FLAGS = ("--gpus", "--npus")
 _FOR_THE_NODES = (
     "env",
     "launcher",
@@ -54,13 +55,12 @@ def submit_parser(scheduler: str) -> ScriptParser:
     return parser
 
 
-def setting_words(settings: Mapping[str, object], typed: Sequence[str]) -> list[str]:
-    """A project's defaults as options, to stand before the typed ones."""
-    names_devices = any(word.startswith(("--gpus", "--npus")) for word in typed)
+def setting_words(settings: Mapping[str, object], with_devices: bool) -> list[str]:
+    """A project's defaults as options, to stand before the typed ones. Typed devices replace those of either kind."""
     words = []
     for key, value in settings.items():
         flag = "--" + key.lower().replace("_", "-")
-        if not (names_devices and flag.startswith(("--gpus", "--npus"))):
+        if with_devices or not flag.startswith(DEVICE_FLAGS):
             values = value if isinstance(value, list) else [value]
             words += [flag if one is True else f"{flag}={one}" for one in values if one is not False]
     return words

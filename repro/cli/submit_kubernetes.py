@@ -6,6 +6,7 @@ from dataclasses import fields
 
 from repro import messages
 from repro.cli.caller import caller_environ, current_folder
+from repro.cli.node import devices_of
 from repro.cli.submit import hand_in, setting_words, submission_from, submit_parser
 from repro.cluster import kubernetes
 from repro.cluster.kubernetes import Pods
@@ -32,7 +33,11 @@ def main(argv: list[str]) -> int:
     ):
         add(flag, metavar=value, action="append", default=[], help=f"{text}; may be repeated")
     parser.add_target("TARGET")
-    options = parser.parse_args([*setting_words(load_settings(current_folder()).kubernetes, argv), *argv])
+    settings = load_settings(current_folder()).kubernetes
+    # Only the parser can tell our --gpus from one of the target's.
+    options = parser.parse_args([*setting_words(settings, with_devices=False), *argv])
+    if not devices_of(options):
+        options = parser.parse_args([*setting_words(settings, with_devices=True), *argv])
     submission = submission_from(options, parser.target(options), None)
     documents = kubernetes.manifests(submission, Pods(**{one.name: getattr(options, one.name) for one in fields(Pods)}))
     if options.dry_run:

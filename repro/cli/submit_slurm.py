@@ -10,7 +10,7 @@ from repro import messages
 from repro.cli.caller import caller_environ, current_folder
 from repro.cli.run_options import caller_store
 from repro.cli.script_options import setup_from
-from repro.cli.submit import hand_in, setting_words, submission_from, submit_parser
+from repro.cli.submit import DEVICE_FLAGS, hand_in, setting_words, submission_from, submit_parser
 from repro.cluster import slurm
 from repro.errors import ReproError
 from repro.settings import load_settings
@@ -21,7 +21,8 @@ def main(argv: list[str]) -> int:
     parser.epilog = "Any other option goes to sbatch, such as --partition, --account and --time."
     parser.add_target("TARGET")
     own, for_sbatch, rest = _sorted_out(parser, argv)
-    default_own, defaults, _ = _sorted_out(parser, setting_words(load_settings(current_folder()).slurm, own))
+    with_devices = not any(word.startswith(DEVICE_FLAGS) for word in own)
+    default_own, defaults, _ = _sorted_out(parser, setting_words(load_settings(current_folder()).slurm, with_devices))
     options = parser.parse_args([*default_own, *own, "--", *rest])
     words = parser.target(options)
     setup = setup_from(options, words)

@@ -87,6 +87,12 @@ def test_the_projects_defaults_give_way_to_options(project):
     assert {f"#SBATCH --{option}" for option in wanted} <= set(lines)
 
 
+def test_only_our_own_options_displace_the_projects_devices(project):
+    project.write("pyproject.toml", "[tool.repro.kubernetes]\ngpus = 4")
+    assert "nvidia.com/gpu: 4" in succeeded(project.repro(*KUBERNETES, "--dry-run", "t.sh", "--gpus", "2")).stdout
+    assert "nvidia" not in succeeded(project.repro(*KUBERNETES, "--dry-run", "--npus", "2", "t.sh")).stdout
+
+
 @pytest.mark.parametrize("command", [("submit", "slurm"), (*KUBERNETES, "--name", "a")])
 def test_the_job_for_1024_nodes_is_as_long_as_that_for_2(project, command):
     small, large = (

@@ -134,7 +134,7 @@ def _split_words(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
         ):
             yield word.partition(":")[0] + ":", word.partition(":")[2]
         # `NAME=x command`, as one word, is shell text of which only a part is secret.
-        elif equals and is_secret(name, value) and " " not in (name if name[0] == "-" else word):
+        elif equals and is_secret(name, value) and " " not in (name if name.startswith("-") else word):
             yield f"{name}=", value
         elif header := re.match(r"(?is)(authorization: *\w+ +)(.+)", word):
             yield header[1], header[2]

@@ -1,6 +1,6 @@
 import pytest
 
-from repro.plan.secrets import is_secret_name
+from repro.plan.secrets import is_secret_name, mask_argv
 from tests.support.project import RETOOL, succeeded
 
 SECRETS = (
@@ -53,3 +53,7 @@ def test_the_trainer_gets_its_secrets_and_the_log_does_not(project):
     done = succeeded(project.repro(*RETOOL, *SECRETS, env={"WANDB_API_KEY": "s3cret-5"}))
     assert done.stdout.endswith(" 5\n")
     assert "s3cret" not in done.stdout + done.stderr + next(project.path.glob("log/*/*.log")).read_text()
+
+
+def test_a_token_after_a_stray_equals_sign_is_masked():
+    assert mask_argv(["t.py", "hub", "=hf_" + "a" * 20]) == ["t.py", "hub", "=***"]

@@ -15,7 +15,8 @@ MOST_POINTS = 500_000
 LINE_LIMIT_BYTES = 1 << 14
 _NUMBER = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?|(?i:nan|inf)(?![a-zA-Z]{3}))"
 _LOSS = rf"(?P<loss>{_NUMBER})"
-_STEP = r"(?P<step>[0-9]{1,12})"
+_COUNT = r"[0-9]{1,12}"
+_STEP = rf"(?P<step>{_COUNT})"
 _STEP_WORD = r"(?<![a-z])(?:global[_ ])?(?:step|iter|iteration|batch|update)s?['\"]?\s*[:=#]?\s*[\[(]?\s*"
 _LOSS_WORD = r"(?<![a-z_/])(?:train(?:ing)?[_/ ])?loss['\"]?\s*[:=]?\s*(?:tensor\(|['\"])?"
 # The first that fits a line counts.
@@ -102,11 +103,10 @@ class LossReader:
                 fields = match.groupdict()
                 loss, step = (fields["loss"], fields.get("step")) if "loss" in fields else (match.groups()[-1], None)
                 step = match[1] if "loss" not in fields and match.re.groups > 1 else step
-                if re.fullmatch(_NUMBER, loss or "") and (step is None or re.fullmatch(r"[0-9]{1,12}", step)):
+                if re.fullmatch(_NUMBER, loss or "") and (step is None or re.fullmatch(_COUNT, step)):
                     point = Point(0, loss, "", *_other_figures(line), time)  # type: ignore[call-arg]
-                    yield _Reading(
-                        name, int(fields.get("rank") or 0), fields.get("epoch"), int(step) if step else None, point
-                    )
+                    rank = int(fields["rank"]) if re.fullmatch(_COUNT, fields.get("rank") or "") else 0
+                    yield _Reading(name, rank, fields.get("epoch"), int(step) if step else None, point)
             if matches:
                 return
 

@@ -124,3 +124,7 @@ tensors.close(), plain.close()
         with open(path, "ab") as file:
             file.write(b"cut short")
         assert [point[:2] for point in read_losses([path])] == [(0, "2.5"), (300, "0.100000001")]
+
+
+def test_a_patterns_own_group_named_rank_may_hold_any_text():
+    assert [point.loss for point in points("gpu-a L=0.5", r"(?P<rank>\S+) L=(?P<loss>\S+)")] == ["0.5"]

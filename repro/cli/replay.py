@@ -51,7 +51,7 @@ def _replay(options: argparse.Namespace, command: list[str]) -> int:
             raise ReproError("not replayed, because of --strict; undo the drift, or leave the option out")
         return 0
 
-    fresh = None if options.in_place else FreshOutput((options.output or store.made("outputs")) / new_id())
+    fresh = None if options.in_place else FreshOutput((options.output or store.outputs()) / new_id())
     if fresh:
         replay.require_known_output()
         messages.note(f"repro: writing to {fresh.folder}")

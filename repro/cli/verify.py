@@ -50,11 +50,7 @@ def _verify(options: argparse.Namespace, words: list[str], command: list[str]) -
         if options.save and options.save.exists() and options.save.stat().st_size:
             read_curve(options.save)
         found = verify(setup_from(options, words), Trial(manner_from(options, command), caller_store(), *how), golden)
-    except OSError as error:
-        raise ReproError(
-            f"cannot make {error.filename}: {error.strerror}; set REPRO_HOME to a writable folder", CANNOT_JUDGE
-        ) from None
-    except ReproError as error:
+    except (ReproError, OSError) as error:
         raise ReproError(str(error), CANNOT_JUDGE) from None
     comparison = found.comparison
     if options.save and comparison.agrees:

@@ -37,6 +37,14 @@ class Store:
             file.write("*\n")
         return folder
 
+    def outputs(self) -> Path:
+        """Where the fresh output of a replay or a verification goes."""
+        try:
+            return self.made("outputs")
+        except OSError as error:
+            advice = "set REPRO_HOME to a writable folder, or name another with --output"
+            raise ReproError(f"cannot make {error.filename}: {error.strerror}; {advice}", 2) from None
+
     def listing(self) -> Listing:
         records, unreadable, folder = [], {}, str(self.runs)
         for name in self._names():

@@ -85,7 +85,7 @@ def verify(setup: Setup, trial: Trial, golden: Curve | None = None) -> Finding:
 
 def measure(setup: Setup, trial: Trial, number: int) -> Measured:
     name = new_id()
-    fresh = None if trial.in_place else FreshOutput((trial.output or trial.store.made("outputs")) / name)
+    fresh = None if trial.in_place else FreshOutput((trial.output or trial.store.outputs()) / name)
     limit = StepLimit(trial.steps, trial.pattern, trial.tensorboard, fresh, setup.environ)
     manner = replace(trial.manner, store=trial.store, adjust=limit.adjust, is_enough=limit.is_enough)
     messages.note(f"repro: run {number}" + (f", writing to {fresh.folder}" if fresh else ""))

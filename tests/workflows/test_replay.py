@@ -70,3 +70,9 @@ def test_a_folder_that_is_gone_is_named(project):
 def test_output_flags(tmp_path, before, after):
     launch = FreshOutput(Path(tmp_path, "fresh"))(Launch(("python", *before.split()), str(tmp_path)))
     assert " ".join(launch.argv[1:]).replace(f"{tmp_path}/fresh", "F") == after
+
+
+def test_a_store_that_takes_no_output_is_named(project):
+    train(training_project(project))
+    project.write(".repro/outputs")
+    assert_refused(project.repro("replay", "last"), "cannot make", "--output", status=2)

@@ -6,7 +6,7 @@ from repro import messages
 from repro.cli.caller import caller_environ
 from repro.cli.parser import Parser
 from repro.cli.run_options import caller_store
-from repro.workflows.jobs import cancel
+from repro.cluster.jobs import cancel
 
 
 def main(argv: list[str]) -> int:

@@ -30,9 +30,9 @@ def devices_of(options: argparse.Namespace) -> tuple[str, int] | None:
 
 
 def main(argv: list[str]) -> int:
+    from repro.cluster.node import run_node
     from repro.compat.allocation import allocation_of
     from repro.run.guardian import with_guardian
-    from repro.workflows.node import run_node
 
     parser = ScriptParser("node", traces=False)
     add_node_options(parser)

@@ -30,7 +30,7 @@ def current_listing() -> Listing:
 
 def ask_schedulers(runs: Sequence[Run]) -> None:
     if any(run.submission for run in runs):
-        from repro.workflows.jobs import refresh
+        from repro.cluster.jobs import refresh
 
         refresh(runs, caller_environ())
 

@@ -14,6 +14,7 @@ from repro.cli.node import add_node_options, devices_of
 from repro.cli.parser import Parser, count
 from repro.cli.run_options import caller_store
 from repro.cli.script_options import ScriptParser
+from repro.cluster import jobs
 from repro.cluster.submission import Submission
 from repro.compat.allocation import MOST_NODES
 from repro.errors import ReproError
@@ -23,7 +24,6 @@ from repro.recipes.arguments import env_override, read_options, split_arguments
 from repro.recipes.kit.options import options_of
 from repro.record.model import Record
 from repro.run.attendant import DEFAULT_GRACE_SECONDS
-from repro.workflows import jobs
 
 DEVICE_FLAGS = ("--gpus", "--npus")
 _FOR_THE_NODES = (

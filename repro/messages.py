@@ -1,6 +1,7 @@
 """Our own lines on the terminal."""
 
 import sys
+from collections.abc import Sequence
 from typing import TextIO
 
 
@@ -30,3 +31,9 @@ def warn(message: str) -> None:
 
 def error(message: str) -> None:
     note(f"repro: error: {message}")
+
+
+def some(names: Sequence[object], most: int, total: int | None = None) -> str:
+    """`a, b and 3 more`. `total` is for a list of which `names` is only the start."""
+    more = (total or len(names)) - most
+    return ", ".join(map(str, names[:most])) + (f" and {more} more" if more > 0 else "")

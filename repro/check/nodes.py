@@ -8,13 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from repro.check.findings import WARNING, Finding, found
+from repro.messages import some
 from repro.plan import Plan
 from repro.plan.job import Job, is_loopback, job_of, main_launch
 from repro.plan.paths import outputs
 from repro.plan.portable import portable
+from repro.record.stack import must_agree
 
 _OWN_TO_A_NODE = ("--node-rank", "--rank", "--local-rank", "--machine-rank", "--gpus", "--gpu", "--device")
-_TRAINING_PACKAGES = ("torch", "paddle", "nvidia-nccl", "transformers", "deepspeed", "verl", "megatron", "accelerate")
 _MOST_NAMED = 8
 
 
@@ -41,7 +42,7 @@ def check_nodes(nodes: Sequence[Node]) -> Iterator[Finding]:
     for _, told in _differences({node.name: {"code": node.code} for node in nodes if node.code}):
         yield found("nodes-disagree", f"the code differs: {told}", fix="check out the same commit on every node")
     for name, told in _differences({node.name: node.packages for node in nodes if node.packages}):
-        severity = None if name.startswith(_TRAINING_PACKAGES) else WARNING
+        severity = None if must_agree(name) else WARNING
         yield found("nodes-disagree", f"the package {name} differs: {told}", severity=severity)
     yield from _ranks(jobs)
 
@@ -60,12 +61,12 @@ def _differences(values: Mapping[str, Mapping[str, str | None]]) -> Iterator[tup
         for name, own in values.items():
             holders[own.get(key, "(absent)")].append(name)
         if len(holders) > 1:
-            yield key, "; ".join(f"{value} on {_some(names)}" for value, names in list(holders.items())[:_MOST_NAMED])
-
-
-def _some(names: Sequence[object], total: int | None = None) -> str:
-    more = (total or len(names)) - _MOST_NAMED
-    return ", ".join(map(str, names[:_MOST_NAMED])) + (f" and {more} more" if more > 0 else "")
+            yield (
+                key,
+                "; ".join(
+                    f"{value} on {some(names, _MOST_NAMED)}" for value, names in list(holders.items())[:_MOST_NAMED]
+                ),
+            )
 
 
 def _ranks(jobs: Mapping[str, Job]) -> Iterator[Finding]:
@@ -75,12 +76,14 @@ def _ranks(jobs: Mapping[str, Job]) -> Iterator[Finding]:
             holders[job.node_rank].append(name)
     for rank, names in holders.items():
         if len(names) > 1:
-            yield found("rank-repeated", f"{_some(names)} all have the rank {rank}")
+            yield found("rank-repeated", f"{some(names, _MOST_NAMED)} all have the rank {rank}")
     counts = {job.nodes for job in jobs.values()}
     if len(counts) == 1 and (count := counts.pop()) and sum(map(len, holders.values())) == len(jobs):
         inside = [rank for rank in holders if 0 <= rank < count]
         absent = [rank for rank in range(min(count, len(inside) + _MOST_NAMED)) if rank not in holders]
         if absent:
-            yield found("rank-absent", f"of {count} nodes, none has the rank {_some(absent, count - len(inside))}")
+            message = f"of {count} nodes, none has the rank {some(absent, _MOST_NAMED, count - len(inside))}"
+            yield found("rank-absent", message)
         for rank in holders.keys() - inside:
-            yield found("rank-out-of-range", f"{_some(holders[rank])} has the rank {rank}, in a job of {count} node(s)")
+            message = f"{some(holders[rank], _MOST_NAMED)} has the rank {rank}, in a job of {count} node(s)"
+            yield found("rank-out-of-range", message)

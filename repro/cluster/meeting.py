@@ -78,8 +78,7 @@ def _listener(allocation: Allocation) -> socket.socket:
 
 
 def _absent(allocation: Allocation, told: Mapping[int, Any]) -> str:
-    absent = [host for rank, host in enumerate(allocation.hosts) if rank not in told]
-    return ", ".join(absent[:8]) + (f" and {len(absent) - 8} more" if len(absent) > 8 else "")
+    return messages.some([host for rank, host in enumerate(allocation.hosts) if rank not in told], most=8)
 
 
 def _visit(allocation: Allocation, said: Mapping[str, Any], deadline: float) -> Any:

@@ -8,16 +8,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from repro.messages import some
 from repro.plan.compare import compare
 from repro.plan.job import job_of, main_launch
 from repro.plan.portable import portable
 from repro.record.model import Record
 from repro.record.noise import is_noise_setting, is_noise_variable
+from repro.record.stack import may_move_a_loss
 
-_TRAINING_PACKAGES = (
-    r"torch|paddle|nvidia|transformers|tokenizers|datasets|deepspeed|verl"
-    r"|megatron|accelerate|flash|triton|numpy|peft|python$"
-)
 _TRAINING_VARIABLES = (
     r"CUDA|CUBLAS|CUDNN|NCCL|HCCL|ASCEND|NVIDIA|NVTE|TORCH|FLAGS_|OMP_|MKL_|ATEN_|SEED|^PYTHON(PATH|HASH)|^LD_"
 )
@@ -86,7 +84,7 @@ def provenance_changes(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[C
     packages = [{**(side["packages"] or {}), "python": (side["python"] or {}).get("version")} for side in (a, b)]
     if a["packages"] and b["packages"]:
         for name, first, second in _differing(*packages):
-            yield Change("package", name, first, second, not re.match(_TRAINING_PACKAGES, name))
+            yield Change("package", name, first, second, not may_move_a_loss(name))
     for name, first, second in _differing(a["hardware"] or {}, b["hardware"] or {}):
         yield Change("hardware", name, first, second, name in ("kernel", "cpu count"))
 
@@ -99,16 +97,11 @@ def _inputs(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[Change]:
         name = f"{key} ({os.path.basename(str(entry.get('path')))})"
         if first.get("digest") != second.get("digest"):
             inside = [file for file, *_ in _differing(first.get("files") or {}, second.get("files") or {})]
-            name += f", in {_some(inside)}" if inside and first.get("digest") and second.get("digest") else ""
+            if inside and first.get("digest") and second.get("digest"):
+                name += f", in {some(inside, _MOST_NAMED)}"
             yield Change(kind, name, _described(first), _described(second))
         elif entry.get("kind") != "full" and first.get("modified") != second.get("modified"):
             yield Change(kind, f"{name}, modified since", _described(first), "the same, as far as that shows", True)
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + (
-        f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    )
 
 
 def _described(entry: Mapping[str, Any]) -> str | None:

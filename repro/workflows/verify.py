@@ -18,6 +18,7 @@ from repro.record.failure import first_error
 from repro.record.metrics import LossReader, Point, first_steps, step_count
 from repro.record.model import Record, Run
 from repro.record.recorder import new_id
+from repro.record.stack import IN_A_GOLDEN
 from repro.record.store import Store
 from repro.run.attendant import Manner
 from repro.run.signals import Stopped
@@ -26,7 +27,6 @@ from repro.workflows.fresh_output import FreshOutput
 from repro.workflows.running import output_to_stderr, run_target
 from repro.workflows.step_limit import StepLimit
 
-_STACK_PACKAGES = ("torch", "torch-npu", "transformers", "paddlepaddle", "paddlepaddle-gpu", "numpy")
 _FEW_DIGITS = 4
 
 
@@ -50,14 +50,14 @@ class Measured(NamedTuple):
     fault: Comparison | None
 
 
-class Finding(NamedTuple):
+class Verification(NamedTuple):
     comparison: Comparison
     runs: list[str]
     causes: list[str]
     curve: Curve
 
 
-def verify(setup: Setup, trial: Trial, golden: Curve | None = None) -> Finding:
+def verify(setup: Setup, trial: Trial, golden: Curve | None = None) -> Verification:
     LossReader(trial.pattern)
     runs = [measure(setup, trial, 1)]
     if not golden and not runs[0].fault:
@@ -80,7 +80,7 @@ def verify(setup: Setup, trial: Trial, golden: Curve | None = None) -> Finding:
         causes = list(_likely_causes(comparison, first, last, trial)) if comparison.verdict == "differs" else []
     if comparison.verdict == "identical" and comparison.digits <= _FEW_DIGITS:
         comparison = comparison._replace(message=f"{comparison.message}; a smaller drift would not show")
-    return Finding(comparison, [run.record.id for run in runs], causes, last.curve)
+    return Verification(comparison, [run.record.id for run in runs], causes, last.curve)
 
 
 def measure(setup: Setup, trial: Trial, number: int) -> Measured:
@@ -136,7 +136,7 @@ def stack_of(record: Record) -> dict[str, str]:
     facts, launch = record.provenance, main_launch(record.plan)
     cards = {kind: facts["hardware"].get(f"{kind} devices") for kind in ("cuda", "npu")}
     device = (launch and launch.device) or next((kind for kind in cards if cards[kind]), "cpu")
-    versions = {name: facts["packages"][name] for name in _STACK_PACKAGES if name in facts["packages"]}
+    versions = {name: facts["packages"][name] for name in IN_A_GOLDEN if name in facts["packages"]}
     known = {
         "device": device,
         "hardware": cards.get(device) or facts["hardware"].get("cpu"),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
 _KEY = re.compile(r"\+{0,2}[A-Za-z_][\w.@/-]*")
+_DELETED_KEY = re.compile(r"~[\w.@/-]+")
 
 
 class Argument(NamedTuple):
@@ -46,6 +47,15 @@ def is_flag(word: str) -> bool:
 
 def is_key(word: str) -> bool:
     return "=" in word and bool(_KEY.fullmatch(word.partition("=")[0]))
+
+
+def split_override(word: str) -> tuple[str, str, str] | None:
+    """Hydra's sign (`+`, `++`, `~` or none), key and value. Only a deletion needs no `=`."""
+    name, _, value = word.partition("=")
+    if not is_key(word) and not _DELETED_KEY.fullmatch(name):
+        return None
+    key = name.lstrip("+~")
+    return name.removesuffix(key), key, value
 
 
 def as_number(text: str | None) -> int | None:

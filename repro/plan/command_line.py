@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
-_FLAG = r"--?[A-Za-z][\w.-]*"
-_KEY = r"(\+{0,2})([A-Za-z_][\w.@/-]*)=(.*)|(~)([\w.@/-]+)(?:=(.*))?"
+from repro.plan.arguments import is_flag, split_override
+
 # Python's own, which would take the script for their value.
 _PYTHON_SWITCHES = r"-[bBdEiIOPqsSuv]+"
 
@@ -53,7 +53,7 @@ def _settings(words: Sequence[str]) -> dict[str, str]:
     repeated = {name for name, count in Counter(names).items() if count > 1}
     for word in words:
         name, equals, attached = word.partition("=")
-        if re.fullmatch(_FLAG, name):
+        if is_flag(name):
             flag, values = name, []
             uses.setdefault(flag, []).append(values)
             if re.fullmatch(_PYTHON_SWITCHES, flag):
@@ -61,11 +61,11 @@ def _settings(words: Sequence[str]) -> dict[str, str]:
             if not equals:
                 continue
             word = attached
-        if key := re.fullmatch(_KEY, word, re.DOTALL):
-            sign, key_name, value = key.group(1, 2, 3) if key[2] else key.group(4, 5, 6)
+        if override := split_override(word):
+            sign, key_name, value = override
             # As in Paddle's `-o a=1 -o b=2`. The last of a repeated key wins.
             owner = f"{flag} " if not values and (flag == "-o" or flag in repeated) else ""
-            keys[owner + key_name] = shlex.quote(value or "") + (f" (as {sign}{key_name})" if sign else "")
+            keys[owner + key_name] = shlex.quote(value) + (f" (as {sign}{key_name})" if sign else "")
             flag, values = "", positional
         else:
             values.append(word)

@@ -10,13 +10,11 @@ from typing import Any
 
 from repro.compat.programs import find_program, python_behind
 from repro.plan.job import Job
-
-# These choose an environment of their own, which only running them would tell.
-_HIDE_THEIR_PYTHON = ("uv", "poetry", "pixi", "conda", "mamba", "micromamba")
+from repro.plan.launchers import ENVIRONMENT_MANAGERS
 
 
 def python_of(job: Job) -> Path | None:
-    if job.carrier in _HIDE_THEIR_PYTHON:
+    if job.carrier in ENVIRONMENT_MANAGERS:
         return None
     cwd = Path(job.environ.get("PWD", ""))
     named = [

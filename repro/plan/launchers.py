@@ -99,5 +99,7 @@ MODULES = {
     "accelerate.commands.launch": "accelerate",
 }
 
+# They choose a Python of their own, which only running them would tell.
+ENVIRONMENT_MANAGERS = ("uv", "poetry", "pixi", "conda", "mamba", "micromamba")
 # They run the launcher that follows, perhaps on another machine or in another Python.
-CARRIERS = ("srun", "ray", "uv", "poetry", "pixi", "conda", "mamba", "micromamba")
+CARRIERS = ("srun", "ray", *ENVIRONMENT_MANAGERS)

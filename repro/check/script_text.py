@@ -10,15 +10,16 @@ from collections.abc import Iterator
 
 from repro.check.findings import Finding, found
 from repro.check.scripts import Script
+from repro.compat.files import BOM, crlf_lines
 
 
 def saving_faults(script: Script) -> Iterator[Finding]:
-    for number, line in enumerate(script.raw.split("\n"), 1):
+    for number in crlf_lines(script.content):
         # At the end of a comment it does no harm.
-        if line.endswith("\r") and (number not in script.comments or line.lstrip("\ufeff").startswith("#!")):
+        if number not in script.comments or script.lines[number - 1].startswith("#!"):
             yield found("crlf", "the file has Windows line ends", at=(script.path, number))
             break
-    if script.raw.startswith("\ufeff"):
+    if script.content.startswith(BOM):
         yield found("byte-order-mark", "the file starts with a byte order mark", at=(script.path, 1))
 
 

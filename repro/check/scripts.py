@@ -21,7 +21,8 @@ _SILENCER = r"(?i)#\s*repro:\s*(?:ignore|disable)\s*[=\[ ]\s*([\w-]+(?:\s*,\s*[\
 class Script(ShellText):
     def __init__(self, path: str) -> None:
         self.path = path
-        self.raw = read_shell_file(Path(path), SIZE_LIMIT_BYTES).decode(errors="surrogateescape")
+        self.content = read_shell_file(Path(path), SIZE_LIMIT_BYTES)
+        self.raw = self.content.decode(errors="surrogateescape")
         super().__init__(self.raw)
 
     def search(self, pattern: str) -> Iterator[tuple[int, re.Match[str]]]:

@@ -1,10 +1,13 @@
-"""Reading a small file that a user named."""
+"""Reading a small file that a user named, and what an editor may have left in it."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from repro.errors import ReproError
+
+BOM = b"\xef\xbb\xbf"
 
 
 def read_limited(path: Path, limit: int) -> bytes:
@@ -24,3 +27,8 @@ def read_shell_file(path: Path, limit: int) -> bytes:
     if b"\0" in text[:4096]:
         raise ReproError(f"{path} is binary or UTF-16, which bash cannot read; save it as UTF-8")
     return text
+
+
+def crlf_lines(content: bytes) -> Iterator[int]:
+    """The number of each line that ends in a carriage return."""
+    return (number for number, line in enumerate(content.split(b"\n"), 1) if line.endswith(b"\r"))

@@ -7,7 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
-from repro.compat.files import read_shell_file
+from repro.compat.files import BOM, crlf_lines, read_shell_file
 from repro.errors import ReproError
 
 SIZE_LIMIT_BYTES = 8 << 20
@@ -35,15 +35,12 @@ def bash_command(script: str, cwd: Path, own_text: str | None = None) -> list[st
 
 def saving_faults(script: str, cwd: Path) -> list[str]:
     """The script is run as it is, so that the plan shows what these do to it."""
-    text = _read(script, cwd)
-    faults = {
-        f"{script} has CRLF line ends, which bash takes for part of each line; convert it with dos2unix": b"\r\n"
-        in text,
-        f"{script} starts with a BOM, which bash takes for a command; save it without": text.startswith(
-            b"\xef\xbb\xbf"
-        ),
-    }
-    return [message for message, present in faults.items() if present]
+    text, faults = _read(script, cwd), []
+    if any(crlf_lines(text)):
+        faults.append(f"{script} has CRLF line ends, which bash takes for part of each line; convert it with dos2unix")
+    if text.startswith(BOM):
+        faults.append(f"{script} starts with a BOM, which bash takes for a command; save it without")
+    return faults
 
 
 def script_text(script: str, cwd: Path) -> str:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from repro.errors import ReproError
+from repro.settings import load_settings
 
 ERROR, WARNING = "error", "warning"
 
@@ -99,3 +101,8 @@ def known_codes(names: Iterable[str], where: str) -> frozenset[str]:
         advice = f"did you mean {close[0]}?" if close else f"choose from {', '.join(CODES)}"
         raise ReproError(f"{where}: there is no check {unknown!r}; {advice}", 2)
     return codes
+
+
+def ignored_in(workdir: Path) -> frozenset[str]:
+    """The codes that the project's settings silence."""
+    return known_codes(load_settings(workdir).ignore, "[tool.repro] ignore")

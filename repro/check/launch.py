@@ -21,7 +21,7 @@ _STATIC = (
 )
 
 
-def own_variables(launch: Launch, job: Job) -> dict[str, str]:
+def target_variables(launch: Launch, job: Job) -> dict[str, str]:
     """Those that the target sets, without what they inherit."""
     values = resulting_values(launch.env, {})
     return {**{name: value for name, value in values.items() if value is not None}, **job.handed_on}

@@ -7,22 +7,21 @@ from pathlib import Path
 
 from repro import messages
 from repro.check.continuations import lost_arguments
-from repro.check.findings import ERROR, WARNING, Finding, has_error, known_codes
-from repro.check.launch import own_variables, static_faults
+from repro.check.findings import ERROR, WARNING, Finding, has_error, ignored_in
+from repro.check.launch import static_faults, target_variables
 from repro.check.machine import effective_variables, machine_faults
 from repro.check.report import masked, one_line
 from repro.check.scripts import Scripts
 from repro.plan import Launch
 from repro.plan.job import job_of
 from repro.plan.secrets import secret_values
-from repro.settings import load_settings
 
 
 class Preflight:
     def __init__(self, workdir: Path, passed: Container[str] = ()) -> None:
         """`passed` are the script's own arguments."""
         self._workdir, self._passed, self._scripts = workdir, passed, Scripts()
-        self._ignored = known_codes(load_settings(workdir).ignore, "[tool.repro] ignore")
+        self._ignored = ignored_in(workdir)
         self._told: set[Finding] = set()
 
     def allows(self, launch: Launch, environ: Mapping[str, str], keep: Callable[[bytes], None]) -> bool:
@@ -30,7 +29,7 @@ class Preflight:
         job, script = job_of(launch, environ), self._scripts.get(launch.source)
         read = {match[1] for _, match in script.search(r"\$\{?(\w+)")} if script else set()
         findings = [
-            *static_faults(job, own_variables(launch, job), effective_variables(launch, job), self._passed, read),
+            *static_faults(job, target_variables(launch, job), effective_variables(launch, job), self._passed, read),
             *(lost_arguments(script, launch.line or 0) if script else ()),
             *machine_faults(job, before_launch=True),
         ]

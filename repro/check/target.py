@@ -11,7 +11,7 @@ from dataclasses import replace
 from repro.check import script_events, script_text
 from repro.check.continuations import lost_arguments
 from repro.check.findings import WARNING, Finding, found
-from repro.check.launch import own_variables, static_faults
+from repro.check.launch import static_faults, target_variables
 from repro.check.report import Verdict, masked
 from repro.check.script_variables import Variables
 from repro.check.scripts import Script, Scripts
@@ -93,7 +93,7 @@ def _traced_faults(
     jobs = [job_of(launch, environ) for launch in launches]
     of_variables = [*known.not_exported(jobs)] if jobs else []
     for launch, job in zip(launches, jobs, strict=True):
-        of_variables += known.empty_values(job, own_variables(launch, job), bool(done.setup.args))
+        of_variables += known.empty_values(job, target_variables(launch, job), bool(done.setup.args))
     yield from (finding for finding in of_variables if any(finding.file == script.path for script in own))
 
 
@@ -117,7 +117,7 @@ def _launch_faults(
     for launch in plan.launches[:MOST_LAUNCHES]:
         job = job_of(launch, environ)
         effective = None if static else effective_variables(launch, job)
-        findings = [*static_faults(job, own_variables(launch, job), effective, passed, read or ())]
+        findings = [*static_faults(job, target_variables(launch, job), effective, passed, read or ())]
         if len(ranks) > 1 or (job.node_rank == 0 and _is_one_of_a_set(launch.source)):
             findings = [finding for finding in findings if finding.code != "loopback-master"]
         if not static and (launch.source, launch.line) not in sites and len(sites) < MOST_MACHINE_CHECKS:

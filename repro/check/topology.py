@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterator, Mapping
 
 from repro.check.findings import Finding, found
+from repro.devices.kinds import KINDS
 from repro.plan.arguments import as_number
 from repro.plan.job import Job, is_loopback
 
-VISIBLE_LISTS = ("CUDA_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES")
+VISIBLE_LISTS = tuple(kind.visible_variable for kind in KINDS.values() if kind.visible_variable)
 
 
 def listed_devices(variables: Mapping[str, str]) -> tuple[int, str] | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from repro import messages
-from repro.check.findings import known_codes
+from repro.check.findings import ignored_in, known_codes
 from repro.check.report import FORMATS, Verdict, exit_status
 from repro.cli.caller import current_folder
 from repro.cli.parser import CANNOT_JUDGE
@@ -14,7 +14,6 @@ from repro.cli.script_options import ScriptParser, setup_from, setup_from_text
 from repro.errors import ReproError
 from repro.recipes import RECIPES
 from repro.run.signals import raising_on_stop
-from repro.settings import load_settings
 from repro.workflows import checking
 
 
@@ -45,9 +44,7 @@ def main(argv: list[str]) -> int:
 def _verdicts(options: argparse.Namespace, words: list[str]) -> tuple[list[Verdict], bool]:
     """And whether the call was for many scripts."""
     setup = setup_from(options, words)
-    ignored = known_codes(options.ignore, "--ignore") | known_codes(
-        load_settings(setup.cwd).ignore, "[tool.repro] ignore"
-    )
+    ignored = known_codes(options.ignore, "--ignore") | ignored_in(setup.cwd)
     store = caller_store()
     runs = [word for word in words if word not in RECIPES and store.knows(word)]
     if (

@@ -24,7 +24,7 @@ from repro.workflows.targets import plan_of
 
 def main(argv: list[str]) -> int:
     parser = ScriptParser("diff")
-    parser.add_argument("--format", choices=["text", "json"], default="text")
+    parser.add_format()
     parser.add_argument(
         "a", metavar="A", help="a script, a recipe, a saved plan or a run; in quotes, with its arguments"
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from repro import messages
-from repro.check.findings import ERROR, Finding, known_codes
+from repro.check.findings import ERROR, Finding, ignored_in
 from repro.check.nodes import Node, check_nodes
 from repro.check.report import one_line
 from repro.cluster.meeting import meet
@@ -28,7 +28,6 @@ from repro.record.model import job_name
 from repro.record.provenance import python_facts
 from repro.record.store import Store
 from repro.run.attendant import Manner
-from repro.settings import load_settings
 from repro.trace.setup import Setup
 from repro.workflows.running import run_target
 
@@ -80,7 +79,7 @@ def _leave_status(path: str | None, status: int) -> None:
 class _Agreement:
     def __init__(self, allocation: Allocation, workdir: Path, environ: Mapping[str, str], seconds: float) -> None:
         self._allocation, self._workdir, self._environ, self._seconds = allocation, workdir, environ, seconds
-        self._ignored = known_codes(load_settings(workdir).ignore, "[tool.repro] ignore")
+        self._ignored = ignored_in(workdir)
         self._round = 0
 
     def __call__(self, launch: Launch, secrets: set[str]) -> None:

@@ -17,7 +17,8 @@ from repro.cluster.submission import JobState
 from repro.errors import ReproError
 from repro.plan import Plan
 from repro.plan.secrets import secret_values
-from repro.record.model import UNFINISHED, Record, Run, process_table
+from repro.record.model import UNFINISHED, Record, Run
+from repro.record.processes import process_table
 from repro.record.recorder import Recorder, amend
 from repro.record.store import Store
 from repro.settings import load_settings

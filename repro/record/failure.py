@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from repro.record.extraction import arrival_of
+from repro.record.metrics import plain_text
 from repro.record.model import Record, Run
 
 SEARCHED_BYTES = 8 << 20
@@ -45,9 +46,7 @@ def _errors(record: Record) -> Iterator[tuple[int, int, Failure]]:
     offset, content = record.log_tail(SEARCHED_BYTES)
     tracebacks: dict[int | None, list[str]] = {}
     for raw in content.split(b"\n"):
-        line = re.sub(
-            r"\x1b\[[0-9;]*[a-zA-Z]", "", raw.rstrip(b"\r").rpartition(b"\r")[2][:1000].decode(errors="replace")
-        )
+        line = plain_text(raw.rstrip(b"\r").rpartition(b"\r")[2][:1000])
         prefix = re.search(_RANK, line)
         rank, text = (int(prefix[1]), line[prefix.end() :]) if prefix else (None, line)
         weight = None

@@ -87,7 +87,7 @@ class LossReader:
             return
         for line in data[:end].splitlines():
             if takes_any or b"oss" in line or b"OSS" in line:
-                text = re.sub(r"\x1b\[[0-9;]*[a-zA-Z]", "", line[-LINE_LIMIT_BYTES:].decode(errors="replace"))
+                text = plain_text(line[-LINE_LIMIT_BYTES:])
                 self._readings += self._read(text, time)
         self.is_full = len(self._readings) >= MOST_POINTS
 
@@ -118,6 +118,11 @@ class LossReader:
         readings = [reading for reading in self._readings if reading.format == commonest]
         lowest = min(reading.rank for reading in readings)
         return _numbered([reading for reading in readings if reading.rank == lowest])
+
+
+def plain_text(line: bytes) -> str:
+    """Without colours and other orders to a terminal."""
+    return re.sub(r"\x1b\[[0-9;]*[a-zA-Z]", "", line.decode(errors="replace"))
 
 
 def own_pattern(pattern: str) -> re.Pattern[str]:

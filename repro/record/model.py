@@ -7,13 +7,14 @@ import os
 import time
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from types import NoneType
 from typing import IO, TYPE_CHECKING, Any
 
 from repro.errors import ReproError
+from repro.record.processes import process_start as process_start
+from repro.record.processes import process_table as process_table
 
 if TYPE_CHECKING:
     import zipfile
@@ -35,26 +36,28 @@ _FIELDS: dict[str, tuple[type, ...]] = {
     "ended": (float, int, NoneType),
     "command": (list,),
 }
+# What a run's summary takes from its first node, and from each.
+_SHARED = (
+    "id",
+    "target",
+    "command",
+    "workdir",
+    "deterministic",
+    "replay_of",
+    "scheduler",
+    "status",
+    "exit_status",
+    "started",
+    "ended",
+    "last_step",
+    "last_loss",
+)
+_OF_A_NODE = ("id", "host", "node_rank", "status", "exit_status")
 
 
 class Damaged(ReproError):
     def __init__(self, place: object, why: object) -> None:
         super().__init__(f"the record {place} is damaged: {why}", 2)
-
-
-def process_start(pid: int) -> str | None:
-    """With the id it names one process, since ids are used again."""
-    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
-        fields = file.read().rpartition(b")")[2].split()
-        return None if fields[0] == b"Z" else fields[19].decode()
-    return None
-
-
-def process_table() -> str:
-    """Containers may share a host name, but not this."""
-    with suppress(OSError):
-        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.readlink('/proc/self/ns/pid')}"
-    return ""
 
 
 def job_name(scheduler: Mapping[str, Any] | None) -> str | None:
@@ -229,21 +232,3 @@ def _of_all(summaries: list[dict[str, Any]]) -> dict[str, Any]:
         "last_step": trained.get("last_step"),
         "last_loss": trained.get("last_loss"),
     }
-
-
-_SHARED = (
-    "id",
-    "target",
-    "command",
-    "workdir",
-    "deterministic",
-    "replay_of",
-    "scheduler",
-    "status",
-    "exit_status",
-    "started",
-    "ended",
-    "last_step",
-    "last_loss",
-)
-_OF_A_NODE = ("id", "host", "node_rank", "status", "exit_status")

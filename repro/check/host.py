@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from repro.check.findings import WARNING, Finding, found
-from repro.check.topology import listed_devices, process_setting, runs_on_cpu
+from repro.check.topology import hides_every_gpu, listed_devices, process_setting, runs_on_cpu
 from repro.plan.job import Job, is_loopback
 
 LOOK_UP_SECONDS = 2
@@ -80,7 +80,7 @@ def device_counts(root: Path = Path("/")) -> Counter[str]:
 def too_few_devices(job: Job, before_launch: bool, root: Path = Path("/")) -> Iterator[Finding]:
     visible, counts = job.environ.get("CUDA_VISIBLE_DEVICES"), device_counts(root)
     present = counts["nvidia"] + counts["davinci"]
-    if not job.processes or present >= job.processes or runs_on_cpu(job) or visible in ("", "-1"):
+    if not job.processes or present >= job.processes or runs_on_cpu(job) or hides_every_gpu(job):
         return
     # AMD's cards, WSL's, and slices of a card have no file each.
     if counts["kfd"] or counts["dxg"] or "MIG-" in (visible or ""):

@@ -1,4 +1,4 @@
-"""Faults that show as a script runs: missing-source, missing-log-dir and hidden-exit-status."""
+"""Faults that show as a script runs: missing-source, missing-log-dir, hidden-exit-status, an unfilled `cd`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from repro.check.findings import Finding, found
 from repro.check.scripts import Scripts
+from repro.check.words import unfilled_part
 from repro.plan.job import Job
 from repro.trace.attempt import Attempt, attempt
 from repro.trace.session import Event, Probe
@@ -39,6 +40,15 @@ def missing_sources(done: Attempt, scripts: Scripts) -> Iterator[Finding]:
             done, event, event.argv[0]
         ):
             yield found("missing-source", f"{event.argv[0]} does not exist", at=(event.source, event.line))
+
+
+def unfilled_folders(done: Attempt, scripts: Scripts) -> Iterator[Finding]:
+    for event in done.of_kind("missing-folder"):
+        # The checkout's own path may look like a placeholder.
+        part = unfilled_part(event.argv[0].removeprefix(f"{done.setup.cwd}/"), event.cwd)
+        if part and not _may_come_from_a_step(done, event, event.argv[0]):
+            finding = found("placeholder", f"the script changes to {event.argv[0]}, which is left to fill in", part)
+            yield scripts.place(finding, event.source, event.line)
 
 
 def missing_log_folders(done: Attempt, scripts: Scripts) -> Iterator[Finding]:

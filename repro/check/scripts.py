@@ -22,8 +22,7 @@ class Script(ShellText):
     def __init__(self, path: str) -> None:
         self.path = path
         self.content = read_shell_file(Path(path), SIZE_LIMIT_BYTES)
-        self.raw = self.content.decode(errors="surrogateescape")
-        super().__init__(self.raw)
+        super().__init__(self.content.decode(errors="surrogateescape"))
 
     def search(self, pattern: str) -> Iterator[tuple[int, re.Match[str]]]:
         compiled = re.compile(pattern)

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from repro.check import script_events, script_text
 from repro.check.continuations import lost_arguments
+from repro.check.directives import Directives
 from repro.check.findings import WARNING, Finding, found
 from repro.check.launch import static_faults, target_variables
 from repro.check.report import Verdict, masked
@@ -77,6 +78,9 @@ def _traced_faults(
 ) -> Iterator[Finding]:
     environ = done.setup.environ
     outside = environ if environ.get("SLURM_JOB_NAME") != "trace" else {}
+    directives = Directives(own[0] if own else None)
+    yield from directives.placeholders(str(done.setup.cwd))
+    yield from script_events.unfilled_folders(done, scripts)
     yield from script_events.missing_sources(done, scripts)
     yield from script_events.missing_log_folders(done, scripts)
     yield from script_events.hidden_exit_statuses(done, scripts)
@@ -84,13 +88,16 @@ def _traced_faults(
     unknown = sorted(name for name in known.read if name.startswith("SLURM_") and name not in outside)
     unknown += [event.argv[0] for event in done.of_kind("devices")]
     # mpirun spreads over a job's nodes by itself.
-    if nodes := re.search(r"(?m)^#SBATCH +(?:-N *|--nodes[= ])([0-9]+)", own[0].raw if own else ""):
-        environ = {"SLURM_JOB_NUM_NODES": nodes[1], **environ}
-    for finding in _launch_faults(plan, environ, static, scripts, known.read, done.setup.args, made):
-        doubt = f"{finding.message}, unless {unknown[0]} gives other numbers in a real run" if unknown else None
-        yield finding._replace(severity=WARNING, message=doubt) if doubt and finding.code in _COUNTING else finding
+    if directives.nodes:
+        environ = {"SLURM_JOB_NUM_NODES": directives.nodes, **environ}
     launches = plan.launches[:MOST_LAUNCHES]
     jobs = [job_of(launch, environ) for launch in launches]
+    of_launches = [*_launch_faults(plan, environ, static, scripts, known.read, done.setup.args, made)]
+    for launch, job in zip(launches, jobs, strict=True):
+        of_launches += (scripts.place(one, launch.source, launch.line) for one in directives.too_many_processes(job))
+    for finding in of_launches:
+        doubt = f"{finding.message}, unless {unknown[0]} gives other numbers in a real run" if unknown else None
+        yield finding._replace(severity=WARNING, message=doubt) if doubt and finding.code in _COUNTING else finding
     of_variables = [*known.not_exported(jobs)] if jobs else []
     for launch, job in zip(launches, jobs, strict=True):
         of_variables += known.empty_values(job, target_variables(launch, job), bool(done.setup.args))

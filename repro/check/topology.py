@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 
 from repro.check.findings import Finding, found
 from repro.devices.kinds import KINDS
-from repro.plan.arguments import as_number
+from repro.plan.arguments import Arguments, as_number
 from repro.plan.job import Job, is_loopback
 
 VISIBLE_LISTS = tuple(kind.visible_variable for kind in KINDS.values() if kind.visible_variable)
+_CARD = r"(gres[/:])?(gpu|npu|xpu|dcu|mlu)\b"
 
 
 def listed_devices(variables: Mapping[str, str]) -> tuple[int, str] | None:
@@ -18,6 +19,20 @@ def listed_devices(variables: Mapping[str, str]) -> tuple[int, str] | None:
     lists = {name: re.split(r"(?:^|,)\s*(?:-[0-9]|NoDevFiles)", variables.get(name, ""))[0] for name in VISIBLE_LISTS}
     count, name = max((len(set(text.replace(",", " ").split())), name) for name, text in lists.items())
     return (count, name) if count else None
+
+
+def devices_asked(options: Arguments, *names: str) -> tuple[int, str] | None:
+    """How many the first of these options of Slurm's asks for, and its name. --gres names other resources too."""
+    for option in filter(None, map(options.find, names)):
+        entries = [entry for entry in option.value.split(",") if option.name != "--gres" or re.match(_CARD, entry)]
+        counts = [as_number(entry.rpartition(":")[2]) or 0 for entry in entries]
+        if counts and all(count > 0 for count in counts):
+            return sum(counts), option.spelling
+    return None
+
+
+def hides_every_gpu(job: Job) -> bool:
+    return job.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
 
 
 def runs_on_cpu(job: Job) -> bool:
@@ -39,9 +54,8 @@ def process_setting(job: Job) -> str:
 def too_many_processes(job: Job, variables: Mapping[str, str]) -> Iterator[Finding]:
     chosen = job.options.text("--gpu-ids") if job.launcher == "accelerate" else None
     listed = (chosen.count(",") + 1, "--gpu_ids") if chosen and chosen != "all" else listed_devices(variables)
-    asked = job.carrier_options.text("--gres", "--gpus-per-node") or ""
-    if not listed and (cards := re.fullmatch(r"(?:gpu:)?(?:\w+:)?([0-9]{1,4})", asked)):
-        listed = int(cards[1]), "srun"
+    if not listed and (asked := devices_asked(job.carrier_options, "--gres", "--gpus-per-node")):
+        listed = asked[0], "srun"
     # Ray's workers do not inherit the list.
     if (
         not listed

@@ -70,15 +70,15 @@ def placeholders(job: Job, variables: Mapping[str, str]) -> Iterator[Finding]:
     for name, value in (*named, *([("the trainer", job.trainer)] if job.trainer else [])):
         # Any name will do for a label.
         is_label = re.search(r"(project|experiment|exp|run|job)([_-]?name)?$|description", name)
-        if (
-            re.search(_TEXT_FOR_MODELS, name)
-            or is_label
-            or len(value) > 300
-            or not (match := re.search(_PLACEHOLDER, value))
-        ):
-            continue
-        if not os.path.exists(os.path.join(job.environ.get("PWD", ""), value)):
-            yield found("placeholder", f"{name} is {value}, which is left to fill in", match[0].strip("/"))
+        is_text = is_label or re.search(_TEXT_FOR_MODELS, name)
+        if not is_text and (part := unfilled_part(value, job.environ.get("PWD", ""))):
+            yield found("placeholder", f"{name} is {value}, which is left to fill in", part)
+
+
+def unfilled_part(value: str, cwd: str) -> str | None:
+    """What makes the value a placeholder. A path that exists is none."""
+    match = re.search(_PLACEHOLDER, value) if len(value) <= 300 else None
+    return match[0].strip("/") if match and not os.path.exists(os.path.join(cwd, value)) else None
 
 
 def _effective(*groups: Arguments) -> list[Argument]:

@@ -64,6 +64,16 @@ def test_each_recorded_fault(project, case, level):
         ("placeholder", 1, "python t.py --data <path/to/data> --a 1"),
         ("placeholder", 1, 'DATA="<your data>"\npython t.py --data "$DATA"'),
         ("placeholder", 1, "M=/path/to/model\n\npython t.py model.path=$M"),
+        ("placeholder", 1, "cd /path/to/x\npython t.py"),
+        ("placeholder", 2, "set -e\npushd /path/to/x\npython t.py"),
+        ("placeholder", 2, 'ROOT=/YOUR_CHECKOUT\ncd "$ROOT/src" || exit 1\npython t.py'),
+        ("placeholder", 2, "#!/bin/bash\n#SBATCH --account=your-account  # ask the admins\npython t.py"),
+        ("placeholder", 2, "#SBATCH -t 1:00:00\n#SBATCH --exclusive -N <NODES>\npython t.py"),
+        ("placeholder", 1, "#SBATCH -o /path/to/logs/%j.out\npython t.py"),
+        ("too-many-processes", 2, "#SBATCH --gpus-per-node=4\ntorchrun --nproc_per_node 8 t.py"),
+        ("too-many-processes", 2, "#SBATCH -N1 --gpus-per-node a100:4\nsrun deepspeed --num_gpus 8 t.py"),
+        ("too-many-processes", 2, "#SBATCH --gres=tmp:100,gpu:h100:2\nNPROC_PER_NODE=4 swift sft"),
+        ("too-many-processes", 2, "#SBATCH --nodes=1 -G 2\nmpirun -np 4 python t.py"),
     ],
 )
 def test_other_spellings(project, code, line, script):
@@ -94,6 +104,19 @@ def test_other_spellings(project, code, line, script):
         "# a comment\r\npython t.py",
         "CUDA_VISIBLE_DEVICES=0,1\ndeepspeed --include localhost:$CUDA_VISIBLE_DEVICES t.py",
         "#SBATCH -N 2\nCUDA_VISIBLE_DEVICES=0,1 mpirun -np 4 python t.py",
+        "cd results\npython t.py",
+        "mkdir your_runs; cd your_runs\npython t.py",
+        "if false; then cd /path/to/x; fi\npython t.py",
+        "#SBATCH -J your_job --comment '<any>' -p gpu # or <your partition>\n##SBATCH -A <account>\npython t.py",
+        "set -e\n#SBATCH -A <account> --gpus-per-node=1\ntorchrun --nproc_per_node 2 t.py",
+        "#SBATCH --gpus-per-node=1\n#SBATCH --gpus-per-node=8\ntorchrun --nproc_per_node 8 t.py",
+        "#SBATCH --gres=gpu:a100:2,gpu:v100:2\ntorchrun --nproc_per_node 4 t.py",
+        "#SBATCH --gpus-per-node=4 --exclusive\ntorchrun --nproc_per_node 8 t.py",
+        "#SBATCH --gpus-per-node=4 --ntasks=8\nmpirun -np 8 python t.py",
+        "#SBATCH --gpus-per-node=1\n#SBATCH hetjob\n#SBATCH -G 1 -G 2\ntorchrun --nproc_per_node 8 t.py",
+        "#SBATCH --gpus-per-node=1\nsrun --ntasks-per-node 8 python prepare.py",
+        "#SBATCH --gpus-per-node=1\ntorchrun --nproc_per_node 8 t.py --backend gloo",
+        "srun --gres=scratch:2 torchrun --nproc_per_node 8 t.py",
         "set -e; for n in 0 1; do torchrun --nnodes 2 --node_rank $n t.py; done",
     ],
 )
@@ -126,3 +149,8 @@ def test_the_first_of_a_set_of_node_scripts_may_call_itself_localhost(project):
     assert codes(findings_of(project, "--static", "node1.sh")) == ["loopback-master"]
     project.write("node2.sh")
     assert findings_of(project, "--static", "node1.sh") == []
+
+
+def test_too_few_gpus_by_a_list_and_by_slurm_is_one_fault(project):
+    script = "#SBATCH --gpus-per-node=2\nCUDA_VISIBLE_DEVICES=0,1 torchrun --nproc_per_node 4 t.py"
+    assert codes(static_findings(project, script)) == ["too-many-processes"]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import subprocess
 from collections.abc import Iterator
 
 from repro.check.findings import Finding, found
 from repro.check.scripts import Script
 from repro.compat.files import BOM, crlf_lines
+from repro.compat.programs import find_bash
 
 
 def saving_faults(script: Script) -> Iterator[Finding]:
@@ -38,7 +38,7 @@ def syntax_error(script: Script, errors: str) -> Iterator[Finding]:
     """`errors` is what the trace printed. `bash -n` runs nothing, and confirms that the fault is the file's own."""
     if not re.search(r"syntax error|unexpected EOF", errors):
         return
-    argv = [shutil.which("bash") or "/bin/bash", "-O", "extglob", "-n", script.path]
+    argv = [find_bash(), "-O", "extglob", "-n", script.path]
     said = os.fsdecode(subprocess.run(argv, env={}, capture_output=True, stdin=subprocess.DEVNULL).stderr)
     if match := re.search(r": line ([0-9]+): ((?:syntax error|unexpected EOF).*)", said):
         yield found("syntax-error", match[2], at=(script.path, min(int(match[1]), len(script.lines))))

@@ -25,7 +25,7 @@ def run_recipe(name: str, argv: Sequence[str], entry_point: str | None = None, w
     output_format = _output_format(arguments)
     grace, stall_timeout = (_seconds(arguments, option) for option in ("grace", "stall-timeout"))
     try:
-        plan = make_plan(recipe, arguments, environ, current_folder(), entry_point)
+        plan = make_plan(recipe, arguments, environ, current_folder(), entry_point, will_run=not output_format)
     except MissingSetting as error:
         # The original prints this on standard output, which a JSON or shell reader must not get.
         stream = sys.stdout if entry_point and output_format in (None, "text") else sys.stderr

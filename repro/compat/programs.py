@@ -7,6 +7,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from repro.errors import ReproError
+
 
 def find_program(name: str, environ: Mapping[str, str], cwd: Path) -> Path | None:
     """Search PATH, then the folder of our own Python, whose environment may not be activated."""
@@ -30,3 +32,11 @@ def python_behind(program: Path, environ: Mapping[str, str]) -> Path | None:
             return find_program(word, environ, program.parent)
     # pyenv's shims, and pip's scripts in a long path, are shell wrappers that lie beside their Python.
     return find_program(str(program.with_name("python")), environ, program.parent)
+
+
+def find_bash() -> str:
+    import shutil
+
+    if bash := shutil.which("bash") or shutil.which("bash", path=os.defpath):
+        return bash
+    raise ReproError("scripts need bash, which is not on PATH")

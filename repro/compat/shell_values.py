@@ -17,6 +17,19 @@ def split(text: str) -> list[str]:
     return re.findall(r"[^ \t\n]+", text)
 
 
+def fields(text: str, separator: str, count: int = 0) -> list[str]:
+    """As `IFS=separator read -r` into `count` variables, the last of which takes the rest; or into an array."""
+    line = text.partition("\n")[0]
+    if separator == " ":
+        found = re.split(r"[ \t]+", line.strip(" \t"), maxsplit=count - 1) if count != 1 else [line.strip(" \t")]
+        found = found if count else split(line)
+    else:
+        found = line.split(separator)
+        found = found if found[-1] else found[:-1]
+        found = line.split(separator, count - 1) if 0 < count < len(found) else found
+    return found + [""] * (count - len(found))
+
+
 def escapes(text: str) -> str:
     """As `echo -e`."""
     named = {"n": "\n", "t": "\t", "r": "\r", "e": "\x1b", "033": "\x1b", "\\": "\\"}

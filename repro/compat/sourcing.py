@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from repro.compat.files import read_shell_file
+from repro.compat.files import BOM, read_shell_file
+from repro.compat.programs import find_bash
 from repro.errors import ReproError
 from repro.plan.environment import EnvChange, changes_between
 
@@ -15,28 +16,35 @@ TIME_LIMIT_SECONDS = 60
 SIZE_LIMIT_BYTES = 1 << 20
 
 _BASH_OWN = {"_", "PWD", "OLDPWD", "SHLVL", "RANDOM", "SRANDOM", "SECONDS", "LINENO", "PIPESTATUS", "FUNCNAME"}
-_BASH_OWN_PREFIXES = ("BASH", "EPOCH", "HISTCMD", "SHELLOPTS", "DIRSTACK", "_repro_")
+_BASH_OWN_PREFIXES = ("BASH", "EPOCH", "HISTCMD", "SHELLOPTS", "DIRSTACK", "_repro_", "_REPRO_")
 
 # Arguments: a descriptor for the report, the file, "-e" or "+e", then names and values to declare.
-# The report is four NUL-separated lists, each ended by an empty name, then the file's status.
+# The report is five NUL-separated lists, each ended by an empty name, then the file's status.
+# The last list has an array's name once for each of its members.
 _DRIVER = r"""
 exec 197>&"$1"
-_repro_file=$2 _repro_errexit=$3
+_repro_sourced=$2 _repro_errexit=$3
 shift 3
 while (($#)); do printf -v "$1" %s "$2"; shift 2; done
-_repro_report() {
+_repro_report() (
+  trap - DEBUG
   local IFS=$'\n' _repro_kind _repro_name
   for _repro_kind in -v -e; do
     for _repro_name in $(compgen "$_repro_kind"); do printf '%s\0%s\0' "$_repro_name" "${!_repro_name}"; done
     printf '\0\0'
   done
-} >&197
+) >&197
 _repro_report
 set "$_repro_errexit"
-. "$_repro_file"
-{ _repro_status=$?; set +euxv; } 2>/dev/null
+. "$_repro_sourced"
+{ _repro_status=$?; set +euxv; unset IFS; } 2>/dev/null
 _repro_report
-printf %s "$_repro_status" >&197
+trap - DEBUG
+for _repro_name in $(compgen -A arrayvar); do
+  _repro_members=$_repro_name[@]
+  for _repro_one in "${!_repro_members}"; do printf '%s\0%s\0' "$_repro_name" "$_repro_one"; done
+done >&197
+printf '\0\0%s' "$_repro_status" >&197
 """
 
 
@@ -45,6 +53,7 @@ class Sourced(NamedTuple):
     variables: Mapping[str, str]
     env_changes: tuple[EnvChange, ...]
     status: int
+    arrays: Mapping[str, list[str]] = {}
 
 
 def source(
@@ -53,16 +62,20 @@ def source(
     cwd: Path,
     variables: Mapping[str, str] | None = None,
     stop_at_error: bool = False,
+    commands: str | None = None,
 ) -> Sourced:
-    """Run the file as `. path` would, with `variables` declared first. What it prints goes to standard error."""
+    """Run the file, or `commands` in its place, as `. path` would. What it prints goes to standard error.
+
+    `variables` are declared first.
+    """
     import tempfile
 
-    text = read_shell_file(path, SIZE_LIMIT_BYTES)
-    clean_text = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+    text = read_shell_file(path, SIZE_LIMIT_BYTES) if commands is None else os.fsencode(commands)
+    clean_text = text.removeprefix(BOM).replace(b"\r\n", b"\n")
     with tempfile.TemporaryFile() as report, tempfile.TemporaryFile() as clean_copy:
         # Env scripts find their folder through BASH_SOURCE, so the copy serves only where bash would misread the file.
         name = str(path)
-        if clean_text != text or not path.is_file():
+        if commands or clean_text != text or not path.is_file():
             clean_copy.write(clean_text)
             clean_copy.seek(0)
             name = f"/dev/fd/{clean_copy.fileno()}"
@@ -73,20 +86,20 @@ def source(
         *pairs, file_status = map(os.fsdecode, report.read().split(b"\0"))
     if not file_status:
         raise ReproError(f"{path} stopped with status {status} while it was sourced; `bash -ex {path}` shows where")
-    shell_before, exported_before, shell_after, exported_after = _snapshots(pairs)
+    *variable_lists, members = _lists(pairs)
+    shell_before, exported_before, shell_after, exported_after = map(dict, variable_lists)
+    arrays: dict[str, list[str]] = {}
+    for name, member in members:
+        arrays.setdefault(name, []).append(member)
     changed = {name: value for name, value in shell_after.items() if shell_before.get(name) != value}
-    return Sourced(changed, changes_between(exported_before, exported_after), int(file_status))
+    return Sourced(changed, changes_between(exported_before, exported_after), int(file_status), arrays)
 
 
 def _run_driver(path: Path, arguments: list[str], environ: Mapping[str, str], cwd: Path, fds: tuple[int, ...]) -> int:
-    import shutil
     import signal
     import subprocess
 
-    bash = shutil.which("bash") or shutil.which("bash", path=os.defpath)
-    if not bash:
-        raise ReproError(f"sourcing {path} needs bash, which is not on PATH")
-    argv = [bash, "--norc", "-c", _DRIVER, str(path), *arguments]
+    argv = [find_bash(), "--norc", "-c", _DRIVER, str(path), *arguments]
     with subprocess.Popen(
         argv, env=environ, cwd=cwd, stdin=subprocess.DEVNULL, stdout=2, pass_fds=fds, start_new_session=True
     ) as shell:
@@ -99,11 +112,11 @@ def _run_driver(path: Path, arguments: list[str], environ: Mapping[str, str], cw
                 os.killpg(shell.pid, signal.SIGKILL)
 
 
-def _snapshots(words: list[str]) -> list[dict[str, str]]:
-    snapshots: list[dict[str, str]] = [{}]
+def _lists(words: list[str]) -> list[list[tuple[str, str]]]:
+    lists: list[list[tuple[str, str]]] = [[]]
     for name, value in zip(words[::2], words[1::2], strict=True):
         if not name:
-            snapshots.append({})
+            lists.append([])
         elif name not in _BASH_OWN and not name.startswith(_BASH_OWN_PREFIXES):
-            snapshots[-1][name] = value
-    return snapshots[:-1]
+            lists[-1].append((name, value))
+    return lists[:-1]

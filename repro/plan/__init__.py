@@ -1,20 +1,41 @@
 """The Plan: a frozen description of what a launch does."""
 
 from repro.plan.environment import EnvChange
-from repro.plan.model import Plan, ScriptEnd
-from repro.plan.steps import Chmod, Command, Download, Echo, Launch, Mkdir, Recorded, Step, Summary
+from repro.plan.model import Perform, Plan, ScriptEnd
+from repro.plan.steps import (
+    Background,
+    CatchUp,
+    Chmod,
+    Command,
+    Download,
+    Echo,
+    Foreground,
+    Launch,
+    Mkdir,
+    Recorded,
+    Step,
+    Summary,
+    Ulimit,
+    Wait,
+)
 
 __all__ = [
+    "Background",
+    "CatchUp",
     "Chmod",
     "Command",
     "Download",
     "Echo",
     "EnvChange",
+    "Foreground",
     "Launch",
     "Mkdir",
+    "Perform",
     "Plan",
     "Recorded",
     "ScriptEnd",
     "Step",
     "Summary",
+    "Ulimit",
+    "Wait",
 ]

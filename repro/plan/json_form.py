@@ -82,7 +82,7 @@ def from_document(document: dict[str, Any]) -> Plan:
         "steps": [_read_step(step) for step in document["steps"]],
         "script": script and ScriptEnd(**_known(script, ScriptEnd._fields)),
     }
-    return Plan(**{"target": "", **_known(fields, Plan.__dataclass_fields__)})
+    return Plan(**{"target": "", **_known(fields, Plan.__dataclass_fields__.keys() - {"live"})})
 
 
 def _read_step(fields: dict[str, Any]) -> Step:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -35,7 +36,12 @@ class Plan:
     secrets: tuple[str, ...] = field(default=(), repr=False)
     workdir: str = ""
     script: ScriptEnd | None = None
+    # For a plan in stages: plans it anew, has each stage but the last performed, and returns that one.
+    live: Callable[[Perform], Plan] | None = field(default=None, repr=False, compare=False)
 
     @property
     def launches(self) -> tuple[Launch, ...]:
         return tuple(step for step in self.steps if isinstance(step, Launch))
+
+
+Perform = Callable[[Plan], None]

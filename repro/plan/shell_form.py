@@ -11,7 +11,7 @@ from repro.plan.environment import EnvChange
 from repro.plan.masking import masked_steps
 from repro.plan.model import Plan
 from repro.plan.secrets import MASK, is_secret
-from repro.plan.steps import Command, Download, Launch, Mkdir
+from repro.plan.steps import Background, CatchUp, Command, Download, Launch, Mkdir, Ulimit
 
 
 class _Posix:
@@ -60,6 +60,8 @@ def render_shell(plan: Plan, shell: str) -> str:
     for step in masked_steps(plan):
         if isinstance(step, Mkdir):
             lines.append(f"mkdir -p {syntax.quote(step.path)}")
+        elif isinstance(step, Ulimit):
+            lines.append(f"ulimit {syntax.quote(step.flag)} {syntax.quote(step.value)}")
         elif isinstance(step, Launch) or (isinstance(step, Command) and not step.replaces):
             lines += _environment(step.env, syntax)
             lines.append(f"cd {syntax.quote(step.cwd)} && {' '.join(map(syntax.quote, step.argv))}")
@@ -68,6 +70,10 @@ def render_shell(plan: Plan, shell: str) -> str:
 
 def omissions(plan: Plan) -> Iterator[str]:
     """What the shell form leaves to the user."""
+    if any(isinstance(step, CatchUp) for step in plan.steps):
+        yield "later commands depend on earlier ones, and the shell form has them as the files are now"
+    if any(isinstance(step, Background) for step in plan.steps):
+        yield "the shell form runs the background jobs one after another"
     for step in masked_steps(plan):
         if isinstance(step, Download):
             yield f"the shell form leaves out the download into {step.folder}"

@@ -30,6 +30,8 @@ class Launch:
     background: bool = False
     stdout: tuple[str, ...] = ()
     stderr: tuple[str, ...] = ()
+    # It adds to its log, and does not move an earlier one aside.
+    appends: bool = False
 
 
 @dataclass(frozen=True)
@@ -110,4 +112,51 @@ class Recorded:
     line: int | None
 
 
-Step = Launch | Command | Recorded | Echo | Mkdir | Download | Chmod | Summary
+@dataclass(frozen=True)
+class Ulimit:
+    kind: ClassVar[str] = "ulimit"
+    flag: str
+    value: str
+
+
+@dataclass(frozen=True)
+class CatchUp:
+    """The later steps depend on what the earlier ones do. A run plans them here; until then they are a guess."""
+
+    kind: ClassVar[str] = "catch-up"
+
+
+@dataclass(frozen=True)
+class Background:
+    """The steps up to the matching Foreground are one job, which runs beside the later steps."""
+
+    kind: ClassVar[str] = "background"
+
+
+@dataclass(frozen=True)
+class Foreground:
+    kind: ClassVar[str] = "foreground"
+
+
+@dataclass(frozen=True)
+class Wait:
+    """For every job."""
+
+    kind: ClassVar[str] = "wait"
+
+
+Step = (
+    Launch
+    | Command
+    | Recorded
+    | Echo
+    | Mkdir
+    | Download
+    | Chmod
+    | Summary
+    | Ulimit
+    | CatchUp
+    | Background
+    | Foreground
+    | Wait
+)

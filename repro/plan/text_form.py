@@ -8,7 +8,22 @@ from collections.abc import Iterator, Sequence
 from repro.plan.environment import EnvChange
 from repro.plan.masking import masked_steps
 from repro.plan.model import Plan, ScriptEnd
-from repro.plan.steps import Chmod, Command, Download, Echo, Launch, Mkdir, Recorded, Step, Summary
+from repro.plan.steps import (
+    Background,
+    CatchUp,
+    Chmod,
+    Command,
+    Download,
+    Echo,
+    Foreground,
+    Launch,
+    Mkdir,
+    Recorded,
+    Step,
+    Summary,
+    Ulimit,
+    Wait,
+)
 
 _ERROR_LINES = 10
 
@@ -17,7 +32,7 @@ def render_text(plan: Plan) -> str:
     lines = [*plan.status_lines, ""] if plan.status_lines else []
     for step in masked_steps(plan):
         title, *details = _describe(step, plan.workdir)
-        lines += [f"{step.kind:<9}{title}", *(f"    {detail}" for detail in details)]
+        lines += [f"{step.kind:<8} {title}", *(f"    {detail}" for detail in details)]
     lines += [*plan.closing_lines, *(_ending(plan.script) if plan.script else ())]
     return "\n".join(lines).replace("\r", "\\r")
 
@@ -67,6 +82,16 @@ def _describe(step: Step, workdir: str) -> Iterator[str]:
         case Chmod():
             folders = f" (folders {step.dir_mode})" if step.dir_mode else ""
             yield f"{step.file_mode}{folders} on this run's output at {step.path}"
+        case Ulimit():
+            yield f"{step.flag} {step.value}"
+        case CatchUp():
+            yield "what follows depends on the steps above; a run plans it anew once they are done"
+        case Background():
+            yield "from here, as one job"
+        case Foreground():
+            yield "again, while that job runs"
+        case Wait():
+            yield "for the jobs"
         case Summary():
             yield f"of {step.log}, at global batch size {step.global_batch_size}"
 

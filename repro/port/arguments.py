@@ -15,6 +15,8 @@ from repro.port.syntax import Uncovered
 from repro.port.words import Piece, pieces
 
 _LEAST_IN_A_TABLE = 3
+_MOST_FROM_BRACES = 200
+_BRACES = r"(?<!\$)\{(?:([^{}$]*,[^{}$]*)|(0|[1-9]\d{0,8})\.\.([1-9]\d{0,8}))\}"
 
 
 class Item(NamedTuple):
@@ -35,10 +37,34 @@ class Item(NamedTuple):
 
 
 def items_of(words: Sequence[str], expander: Expander, in_array: bool = False) -> list[Item]:
+    words = [one for word in words for one in _without_braces(word)]
     found = [_item(with_home(pieces(word), False, not in_array), expander) for word in words if pieces(word)]
     if secret_values([item.value.text or "$" for item in found] or [""], {}):
         raise Uncovered("a secret written into a command")
     return found
+
+
+def argv_of(words: Sequence[str], expander: Expander) -> Group:
+    return Group("[", members(items_of(words, expander)), "]")
+
+
+def needs_the_shell(word: str) -> bool:
+    """For a pattern of file names or a process substitution."""
+    return bool(re.search(r"[*?]|^[<>]\(", _bare(pieces(word))))
+
+
+def _bare(found: Sequence[Piece]) -> str:
+    return "".join(piece.text if piece.kind == "text" and not piece.quoted else "_" for piece in found)
+
+
+def _without_braces(word: str) -> list[str]:
+    if re.search(r"[\"'\\`(]", word) or not (match := re.search(_BRACES, word)):
+        return [word]
+    parts = match[1].split(",") if match[1] else range(int(match[2]), int(match[3]) + 1)
+    endings = _without_braces(word[match.end() :])
+    if not 0 < len(parts) * len(endings) <= _MOST_FROM_BRACES or re.search(r"(?<!\$)\{", word[: match.start()]):
+        raise Uncovered("this brace expansion")
+    return [f"{word[: match.start()]}{part}{ending}" for part in parts for ending in endings]
 
 
 def items_in_text(found: Sequence[Piece], expander: Expander) -> list[Item]:
@@ -61,12 +87,20 @@ def holds_glob(word: str) -> bool:
 
 
 def _item(found: Sequence[Piece], expander: Expander) -> Item:
-    bare = "".join(piece.text if piece.kind == "text" and not piece.quoted else "_" for piece in found)
+    bare = _bare(found)
     if re.search(r"\{[^{}]*(,|\.\.)[^{}]*\}", bare):
-        raise Uncovered("brace expansion")
+        raise Uncovered("this brace expansion")
+    if re.match(r"[<>]\(", bare):
+        raise Uncovered("a process substitution")
     named = {piece.text for piece in found if piece.kind == "parameter" and not piece.quoted}
-    if (re.search(r"[*?]", bare) or named & expander.scope.facts.globs) and "=" not in bare:
-        raise Uncovered("a pattern of file names")
+    item = _unglobbed(found, expander)
+    if "=" in bare or not (re.search(r"[*?]", bare) or named & expander.scope.facts.globs):
+        return item
+    expander.scope.look_at_results()
+    return Item(Value(f"script.glob({item.code(as_texts=True)})"), is_many=True)
+
+
+def _unglobbed(found: Sequence[Piece], expander: Expander) -> Item:
     values = [expander.piece(piece, as_words=len(found) == 1 and not piece.quoted) for piece in found]
     lists = [piece for piece, value in zip(found, values, strict=True) if value.type == "list"]
     if len(found) == 1 and lists and not (found[0].quoted and re.match(r"\*|\w+\[\*", found[0].text)):

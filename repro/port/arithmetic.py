@@ -14,6 +14,8 @@ _COMPARISONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.G
 
 def computed(formula: str, operands: list[Value], is_condition: bool) -> Value:
     """In `formula`, v0, v1 and so on stand for the operands."""
+    if choice := re.fullmatch(r"([^?:]*)\?([^?:]*):([^?:]*)", formula):
+        formula = "({1}) if ({0}) else ({2})".format(*choice.groups())
     try:
         tree = ast.parse(formula.replace("&&", " and ").replace("||", " or ").strip(), mode="eval").body
     except (SyntaxError, RecursionError, ValueError):
@@ -40,6 +42,12 @@ def _sum(node: ast.expr, operands: list[Value], is_condition: bool = False) -> t
         and not isinstance(node.operand, ast.BinOp | ast.UnaryOp)
     ):
         return Value(f"-{_sum(node.operand, operands)[0].code}", "int"), 3
+    if isinstance(node, ast.IfExp):
+        then, otherwise = (_sum(side, operands)[0] for side in (node.body, node.orelse))
+        code = f"({then.code} if {_sum(node.test, operands, True)[0].code} else {otherwise.code})"
+        return Value(code, "int", then.is_plain and otherwise.is_plain), 9
+    if not is_condition and isinstance(node, ast.Compare):
+        return Value(f"int({_sum(node, operands, True)[0].code})", "int", True), 9
     if is_condition and isinstance(node, ast.BoolOp):
         sides = (
             f"({side.code})" if rank < 0 else side.code for side, rank in (_sum(v, operands, True) for v in node.values)

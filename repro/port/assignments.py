@@ -13,7 +13,7 @@ from repro.port.expansions import Expander
 from repro.port.python_text import Group, Value, as_text, as_word, constant, joined, string
 from repro.port.scope import Setting
 from repro.port.syntax import Node, Uncovered
-from repro.port.words import ASSIGNMENT, literal, pieces, tokens
+from repro.port.words import ASSIGNMENT, SimpleCommand, literal, pieces, tokens
 from repro.recipes.arguments import HARNESS_OPTIONS
 
 Lines = list[str | Group]
@@ -39,8 +39,10 @@ class Assigner:
             return Value(f"script.secret({string(name)})", "str", True)
         return typed(text) if text is not None else self._expander.value(word, assigned=True)
 
-    def assign(self, text: str, node: Node, comment: str | None, exported: bool) -> Lines:
-        """`comment` is None inside a block, where nothing is a setting."""
+    def assign(
+        self, text: str, node: Node, comment: str | None, exported: bool, span: tuple[int, int] | None = None
+    ) -> Lines:
+        """`comment` is None inside a block, where nothing is a setting. `span` is the place of a setting's default."""
         match = ASSIGNMENT.fullmatch(text)
         if not match or match[1] in ("IFS", "PWD", "RANDOM", "BASH_ENV", "CDPATH", "GLOBIGNORE"):
             raise Uncovered(f"the assignment `{text[:30]}`")
@@ -48,18 +50,22 @@ class Assigner:
         scope, facts = self._scope, self._scope.facts
         facts.assigned.add(name)
         facts.exported.update([name] * exported)
+        inner = pieces(word)
+        is_checked = len(inner) == 1 and inner[0].kind == "command" and node.text == text
+        scope.assigned_command = inner[0].text.strip() if is_checked else None
         is_first, sources = name not in scope.seen, set(re.findall(r"\$\{?(\w+)", word))
         facts.divided |= sources if name in facts.divided else set()
         if not word.startswith("(") and (sources & facts.globs or holds_glob(word)):
             facts.globs.add(name)
         facts.reassigned.update([name] * (not is_first or comment is None))
+        facts.reassigned_early.update([name] * (scope.awaits_options and not is_first))
         if word.startswith("(") or self._holds_arguments(name, word, bool(adds)):
             lines, value = self._list(name, word, bool(adds)), None
         elif (
             is_first
             and comment is not None
             and not adds
-            and (setting := self._setting(name, word, text, node, comment))
+            and (setting := self._setting(name, word, span or _span(name, text, node), comment))
         ):
             scope.settings[name] = setting
             source = "Options" if scope.awaits_options else "options"
@@ -73,12 +79,49 @@ class Assigner:
                     name, _option_name(scope.name_of(name)), Value("None"), comment, None, (0, 0), True
                 )
                 scope.note_value(name, Value("", "str", True))
-        scope.seen.add(name)
-        scope.sure.add(name)
-        if exported or name in facts.exported or name in _OFTEN_EXPORTED or name in library_variables():
+        scope.note_assignment(name)
+        scope.assigned_command = None
+        # A variable that the caller may give stays exported when the script changes it.
+        may_be_given = not is_first and name in scope.settings and scope.settings[name].env == name
+        if exported or may_be_given or self._is_exported(name):
             own = scope.read(name) if value is None or (lines and name in facts.read) else value
             lines.append(exporting(name, own) if exported else f"script.assign({string(name)}, {as_word(own)})")
         return lines
+
+    def _is_exported(self, name: str) -> bool:
+        is_local = self._scope.function and name in self._scope.function.locals
+        return not is_local and (
+            name in self._scope.facts.exported or name in _OFTEN_EXPORTED or name in library_variables()
+        )
+
+    def store(self, name: str, value: Value, is_array: bool = False) -> Lines:
+        """A value that a builtin gives."""
+        scope = self._scope
+        scope.facts.reassigned.add(name)
+        if is_array:
+            scope.note_value(name, value, is_array)
+        lines: Lines = (
+            [f"{scope.name_of(name)} = {value.code}"] * (name in scope.facts.read)
+            if is_array
+            else self._store(name, value)
+        )
+        scope.note_assignment(name)
+        if not is_array and self._is_exported(name):
+            lines.append(f"script.assign({string(name)}, {as_word(scope.read(name))})")
+        return lines
+
+    def own_variables(self, command: SimpleCommand) -> dict[str, str]:
+        """Those that stand before a command, with the code of each."""
+        rows: dict[str, str] = {}
+        for match in filter(None, map(ASSIGNMENT.fullmatch, command.assignments)):
+            if match[2] or any(re.search(rf"\$\{{?{name}\b", match[3]) for name in rows):
+                raise Uncovered("a command's variable that reads another of them")
+            rows[match[1]] = as_word(self.value_of(match[1], match[3]))
+        return rows
+
+    def env_of(self, command: SimpleCommand) -> list[Group]:
+        rows = [f"{string(name)}: {code}" for name, code in self.own_variables(command).items()]
+        return [Group("env={", rows, "}")] if rows else []
 
     def _store(self, name: str, value: Value) -> Lines:
         if value.type == "list":
@@ -94,7 +137,10 @@ class Assigner:
         start = found[0].text if found and found[0].kind == "text" else ""
         if facts.types.get(name) == "list":
             return not adds or start[:1].isspace() or not found
-        return not adds and bool(re.match(r"\s*(-|[\w.]+=)\S+\s+\S|\s*\n", start + "x" * (len(found) > 1)))
+        is_command = len(re.findall(r"\s--\w", word)) > 1 or re.match(r"\s*(torchrun|deepspeed|python3?)\s", start)
+        return not adds and bool(
+            (is_command and start) or re.match(r"\s*(-|[\w.]+=)\S+\s+\S|\s*\n", start + "x" * (len(found) > 1))
+        )
 
     def _list(self, name: str, word: str, adds: bool) -> Lines:
         is_array, scope = word.startswith("("), self._scope
@@ -114,7 +160,11 @@ class Assigner:
         )
         scope.note_value(name, Value("[]", "list", is_split), is_array)
         target = scope.name_of(name) + (
-            " +=" if adds else " =" if items or name in scope.seen or name in scope.facts.inherited else ": list[str] ="
+            " +="
+            if adds
+            else " ="
+            if items or name in scope.seen or name in scope.facts.inherited | scope.facts.shared
+            else ": list[str] ="
         )
         found, facts = members(items, as_texts=True), scope.facts
         is_constant = name not in facts.reassigned | facts.inherited | facts.used_as_text
@@ -122,7 +172,7 @@ class Assigner:
             return [table._replace(opener=f"{target} {table.opener[1:]}")] if name in facts.read else []
         return [Group(f"{target} [", found, "]")] if name in facts.read else []
 
-    def _setting(self, name: str, word: str, text: str, node: Node, comment: str) -> Setting | None:
+    def _setting(self, name: str, word: str, span: tuple[int, int], comment: str) -> Setting | None:
         scope, facts = self._scope, self._scope.facts
         overridable = re.fullmatch(r"(?s)(\"?)\$\{([A-Za-z_]\w*):-(.*)\}\1", word)
         env, own = (
@@ -134,15 +184,19 @@ class Assigner:
         if (
             default is None
             or not is_used
-            or name in facts.inherited
+            or name in facts.inherited | facts.reassigned_early
             or is_secret(name, default)
             or secret_values([default], {})
         ):
             return None
-        start = node.start + len(node.text[: node.text.index(text) + len(name) + 1].encode())
-        span, value = (start, start + len(word.encode())), typed(default)
+        value = typed(default)
         value = value._replace(is_plain=False) if value.type == "int" and name not in facts.divided else value
         return Setting(name, _option_name(scope.name_of(name)), value, comment, env, span, scope.awaits_options)
+
+
+def _span(name: str, text: str, node: Node) -> tuple[int, int]:
+    start = node.start + len(node.text[: node.text.index(text)].encode())
+    return start + len(name) + 1, start + len(text.encode())
 
 
 def _option_name(name: str) -> str:

@@ -8,6 +8,7 @@ from repro.compat.shell_values import COMPARISONS
 from repro.port.arithmetic import as_number
 from repro.port.expansions import Expander
 from repro.port.python_text import Value, as_text, as_word, operand, string
+from repro.port.shell_calls import question
 from repro.port.syntax import Node, Uncovered
 from repro.port.words import literal, pieces, tokens
 
@@ -22,6 +23,8 @@ def condition(node: Node, expander: Expander) -> str:
         return _both(node.kind == "&&", *(condition(part, expander) for part in parts))
     if node.kind != "simple":
         raise Uncovered("a condition of several commands")
+    if re.match(r"(! +)?(\w+=\S* +)*(torchrun|deepspeed|accelerate|srun|python[\d.]* +(-u +)?[^-\s])", node.text):
+        raise Uncovered("a launch as a condition")
     text = node.text.strip()
     if text.startswith("! "):
         return negated(condition(Node("simple", text[2:], node.line, node.line, 0), expander))
@@ -30,12 +33,15 @@ def condition(node: Node, expander: Expander) -> str:
         return value.code if value.type == "bool" else f"{value.code} != 0"
     words = [word.text for word in tokens(text.replace("\\\n", " ") if text.startswith("[") else text)]
     if words[0] in ("[", "[[", "test"):
-        return _Test(words[1:] if words[0] == "test" else words[1:-1], words[0] == "[[", expander).whole()
+        try:
+            return _Test(words[1:] if words[0] == "test" else words[1:-1], words[0] == "[[", expander).whole()
+        except _NoPythonForm:
+            return question(text, expander.scope, is_test=True)
     if len(words) == 1 and (value := expander.value(words[0])).type == "switch":
         return value.code
     if words in (["true"], ["false"]):
         return words[0].title()
-    return expander.question("succeeds", text)
+    return question(text, expander.scope, is_test=True)
 
 
 def is_condition(node: Node) -> bool:
@@ -75,6 +81,10 @@ def _equal(a: Value, b: Value) -> str:
 
 def _unequal(code: str) -> str:
     return code.replace(" == ", " != ") if code.count(" == ") == 1 and operand(code) != code else negated(code)
+
+
+class _NoPythonForm(Exception):
+    """Bash is asked instead."""
 
 
 class _Test:
@@ -127,10 +137,10 @@ class _Test:
         if operator in ("", "-z"):
             return f'{operand(value.code)} {"==" if operator else "!="} ""'
         if self._is_loose(word, value) or operator not in ("-n", *_FILE_TESTS):
-            raise Uncovered(f"the test `{operator} {word}`")
+            raise _NoPythonForm
         if operator == "-n":
             return f'{operand(value.code)} != ""'
-        self._expander.scope.require_unchanged("a test of a file", word)
+        self._expander.scope.look_at_results()
         return f"script.exists({value.code}{_FILE_TESTS[operator]})"
 
     def _is_loose(self, word: str, value: Value) -> bool:
@@ -141,7 +151,7 @@ class _Test:
         a = self._expander.value(first)
         if operator == "=~":
             if not re.fullmatch(r"\"[^\"$]*\"|'[^']*'|[\w-]+", second):
-                raise Uncovered("a regular expression")
+                raise _NoPythonForm
             return f"{string(literal(second) or '')} in {operand(as_text(a).code)}"
         if self._is_double and operator not in COMPARISONS:
             code = matching(a, [second], self._expander)

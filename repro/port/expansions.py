@@ -3,47 +3,33 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from repro.port.arithmetic import computed
-from repro.port.python_text import Value, as_text, as_word, constant, joined, long_string, operand, string
+from repro.port.python_text import Value, as_text, constant, joined, operand, string
 from repro.port.scope import Scope
+from repro.port.shell_calls import question
 from repro.port.syntax import Uncovered
-from repro.port.words import Piece, literal, pieces, pipeline, tokens
+from repro.port.words import Piece, here_document, literal, pieces, tokens
 
-_PARAMETER = r"(?s)(#?)([A-Za-z_]\w*|[0-9]+|[@*#])(?:\[([^\]]*)\])?(?:(:?[-+?]|##?|%%?|//?|,,|\^\^|:)(.*))?"
+_PARAMETER = (
+    r"(?s)(#?)([A-Za-z_]\w*|[0-9]+|[@*#$])(?:\[((?:[^\[\]]|\[[^\[\]]*\])*)\])?(?:(:?[-+?]|##?|%%?|//?|,,|\^\^|:)(.*))?"
+)
 _BASH_OWN = (
     r"BASH\w*|E?UID|PPID|SECONDS|LINENO|OSTYPE|PIPESTATUS|FUNCNAME|OPT(ARG"
     r"|IND)|EPOCH(SECONDS|REALTIME)|REPLY|OLDPWD|IFS|_"
 )
-# With no file to read, these give the same whenever they run.
-_TIMELESS = {
-    "echo",
-    "printf",
-    "date",
-    "hostname",
-    "whoami",
-    "nproc",
-    "uname",
-    "seq",
-    "expr",
-    "bc",
-    "basename",
-    "dirname",
-    "id",
+_FROM_THE_BUILDER = {
+    "PWD": Value("script.cwd", "str", True),
+    "RANDOM": Value("script.random()", "int", True),
+    "$": Value("script.pid()", "int", True),
+    "HOSTNAME": Value('script.evaluate("hostname")', "str", True),
 }
-_FILTERS = {"awk", "sed", "tr", "cut", "wc", "grep", "head", "tail", "sort", "rev", "paste", "xargs", "shuf"}
-_ABOUT_THE_MACHINE = {
-    "nvidia-smi",
-    "npu-smi",
-    "which",
-    "command",
-    "scontrol",
-    "ifconfig",
-    "ip",
-    "pwd",
-    "realpath",
-    "lscpu",
-}
+# The usual ways to the script's own folder.
+_OWN_FOLDER = (
+    r"cd +(?:-- +)?\"?\$\( *dirname +(?:-- +)?\"?(?:\$0|\$\{0\}|\$\{BASH_SOURCE(?:\[0\])?\})\"? *\)\"?((?:/\.\.)*)/?\"?"
+    r" *(?:&?> */dev/null *(?:2>&1)?)? *(?:&&|;) *pwd"
+)
 
 
 class Expander:
@@ -53,6 +39,18 @@ class Expander:
     def value(self, word: str, quoted: bool = False, assigned: bool = False) -> Value:
         """With no splitting, as in an assignment."""
         return joined([self.piece(piece) for piece in with_home(pieces(word, quoted), assigned)])
+
+    def sentence(self, words: Sequence[str], exactly: bool = False) -> Value:
+        """The words with a space between them, as `echo` and `eval` join them."""
+        said = []
+        for word in words:
+            found = pieces(word)
+            is_loose = len(found) == 1 and found[0].kind != "text" and not found[0].quoted
+            value = self.piece(found[0], as_words=True) if is_loose else self.value(word)
+            if exactly and is_loose and value.type == "str" and not value.is_plain:
+                value = Value(f"split({value.code})", "list")
+            said += [constant(" "), value]
+        return joined(said[1:])
 
     def piece(self, piece: Piece, as_words: bool = False) -> Value:
         if piece.kind == "text":
@@ -66,21 +64,30 @@ class Expander:
         if name in ("0", "BASH_SOURCE"):
             return Value("script.target", "str", True)
         if name[0] in "@*#" or name.isdigit():
-            if function := self.scope.function:
-                if not name.isdigit():
-                    raise Uncovered(f"${name} in a function")
-                self.scope.functions[function] = max(self.scope.functions[function], int(name))
+            if (function := self.scope.function) and function.takes_any:
+                return {"#": Value("len(arguments)", "int", True)}.get(name) or (
+                    Value(f'"".join(arguments[{int(name) - 1}:{name}])')
+                    if name.isdigit()
+                    else Value("list(arguments)", "list")
+                )
+            if function:
+                function.parameters = max(function.parameters, int(name))
                 return Value(f"argument_{int(name)}")
             self.scope.reads_arguments = True
             if name.isdigit():
                 return Value(f"script.argument({int(name)}{'' if may_be_unset else ', required=True'})")
             return Value("len(script.arguments)", "int", True) if name == "#" else Value("script.arguments", "list")
-        if own := {"PWD": Value("script.cwd", "str", True), "RANDOM": Value("script.random()", "int", True)}.get(name):
+        if own := _FROM_THE_BUILDER.get(name):
             return own
-        if name == "HOSTNAME":
-            return Value('script.output("hostname")', "str", True)
         if re.fullmatch(_BASH_OWN, name):
             raise Uncovered(f"${name}")
+        if index is not None and not (self.scope.knows(name) or name in self.scope.stale):
+            array = f'script.array("{name}")'
+            return (
+                Value(array, "list")
+                if index in "@*"
+                else Value(f'"".join({array}[{self.arithmetic(index).code}:][:1])')
+            )
         value = self.scope.read(name, as_words and index is None, may_be_unset or index in ("@", "*"))
         if index in ("@", "*"):
             return (
@@ -101,6 +108,8 @@ class Expander:
         if not (match := re.fullmatch(_PARAMETER, piece.text)):
             raise Uncovered(f"${{{piece.text[:30]}}}" if len(piece.text) > 1 else f"${piece.text}")
         length, name, index, operator, word = match.groups()
+        if operator in ("-", "+") and not length and index is None:
+            return self._if_set(name, operator, self.value(word, piece.quoted, assigned=True))
         value = self._named(name, index, as_words and not length and not operator, operator in (":-", ":+", ":?"))
         if length:
             return Value(f"len({value.code if value.type == 'list' else as_text(value).code})", "int", True)
@@ -129,6 +138,16 @@ class Expander:
             return Value(f"script.require({text.code}, {complaint.code})", "str", True)
         return self._edited(name, code, operator, word)
 
+    def _if_set(self, name: str, operator: str, other: Value) -> Value:
+        scope, own = self.scope, self._named(name, None, False, has_fallback=True)
+        then, otherwise = (own, other) if operator == "-" else (other, constant(""))
+        if name in scope.sure and name not in scope.facts.unset:
+            return then
+        if scope.knows(name) or not (own.code.startswith("script.env(") or own.code.startswith("script.argument(")):
+            raise Uncovered(f"${{{name}{operator}...}} of a variable that is sometimes set")
+        test = f"len(script.arguments) >= {name}" if name.isdigit() else f'script.is_set("{name}")'
+        return Value(f"{operand(as_text(then).code)} if {test} else {operand(as_text(otherwise).code)}")
+
     def _edited(self, name: str, code: str, operator: str, word: str) -> Value:
         if operator in (",,", "^^") and not word:
             return Value(f"{code}.{'lower' if operator == ',,' else 'upper'}()")
@@ -153,11 +172,19 @@ class Expander:
         return as_text(joined([self.piece(piece) for piece in escaped]))
 
     def _command(self, text: str) -> Value:
+        if folder := re.fullmatch(_OWN_FOLDER, text):
+            return Value(
+                f"script.absolute(dirname(script.target){f' + {string(folder[1])}' if folder[1] else ''})", "str", True
+            )
+        if re.match(r"cat +<<-? *\S+ *\n", text) and (document := here_document(text, "\n")):
+            return self.value(document)
         words = [word.text for word in tokens(text)]
         if "\n" not in text and not any(word.is_operator for word in tokens(text)) and words:
             program, *arguments = words
             layout = literal(arguments[0]) if len(arguments) == 1 else None
             if program == "date" and layout and re.fullmatch(r"\+([^%]|%[YymdHMSFTsbj])*", layout):
+                if self.scope.is_in_report:
+                    self.scope.look_at_results()
                 return Value(f"script.date({string(layout[1:])})", "str", " " not in layout)
             if words == ["pwd"]:
                 return Value("script.cwd", "str", True)
@@ -168,46 +195,7 @@ class Expander:
             if program == "echo" and len(arguments) == 1 and arguments[0].startswith(("$", '"$')):
                 inner = as_text(self.value(arguments[0]))
                 return inner if inner.is_plain or arguments[0][0] == '"' else Value(f'" ".join(split({inner.code}))')
-        return Value(self.question("output", text))
-
-    def question(self, method: str, text: str) -> str:
-        """A visible shell call, which runs while the plan is made."""
-        if not _is_timeless(text):
-            self.scope.require_unchanged("a command's output")
-        if re.search(r"(^|[;&|(\n]\s*)(rm|mv|cp|mkdir|mktemp|touch|kill|wget|curl|ray|sbatch|docker)\s", text + " "):
-            raise Uncovered("a substitution or condition that changes something")
-        return f"script.{method}({', '.join(self.shell_arguments(text))})"
-
-    def shell_arguments(self, text: str, own: frozenset[str] = frozenset()) -> list[str]:
-        """The text, and the script's variables that it reads, but for its `own`."""
-        text = re.sub(r"\$\{BASH_SOURCE(\[0\])?\}|\$BASH_SOURCE\b", "${0}", text)
-        unquoted = re.sub(r"\"(\\.|[^\"\\])*\"|('[^']*')", lambda match: "" if match[2] else match[0], text)
-        if re.search(r"\$\{?[1-9@*#]", unquoted):
-            if self.scope.function:
-                raise Uncovered("a function's argument inside a shell call")
-            self.scope.reads_arguments = True
-        if any(re.search(rf"(?m)(^|[;&|(`])\s*{re.escape(name)}\b", unquoted) for name in self.scope.functions):
-            raise Uncovered("a function inside a shell call")
-        names = re.findall(r"\$\{?[#!]?([A-Za-z_]\w*)", text)
-        names += [name for sum_ in re.findall(r"\(\((.*?)\)\)", text) for name in re.findall(r"[A-Za-z_]\w*", sum_)]
-        passed = []
-        for name in dict.fromkeys(names):
-            if name in self.scope.seen or (name in self.scope.facts.inherited and name not in own):
-                value = self.scope.read(name)
-                if self.scope.facts.types.get(name) == "array":
-                    raise Uncovered("an array inside a shell call")
-                is_name = name.isidentifier() and name not in (
-                    "may_fail",
-                    "in",
-                    "is",
-                    "as",
-                    "from",
-                    "class",
-                    "lambda",
-                    "global",
-                )
-                passed.append(f"{name}={as_word(value)}" if is_name else f'**{{"{name}": {as_word(value)}}}')
-        return [long_string(text), *passed]
+        return Value(question(text, self.scope))
 
     def arithmetic(self, text: str, is_condition: bool = False) -> Value:
         operands: list[Value] = []
@@ -251,18 +239,3 @@ def with_home(found: list[Piece], assigned: bool, may_assign: bool = True) -> li
             *(one for text in rest for one in (Piece("parameter", "HOME", True), piece._replace(text=text))),
         ]
     return result
-
-
-def _is_timeless(text: str) -> bool:
-    try:
-        commands = pipeline(text)
-        inner = [
-            piece.text for one in commands for word in one.words for piece in pieces(word) if piece.kind == "command"
-        ]
-    except Uncovered:
-        return False
-    first, *rest = (command.words[0] if command.words else "" for command in commands)
-    is_pure_awk = first == "awk" and len(commands[0].words) == 2
-    starts_well = first in _TIMELESS | _ABOUT_THE_MACHINE or is_pure_awk
-    reads = any("<" in sign for command in commands for sign, _ in command.redirections)
-    return starts_well and set(rest) <= _TIMELESS | _FILTERS and not reads and all(map(_is_timeless, inner))

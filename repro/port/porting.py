@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from repro.compat.files import read_shell_file
 from repro.errors import ReproError
-from repro.port.proof import cases, difference
+from repro.port.proof import cases, judge
 from repro.port.syntax import Uncovered
 from repro.port.translation import Translation, translate
 from repro.trace import doubts, programs
@@ -61,20 +61,27 @@ def port(setup: Setup, workers: int = 1) -> Port:
         raise Refusal(name, reason, "keep the script under `repro run`") from None
     if len(translation.settings) > MOST_OPTIONS:
         raise Refusal(name, f"it has over {MOST_OPTIONS} settings, the limit", "split it")
-    every, compare = (
-        list(cases(source, translation, setup.args)),
-        partial(difference, translation=translation, setup=own),
-    )
-    found = [compare(every[0])]
-    if not found[0] and workers > 1 and len(every) > 2:
-        found += map_in_processes(compare, every[1:], workers)
-    elif not found[0]:
-        found += map(compare, every[1:])
-    for case, told in zip(every, found, strict=False):
-        if told:
-            raise Refusal(name, f"the proof fails with {case.what}: {told}", "keep the script under `repro run`")
+    every, compare = list(cases(source, translation, setup.args)), partial(judge, translation=translation, setup=own)
+    verdicts = [compare(every[0])]
+    if not verdicts[0].difference and not verdicts[0].own:
+        reason = "the recipe would have no launch of its own, since each lies in another script or needs the shell"
+        raise Refusal(name, reason, "port that script, or keep this one under `repro run`")
+    if not verdicts[0].difference:
+        verdicts += (
+            map_in_processes(compare, every[1:], workers) if workers > 1 and len(every) > 2 else map(compare, every[1:])
+        )
+    for case, verdict in zip(every, verdicts, strict=False):
+        if verdict.difference:
+            reason = f"the proof fails with {case.what}: {verdict.difference}"
+            may_lack = case is every[0] and "the recipe stops" in reason
+            advice = "give it its arguments or --env, or " * may_lack + "keep the script under `repro run`"
+            raise Refusal(name, reason, advice)
     lacks = [event.argv[0] for event in first.of_kind("missing-source")]
     notes = [f"{path} is missing here, so what it sets is not part of the proof" for path in dict.fromkeys(lacks)]
     notes += [f"the recipe takes {secret} from the environment, and does not hold it" for secret in translation.secrets]
+    if hidden := max(verdict.hidden for verdict in verdicts):
+        notes.append(
+            f"{hidden} launch(es) lie in other scripts or in shell calls, so they are not in the recipe's plan"
+        )
     notes += [f"run it from {os.path.relpath(own.cwd, setup.cwd)}, as the script needs"] * own.moved
     return Port(translation, [case.what for case in every], len(done.of_kind("launch")), own, notes)

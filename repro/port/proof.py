@@ -1,4 +1,4 @@
-"""Comparing a recipe's Plan with the script's trace: at the defaults, and with each option changed in turn."""
+"""Comparing a recipe's rehearsal with the script's trace: at the defaults, and with each option changed in turn."""
 
 from __future__ import annotations
 
@@ -6,28 +6,30 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import takewhile
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
+from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
-from repro.compat.sourcing import Sourced
 from repro.errors import ReproError
-from repro.plan import Command, Launch, Plan, Recorded
-from repro.plan.environment import apply_changes, changes_between, own_variables
+from repro.plan import Launch
+from repro.plan.environment import apply_changes, own_variables
 from repro.plan.secrets import mask_text
+from repro.port.rehearsal import fixed, is_from_a_question, is_own, rehearse, why_stopped
 from repro.port.scope import Setting
+from repro.port.shell_calls import TIMELESS
 from repro.port.translation import Translation
 from repro.recipes.arguments import read_options, split_arguments
-from repro.recipes.kit.context import Context
 from repro.recipes.kit.options import options_of
 from repro.recipes.recipe_file import recipe_from
+from repro.trace import programs
 from repro.trace.attempt import Attempt, attempt
 from repro.trace.reading import to_plan
-from repro.trace.session import STABLE_TIME
+from repro.trace.session import Event
 from repro.trace.setup import Setup
 
-_RANDOM = 12345
+_CHANGE_FILES = ("rm", "rmdir", "cp", "mv", "ln", "chmod", "chown", "touch")
+_EFFECTS = tuple(programs.RECORDED.keys() - {"sleep"})
 _DEFAULTS = "the defaults"
 _REFUSAL_SECONDS = 2
 _EXTRA_ARGUMENTS = (("2",), ("4", "proof/b", "proof.key=1"))
@@ -43,42 +45,12 @@ class Case(NamedTuple):
     flags: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class _Contained(Context):
-    """The recipe's shell calls and sourced files are the script's own code, so they run in the sandbox too."""
-
-    setup: Setup | None = None
-
-    def _attempt(self, text: str, name: str, args: Sequence[str], environ: Mapping[str, str], cwd: Path) -> Attempt:
-        assert self.setup
-        cwd = cwd if cwd.is_dir() else self.setup.cwd
-        return attempt(
-            replace(self.setup, text=_fixed(text), script=name, args=args, environ=environ, cwd=cwd, forgiven=())
-        )
-
-    def shell(self, argv: Sequence[str], environ: Mapping[str, str], cwd: Path) -> tuple[int, str]:
-        result = self._attempt(argv[2], argv[3], argv[4:], environ, cwd).result
-        return 1 if result.status is None else result.status, result.stdout
-
-    def source(self, path: Path, environ: Mapping[str, str]) -> Sourced:
-        text = f"torchrun; . {shlex.quote(str(path))}; set +eu; torchrun; export $(compgen -v); torchrun"
-        launches = self._attempt(text, "bash", (), environ, self.workdir).of_kind("launch")
-        if len(launches) != 3:
-            raise ReproError(f"{path} does more than set variables")
-        before, exported, every = (own_variables(launch.environ) for launch in launches)
-        return Sourced(
-            {n: v for n, v in every.items() if not n.startswith("BASH")}, changes_between(before, exported), 0
-        )
-
-    def random_number(self) -> int:
-        return _RANDOM
-
-
-def _fixed(text: str) -> str:
-    """As text that `bash -c` runs like the file, with one number for every $RANDOM."""
-    text = re.sub(r"\$\{BASH_SOURCE(\[0\])?\}|\$BASH_SOURCE\b", "${0}", text)
-    text = re.sub(r"\$\{RANDOM\}|\$RANDOM\b", f"$(({_RANDOM}))", text)
-    return re.sub(r"\(\([^()]*\bRANDOM\b", lambda match: match[0].replace("RANDOM", str(_RANDOM)), text)
+class Verdict(NamedTuple):
+    # None where both do the same.
+    difference: str | None
+    # The launches that are steps of the recipe, and those inside other scripts or shell calls.
+    own: int = 0
+    hidden: int = 0
 
 
 def cases(source: bytes, translation: Translation, arguments: Sequence[str]) -> Iterator[Case]:
@@ -106,29 +78,38 @@ def _changed(setting: Setting) -> str:
     return f"{text}1" if text else "7"
 
 
-def difference(case: Case, translation: Translation, setup: Setup) -> str | None:
-    """None where both launch the same. `setup` is that of the trace that got furthest."""
-    options = _leading_options(case, translation)
+def judge(case: Case, translation: Translation, setup: Setup) -> Verdict:
+    """`setup` is that of the trace that got furthest."""
+    leading = _leading_options(case, translation)
     environ = {**setup.environ, **translation.secrets, **case.variables}
-    own = replace(
-        setup,
-        text=_fixed(case.source.decode()),
-        args=[*case.arguments[:options], *case.flags, *case.arguments[options:]],
-        environ=environ,
+    args = [*case.arguments[:leading], *case.flags, *case.arguments[leading:]]
+    setup = replace(
+        setup, environ=environ, args=args, text=fixed(case.source.decode()), watched=(*_CHANGE_FILES, "bash", "sh")
     )
     try:
-        made = _recipe_plan(case, translation, replace(setup, environ=environ))
+        rehearsal = _traced(_with_the_recipe(case, translation, setup))
+        stopped, launches = why_stopped(rehearsal), rehearsal.of_kind("launch")
     except ReproError as error:
+        stopped, launches = str(error), []
+    if stopped and not launches:
         # A changed value may make both refuse, or make the script loop.
-        done = _traced(replace(own, timeout=min(own.timeout, _REFUSAL_SECONDS)))
+        done = _traced(replace(setup, timeout=min(setup.timeout, _REFUSAL_SECONDS)))
         is_alike = not done.of_kind("launch") and case.what != _DEFAULTS
-        return None if is_alike else f"the recipe stops ({error}), and the script launches"
-    done = _traced(own)
-    traced = to_plan(done, done)
-    if done.result.limit:
-        return done.result.limit
-    found = next(_differences(traced, made, environ, translation), None)
-    return found and mask_text(found, traced.secrets)
+        return Verdict(None if is_alike else f"the recipe stops ({stopped}), and the script launches")
+    done = _traced(replace(setup, mirrored=rehearsal.setup.mirrored))
+    if done.setup.mirrored and not rehearsal.setup.mirrored:
+        rehearsal = attempt(replace(rehearsal.setup, mirrored=True))
+    if limit := done.result.limit or rehearsal.result.limit:
+        return Verdict(limit)
+    traced, made = to_plan(done, done), to_plan(rehearsal, rehearsal)
+    differences = [
+        *_premature(rehearsal),
+        *_launch_differences(traced.launches, made.launches, environ),
+        *_step_differences(done, rehearsal),
+    ]
+    told = differences and differences[0] + (f"; the recipe stops ({stopped})" if stopped else "")
+    own = sum(map(is_own, rehearsal.of_kind("launch")))
+    return Verdict(mask_text(told, {*traced.secrets, *made.secrets}) if told else None, own, len(made.launches) - own)
 
 
 def _traced(setup: Setup) -> Attempt:
@@ -142,45 +123,68 @@ def _leading_options(case: Case, translation: Translation) -> int:
     return 2 * len(list(takewhile(lambda word: word.startswith("--"), names)))
 
 
-def _recipe_plan(case: Case, translation: Translation, setup: Setup) -> Plan:
+def _with_the_recipe(case: Case, translation: Translation, setup: Setup) -> Setup:
     leading = _leading_options(case, translation)
     recipe = recipe_from(translation.text, "the recipe", "recipe.py")
     arguments = split_arguments([*case.arguments[:leading], *case.options], options_of(recipe.options), lenient=False)
     # The script knows nothing of an allocation that it happens to be ported in.
-    options = read_options(
-        recipe.options, arguments, {**setup.environ, "SLURM_JOB_ID": "", "SLURM_JOBID": ""}, setup.cwd
-    )[0]
-    passed = tuple(case.arguments[leading:]) if translation.reads_arguments else ()
-    plan: Plan = recipe.plan(
-        options, _Contained(setup.cwd, setup.environ, trainer_args=passed, fixed_time=STABLE_TIME, setup=setup)
+    outside = {**setup.environ, "SLURM_JOB_ID": "", "SLURM_JOBID": ""}
+    options = read_options(recipe.options, arguments, outside, setup.cwd)[0]
+    passed = case.arguments[leading:] if translation.reads_arguments else ()
+    return replace(setup, work=partial(rehearse, recipe, options, passed, setup.script, setup.forgiven))
+
+
+def _premature(rehearsal: Attempt) -> Iterator[str]:
+    for event in rehearsal.of_kind("launch", "watched", *_EFFECTS):
+        only_asks = _is_about_the_environment(event) or (event.kind == "watched" and event.argv[0] not in _CHANGE_FILES)
+        if is_from_a_question(event) and not only_asks:
+            yield f"a substitution or a sourced file runs `{_shown(event.argv)}`, which a dry run would start too"
+
+
+def _is_about_the_environment(event: Event) -> bool:
+    return event.argv[0] == "module" or (
+        event.kind in ("install", "missing-command")
+        and bool({"shell.bash", "activate", "deactivate", "show", "list", "freeze", "info"} & set(event.argv[1:4]))
     )
-    return plan
 
 
-def _differences(traced: Plan, made: Plan, environ: Mapping[str, str], translation: Translation) -> Iterator[str]:
-    for number, (a, b) in enumerate(zip(traced.launches, made.launches, strict=False), 1):
-        facts = [_facts(launch, environ) for launch in (a, b)]
-        for name in {**facts[0], **facts[1]}:
-            if (theirs := facts[0].get(name)) != (ours := facts[1].get(name)):
-                yield f"{name} of launch {number} is {theirs!r} in the script, and {ours!r} in the recipe"
-    if len(traced.launches) != len(made.launches):
-        yield f"the script makes {len(traced.launches)} launch(es), and the recipe {len(made.launches)}"
-    commands = [step.argv for step in made.steps if isinstance(step, Command)]
-    # These may in turn run any program.
-    is_opaque = any("/" in argv[0] or argv[0] in ("bash", "sh", "sudo", "find", "xargs") for argv in commands)
-    for step in traced.steps:
-        if not isinstance(step, Recorded):
-            continue
-        if not step.effect.startswith("missing") and step.argv not in commands and not is_opaque:
-            yield f"only the script runs `{shlex.join(step.argv)[:100]}`"
-        if (
-            step.effect == "missing-command"
-            and translation.has_sourced
-            and step.argv in commands
-            and "_" in os.path.basename(step.argv[0])
-            and "/" not in step.argv[0]
-        ):
-            yield f"{step.argv[0]} may be a function of a sourced file"
+def _launch_differences(theirs: Sequence[Launch], ours: Sequence[Launch], environ: Mapping[str, str]) -> Iterator[str]:
+    for number, pair in enumerate(zip(theirs, ours, strict=False), 1):
+        a, b = (_facts(launch, environ) for launch in pair)
+        for name in {**a, **b}:
+            if _unnamed(a.get(name)) != _unnamed(b.get(name)):
+                yield f"{name} of launch {number} is {a.get(name)!r} in the script, and {b.get(name)!r} in the recipe"
+    if len(theirs) != len(ours):
+        yield f"the script makes {len(theirs)} launch(es), and the recipe {len(ours)}"
+
+
+def _step_differences(done: Attempt, rehearsal: Attempt) -> Iterator[str]:
+    for a, b in zip_longest(_other_steps(done), _other_steps(rehearsal)):
+        if a != b:
+            where = f" in {b[1]}" if a and b and a[0] == b[0] else ""
+            theirs, ours = (f"`{_shown(step[0])}`" if step else "nothing more" for step in (a, b))
+            yield f"the script runs {theirs}, and the recipe {ours}{where}"
+    for event in done.of_kind("missing-command") if done.of_kind("missing-source") else ():
+        if "_" in event.argv[0] and "/" not in event.argv[0]:
+            yield f"{event.argv[0]} may be a function of a sourced file"
+
+
+def _other_steps(done: Attempt) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Those of the script's own text: what another file does follows from how it is called."""
+    for event in done.of_kind("watched", "missing-command", *_EFFECTS):
+        is_shell_call = event.argv[0] in ("bash", "sh") and event.argv[1:2] == ("-c",)
+        # A recipe asks these before its steps, or not at all where the answer goes unused.
+        if not (event.source or is_shell_call or event.argv[0] in TIMELESS or _is_about_the_environment(event)):
+            yield tuple(map(_unnamed, event.argv)), os.path.realpath(event.cwd)
+
+
+def _unnamed(text: str | None) -> str:
+    """mktemp gives another name each time."""
+    return "\0" if text is None else re.sub(r"\btmp\.[A-Za-z0-9]{10}\b", "tmp.X", text)
+
+
+def _shown(argv: Sequence[str]) -> str:
+    return shlex.join(argv)[:100]
 
 
 def _facts(launch: Launch, environ: Mapping[str, str]) -> dict[str, str | None]:
@@ -188,6 +192,6 @@ def _facts(launch: Launch, environ: Mapping[str, str]) -> dict[str, str | None]:
     return {
         **{f"word {index}": word for index, word in enumerate(launch.argv)},
         **{f"the variable {name}": value for name, value in variables.items()},
-        "the directory": launch.cwd,
+        "the directory": os.path.realpath(launch.cwd),
         "the log": (file := launch.log or launch.output) and os.path.realpath(file),
     }

@@ -11,7 +11,20 @@ from typing import NamedTuple
 from repro import api
 
 WIDTH = 100
-_TAKEN = {*dir(builtins), *api.__all__, "script", "options", "context", "plan", "dataclass", "l", "o", "i_"}
+INDENT = "    "
+_TAKEN = {
+    *dir(builtins),
+    *api.__all__,
+    "script",
+    "options",
+    "context",
+    "plan",
+    "dataclass",
+    "arguments",
+    "l",
+    "o",
+    "i_",
+}
 
 
 class Value(NamedTuple):
@@ -106,7 +119,7 @@ def laid_out(member: str | Group, indent: str, ending: str = "") -> list[str]:
     if isinstance(member, str) or not member.members or (len(line) <= WIDTH and not _explodes(member)):
         return [line]
     is_only_argument = len(member.members) == 1 and member.closer == ")" and "import" not in member.opener
-    inner = [line for one in member.members for line in laid_out(one, indent + "    ", "" if is_only_argument else ",")]
+    inner = [line for one in member.members for line in laid_out(one, indent + INDENT, "" if is_only_argument else ",")]
     return [indent + member.opener, *inner, indent + member.closer + ending]
 
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from repro.port.python_text import Value, identifier
-from repro.port.syntax import TooLate, Uncovered
+from repro.port.syntax import Node, Uncovered
+
+# The variables whose value in Python is not bash's, each with the construct and the line to blame. "&" is a job.
+Stale = dict[str, tuple[str, int | None]]
 
 
 class Setting(NamedTuple):
@@ -34,30 +38,71 @@ class Facts:
     inherited: set[str] = field(default_factory=set)
     assigned: set[str] = field(default_factory=set)
     reassigned: set[str] = field(default_factory=set)
+    # Before parse_options, so that their first value is not the default.
+    reassigned_early: set[str] = field(default_factory=set)
     exported: set[str] = field(default_factory=set)
     # Used other than as whole unquoted words, so that they cannot be lists.
     used_as_text: set[str] = field(default_factory=set)
     # They may hold a pattern of file names; they take part in a division.
     globs: set[str] = field(default_factory=set)
     divided: set[str] = field(default_factory=set)
+    unset: set[str] = field(default_factory=set)
+    # A function assigns them for the rest of the script; a subshell assigns them, and a later line reads the old value.
+    shared: set[str] = field(default_factory=set)
+    restored: set[str] = field(default_factory=set)
+    # The functions that hand their arguments to a shell call.
+    take_any: set[str] = field(default_factory=set)
+    # What one round of a loop leaves to the next, by the loop's place.
+    stale_in_loop: dict[int, Stale] = field(default_factory=dict)
+
+
+@dataclass
+class Function:
+    node: Node
+    lines: list[str] = field(default_factory=list)
+    parameters: int = 0
+    takes_any: bool = False
+    # It is being translated.
+    is_open: bool = False
+    awaited_options: bool = False
+    locals: set[str] = field(default_factory=set)
+    # Of the script's own variables. It `needs` those that it takes for assigned.
+    reads: set[str] = field(default_factory=set)
+    needs: set[str] = field(default_factory=set)
+    assigns: set[str] = field(default_factory=set)
+    leaves_stale: Stale = field(default_factory=dict)
+
+
+class Snapshot(NamedTuple):
+    sure: set[str]
+    seen: set[str]
+    reads: set[str]
+    assignments: list[str]
+    stale: Stale
 
 
 class Scope:
-    def __init__(self, facts: Facts) -> None:
-        self.facts = facts
+    def __init__(self, facts: Facts, source: str) -> None:
+        self.facts, self.source = facts, source
         self.settings: dict[str, Setting] = {}
         # Assigned on every path to here, and on some.
         self.sure: set[str] = set()
         self.seen: set[str] = set()
+        self.assignments: list[str] = []
         self.reads: set[str] = set()
+        self.local_reads: set[str] = set()
+        self.stale: Stale = {}
         self.secrets: dict[str, str] = {}
-        # The steps so far that may have changed a file, as their text.
-        self.changes: list[str] = []
-        self.has_launched = self.reads_arguments = self.awaits_options = self.forbids_unset = False
+        self.reads_arguments = self.awaits_options = self.has_sourced = self.is_in_report = self.can_break = False
+        # `set -e`, `-u` and `-o pipefail`.
+        self.stops_at_failure = self.forbids_unset = self.has_pipefail = False
+        # The substitution whose status is that of the assignment being translated.
+        self.assigned_command: str | None = None
         self.loops = 0
-        # Each function's number of arguments, and while one is translated, its name.
-        self.functions: dict[str, int] = {}
-        self.function: str | None = None
+        # "subshell" or "job", while one is translated.
+        self.subshell = ""
+        self.functions: dict[str, Function] = {}
+        self.function: Function | None = None
         self._names: dict[str, str] = {}
 
     def name_of(self, variable: str) -> str:
@@ -73,17 +118,45 @@ class Scope:
         setting = self.settings.get(variable)
         return bool(setting and setting.default.text is not None and variable not in self.facts.reassigned)
 
+    def snapshot(self) -> Snapshot:
+        return Snapshot({*self.sure}, {*self.seen}, {*self.reads}, [*self.assignments], {**self.stale})
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.sure, self.seen, self.reads, self.assignments, self.stale = map(copy.copy, snapshot)  # type: ignore[assignment]
+
+    def knows(self, variable: str) -> bool:
+        """Whether the script may have assigned it by now."""
+        return variable in (self.facts.assigned if self.loops or self.function else self.seen)
+
+    def note_assignment(self, variable: str) -> None:
+        for names in (self.facts.assigned, self.seen, self.sure):
+            names.add(variable)
+        self.assignments.append(variable)
+        self.stale.pop(variable, None)
+
+    def inherit(self, variable: str) -> None:
+        self.facts.inherited.add(variable)
+        self.note_value(variable, Value("", "list" if self.facts.types.get(variable) == "array" else "str"), True)
+
+    def from_outside(self, variable: str) -> str:
+        method = "array" if self.facts.types.get(variable) == "array" else "env"
+        return f'{self.name_of(variable)} = script.{method}("{variable}")'
+
     def read(self, variable: str, as_words: bool = False, may_be_unset: bool = True) -> Value:
         facts = self.facts
-        if variable not in (facts.assigned if self.loops or self.function else self.seen):
+        if variable in self.stale:
+            facts.restored.add(variable)
+            raise Uncovered(*self.stale[variable])
+        if not self.knows(variable):
             required = "" if may_be_unset or variable == "HOME" else ", required=True"
             return Value(f'script.env("{variable}"{required})', "str", variable in ("HOME", "USER"))
         self.reads.add(variable)
         if not as_words:
             facts.used_as_text.add(variable)
+        if variable not in self.sure and self.function and variable in self.function.locals:
+            raise Uncovered(f"the local variable {variable}, which is not always set")
         if variable not in self.sure:
-            facts.inherited.add(variable)
-            self.note_value(variable, Value("", "list" if facts.types.get(variable) == "array" else "str"), True)
+            self.inherit(variable)
         kind = facts.types.get(variable, "str")
         code = self.name_of(variable)
         if self.is_direct(variable):
@@ -101,8 +174,10 @@ class Scope:
         self.facts.types[variable] = merged
         return merged
 
-    def require_unchanged(self, what: str, text: str | None = None) -> None:
-        """A plan is made before any step runs. `text` names the file that is looked at, where that is known."""
-        wanted = "".join(char for char in text or "" if char not in "\"'{}")
-        if self.has_launched or any(wanted in "".join(c for c in step if c not in "\"'{}") for step in self.changes):
-            raise TooLate(f"{what} that depends on an earlier step")
+    def look_at_results(self) -> None:
+        """The earlier steps run first, which a job that is still running rules out."""
+        # The report then becomes one shell step, which keeps the plan in one stage.
+        if self.is_in_report:
+            raise Uncovered("a look at what the launch wrote")
+        if "&" in self.stale:
+            raise Uncovered(*self.stale["&"])

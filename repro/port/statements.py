@@ -4,38 +4,45 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from repro.plan.secrets import mask_text
-from repro.port.arguments import items_of, members
 from repro.port.commands import Commands
+from repro.port.comments import as_comment, as_help, directly_above
 from repro.port.conditions import condition, is_condition, matching, negated
+from repro.port.declarations import as_assignment
 from repro.port.expansions import Expander
-from repro.port.python_text import Group, Value, flat, laid_out, string
-from repro.port.syntax import Node, TooLate, Uncovered
-from repro.port.words import pieces, tokens
+from repro.port.functions import Functions
+from repro.port.launches import Launches, Plumbing
+from repro.port.loops import for_head, while_head
+from repro.port.python_text import INDENT, laid_out
+from repro.port.shell_calls import assigned_in
+from repro.port.shell_steps import ShellSteps, is_report
+from repro.port.status_tests import without_status_tests
+from repro.port.syntax import Node, Uncovered
+from repro.port.words import programs_in, tokens
 
-_INDENT = "    "
-# What may follow the last launch in one shell step: it reads the log, and prints or files the figures.
-_REPORTS = (
-    r"\w+\+?=|(echo|printf|grep|awk|sed|cat|tail|head|cut|chmod|find|wait|exit|export"
-    r"|mkdir|cp|mv|rm|ls|date|set|:)(\s|$)|\[\[? |\(\("
-)
-_OUTLASTS = r"(export|cd|pushd|source|\.|set|unset|exit|break|continue|shift|eval|exec|trap)(\s|$)"
+_CHANGES_THE_SHELL = r"script\.(export|assign|unset|source|conda|module|cd|pushd|popd|shift)\(|^ *(?!script)\w+\("
 
 
 class Body:
-    def __init__(self, expander: Expander, commands: Commands) -> None:
-        self._expander, self._scope, self._commands = expander, expander.scope, commands
-        self._nodes: list[Node] = []
+    def __init__(self, expander: Expander, launches: Launches) -> None:
+        self._expander, self._scope, self._launches = expander, expander.scope, launches
+        self._steps = ShellSteps(expander, launches)
+        self._functions = Functions(expander, self._steps, self._nested)
+        self._commands = Commands(expander, launches, self._steps, self._functions)
 
     def whole(self, nodes: Sequence[Node]) -> list[str]:
-        self._nodes = [inner for node in nodes for inner in node.walk()]
-        launching = [index for index, node in enumerate(nodes) if any(map(self._commands.is_launch, node.walk()))]
-        return self._block(nodes, _INDENT, is_top=True, report_from=launching[-1] + 1 if launching else len(nodes))
+        return list(self._functions.filled_in(self._block(nodes, INDENT, is_top=True)))
 
-    def _block(
-        self, nodes: Sequence[Node], indent: str, is_top: bool = False, report_from: int | None = None
-    ) -> list[str]:
+    def _report_start(self, nodes: Sequence[Node]) -> int:
+        """From here on, the script only reads what its last launch wrote, and prints or files the figures."""
+        launching = [index for index, node in enumerate(nodes) if any(map(self._launches.is_launch, node.walk()))]
+        others = [index for index, node in enumerate(nodes) if not is_report(node)]
+        return max([*launching, *others]) + 1 if launching else len(nodes)
+
+    def _block(self, nodes: Sequence[Node], indent: str, is_top: bool = False) -> list[str]:
+        nodes = list(without_status_tests(nodes, self._launches.is_launch))
+        scope, report_start = self._scope, self._report_start(nodes) if is_top else len(nodes)
         lines: list[str] = []
         comments: list[Node] = []
         previous: Node | None = None
@@ -44,112 +51,104 @@ class Body:
                 is_trailing = previous and previous.last_line == node.line
                 comments += [] if is_trailing or node.text.startswith("#!") else [node]
                 continue
-            following = nodes[index + 1] if index + 1 < len(nodes) else None
-            trailing = (
-                [following] if following and following.kind == "comment" and following.line == node.last_line else []
-            )
-            above = _directly_above(comments, node)
-            settings = len(self._scope.settings)
+            trailing = [
+                one for one in nodes[index + 1 : index + 2] if one.kind == "comment" and one.line == node.last_line
+            ]
+            above, settings, before = directly_above(comments, node), len(scope.settings), scope.snapshot()
+            scope.is_in_report = index >= report_start and "&" not in scope.stale if is_top else scope.is_in_report
             try:
-                self._require_foreground(node, nodes[index + 1 :], is_top)
-                own = self._statement(node, indent, _help(trailing or above) if is_top else None)
-            except Uncovered as refusal:
-                refusal.line = refusal.line or node.line
-                if report_from is not None and index >= report_from and _is_report(nodes[index:]):
-                    return [*lines, "", *self._in_bash(nodes[index:], indent, "This reads what the trainer wrote")]
-                if not isinstance(refusal, TooLate) or not self._stands_alone(node):
+                node = replace(node, background=self._runs_beside(node, nodes[index + 1 :], is_top))
+                own = self._statement_or_step(node, indent, as_help(trailing or above) if is_top else None)
+            except Uncovered:
+                if not (is_top and scope.is_in_report):
                     raise
-                own = self._in_bash([node], indent, "This needs what an earlier step wrote")
-            is_setting = len(self._scope.settings) > settings
+                scope.restore(before)
+                reason = f"{indent}# This reads what the trainer wrote, so it runs in its turn, in bash."
+                return [*lines, "", reason, *self._steps.in_bash(nodes[index:], indent)]
+            is_setting = len(scope.settings) > settings
             kept = [one for one in (*comments, *trailing) if not (is_setting and one in (trailing or above))]
             if lines and previous and (comments or [node])[0].line > previous.last_line + 1 and (own or kept):
                 lines.append("")
-            lines += [*(indent + _comment(one) for one in kept), *own]
+            lines += [*(indent + as_comment(one) for one in kept), *own]
             comments, previous = [], node
-            if own and any(line.startswith((f"{indent}raise ", f"{indent}return ")) for line in own):
+            if _leaves(own, indent):
                 break
-        return [*lines, *(indent + _comment(one) for one in comments)]
+        return [*lines, *(indent + as_comment(one) for one in comments)]
 
-    def _require_foreground(self, node: Node, later: Sequence[Node], is_top: bool) -> None:
-        rest = [one.text for one in later if one.kind != "comment"]
-        if node.background and not (self._commands.is_launch(node) and (rest[:1] == ["wait"] or (is_top and not rest))):
-            raise Uncovered("a job in the background")
-
-    def _stands_alone(self, node: Node) -> bool:
-        """Whether it launches nothing, and leaves nothing behind in the shell that a later line could use."""
-        inside = list(node.walk())
-        if any(self._commands.is_launch(one) or one.background for one in inside) or self._scope.function:
+    def _runs_beside(self, node: Node, later: Sequence[Node], is_top: bool) -> bool:
+        """A lone launch that only a `wait` or the script's end follows may as well run in the foreground."""
+        if not node.background:
             return False
-        if any(one.kind == "simple" and re.match(_OUTLASTS, one.text) for one in inside) or not _is_portable(node.text):
-            return False
-        assigned = re.findall(r"(?m)(?:^|[\s;(])(?:for +(\w+) +in|(\w+)\+?=)", node.text)
-        later = "\n".join(one.text for one in self._nodes if one.kind == "simple" and one.line > node.last_line)
-        return not any(re.search(rf"\$\{{?{a or b}\b", later) for a, b in assigned) and not (
-            self._scope.loops and assigned
-        )
+        following = next((one.text for one in later if one.kind != "comment"), "wait" if is_top else "")
+        return following != "wait" or "&" in self._scope.stale or not self._launches.is_launch(node)
 
-    def _in_bash(self, nodes: Sequence[Node], indent: str, reason: str) -> list[str]:
-        text = "\n".join(node.text for node in nodes)
-        own = frozenset(re.findall(r"(?m)(?:^\s*|for +)(\w+)(?:=| +in)", text))
-        self._scope.seen -= own - self._scope.sure
-        stops = self._commands.stops_at_failure
-        code, *variables = self._expander.shell_arguments(("\nset -e\n" if stops else "\n") + f"{text}\n", own)
-        self._scope.changes.append(text)
-        call = Group("script.shell(", [code, *["may_fail=True"] * (not stops), *variables], ")", explode=True)
-        return [f"{indent}# {reason}, so it runs in its turn, in bash.", *laid_out(call, indent)]
-
-    def _function(self, node: Node, indent: str) -> list[str]:
-        """Only one that reads variables and prints, such as a usage text."""
-        scope, name = self._scope, node.words[0]
-        inside = [one for one in node.parts[0].walk() if one.kind == "simple"]
-        known = "|".join(["echo", "printf", "exit", r"\[\[?", *map(re.escape, scope.functions)])
-        if (
-            indent != _INDENT
-            or name in scope.functions
-            or not all(re.match(rf"({known})(\s|$)", one.text) for one in inside)
-        ):
-            raise Uncovered("a function that does more than print and exit")
-        scope.function, scope.functions[name], changes = name, 0, len(scope.changes)
+    def _statement_or_step(self, node: Node, indent: str, comment: str | None) -> list[str]:
+        before = self._scope.snapshot()
         try:
-            body = self._nested(node.parts[0], indent + _INDENT)
-        finally:
-            scope.function = None
-        if len(scope.changes) > changes:
-            raise Uncovered("a function that does more than print and exit")
-        parameters = ", ".join(f'argument_{number + 1}: str = ""' for number in range(scope.functions[name]))
-        return ["", f"{indent}def {scope.name_of(name + '()')}({parameters}) -> None:", *body, ""]
+            if node.background:
+                return self._subshell(replace(node, background=False), indent, "job")
+            return self._statement(node, indent, comment)
+        except Uncovered as refusal:
+            refusal.line = refusal.line or node.line
+            # A launch leaves the plan only where it is one part of a pipeline.
+            must_stay = self._launches.is_launch(node) and not isinstance(refusal, Plumbing)
+            if must_stay or self._scope.is_in_report or node.kind == "function" or not self._steps.stands_alone(node):
+                raise
+            self._scope.restore(before)
+            try:
+                return self._steps.instead_of(node, refusal, indent)
+            except Uncovered:
+                raise refusal from None
 
     def _statement(self, node: Node, indent: str, comment: str | None, must_succeed: bool | None = None) -> list[str]:
         if node.kind == "simple":
             lines = self._commands.translate(node, comment, must_succeed)
-            if not self._scope.loops and lines[:1] in (["break"], ["continue"]):
-                raise Uncovered(f"`{lines[0]}` outside a loop")
             return [text for line in lines for text in laid_out(line, indent)]
         if node.kind == "group":
             return self._block(node.parts, indent)
         if node.kind == "function":
-            return self._function(node, indent)
+            return self._functions.define(node, is_top=comment is not None)
         if node.kind == "subshell":
-            # Under `set -e`, a failing exit ends the script from there too.
-            is_plain = not any(
-                one.kind == "simple" and re.match(rf"\w+\+?=|{_OUTLASTS}", one.text) for one in node.walk()
-            )
-            if not is_plain or not self._commands.stops_at_failure:
-                raise Uncovered("a subshell")
-            return self._block(node.parts, indent)
+            return self._subshell(replace(node, kind="group"), indent, "subshell")
         if node.kind in ("&&", "||"):
             return self._chain(node, indent, comment)
         if node.kind == "if":
             return self._branches(self._clauses(node), indent)
         if node.kind == "case":
             return self._branches(self._cases(node), indent)
-        if node.kind in ("for", "while"):
+        if node.kind in ("for", "while", "until"):
             return self._loop(node, indent)
         raise Uncovered(node.kind)
 
+    def _subshell(self, node: Node, indent: str, kind: str) -> list[str]:
+        scope, before = self._scope, self._scope.snapshot()
+        outer = (scope.subshell, scope.can_break, scope.stops_at_failure, scope.forbids_unset, scope.has_pipefail)
+        scope.subshell, scope.can_break = "job" if "job" in (kind, scope.subshell) else kind, False
+        if kind == "job":
+            scope.stale["&"] = ("a look at files or results while a job runs in the background", None)
+        try:
+            body = self._nested(node, indent + INDENT)
+        finally:
+            scope.subshell, scope.can_break, scope.stops_at_failure, scope.forbids_unset, scope.has_pipefail = outer
+        scope.sure, scope.stale = before.sure, {**scope.stale, **before.stale}
+        if kind == "job" or any(re.search(_CHANGES_THE_SHELL, line) for line in body):
+            lines = [f"{indent}with script.{'background' if kind == 'job' else kind}():", *body]
+        else:
+            lines = [line.removeprefix(INDENT) for line in body]
+        for name in sorted({*scope.assignments[len(before.assignments) :]} - before.stale.keys()):
+            if name not in scope.facts.restored:
+                scope.stale[name] = (f"{name}, which a subshell sets and a later line reads", None)
+                continue
+            scope.stale.pop(name, None)
+            own, kept = scope.read(name, as_words=True).code, scope.name_of(f"outer {name} {node.line}")
+            is_list = scope.facts.types.get(name) in ("list", "array")
+            lines = [f"{indent}{kept} = {own}{'[:]' * is_list}", *lines, f"{indent}{own} = {kept}"]
+        return lines
+
     def _chain(self, node: Node, indent: str, comment: str | None) -> list[str]:
         left, right = node.parts
-        if is_condition(left):
+        is_count = left.text.startswith("((") and as_assignment(left.text[2:-2])
+        if is_condition(left) and not is_count:
             test = condition(left, self._expander)
             return self._branches(iter([(test if node.kind == "&&" else negated(test), right)]), indent)
         if (
@@ -162,11 +161,19 @@ class Body:
                 iter([(condition(left.parts[0], self._expander), left.parts[1]), (None, right)]), indent
             )
         if node.kind == "&&":
+            if right.text in ("break", "continue") or is_count:
+                raise Uncovered("a loop that waits, or tries again")
+            # The script goes on where a program before && fails, and only bash can do that.
+            has_program = set(programs_in(left.text)) - {"mkdir", "echo"}
+            if has_program and self._steps.stands_alone(node) and not assigned_in(node.text):
+                return self._steps.in_bash([node], indent)
             return [*self._statement(left, indent, comment, True), *self._statement(right, indent, comment)]
-        if left.kind == "simple" and right.text in ("true", ":") and not self._commands.is_launch(left):
+        if left.kind == "simple" and right.text in ("true", ":") and not self._launches.is_launch(left):
             return self._statement(left, indent, comment, False)
-        if left.kind in ("simple", "&&") and re.search(r"(^|;\s*)exit( +[1-9]\d*)?;?\s*\}?$", right.text):
-            return self._statement(left, indent, comment, True)
+        gives_up = re.search(r"(^|[;\n]\s*)exit( +-?[1-9]\d*| +\$\?)?;?\s*\}?$", right.text)
+        if left.kind in ("simple", "&&") and gives_up and set(programs_in(right.text)) <= {"echo", "printf", "exit"}:
+            parts = left.parts if left.kind == "&&" else [left]
+            return [line for part in parts for line in self._statement(part, indent, comment, True)]
         raise Uncovered("a command that runs only if another fails")
 
     def _clauses(self, node: Node) -> Iterator[tuple[str | None, Node]]:
@@ -186,27 +193,24 @@ class Body:
 
     def _branches(self, branches: Iterator[tuple[str | None, Node]], indent: str) -> list[str]:
         """The conditions come lazily, so that each is read in the state before any branch."""
-        scope, lines = self._scope, []  # type: ignore[var-annotated]
-        before, launched, changes = set(scope.sure), scope.has_launched, list(scope.changes)
-        outcomes, any_launched, all_changes = [], launched, list(changes)
+        scope, before = self._scope, self._scope.snapshot()
+        lines: list[str] = []
+        outcomes = []
         for test, body in branches:
-            own = self._nested(body, indent + _INDENT)
+            own = self._nested(body, indent + INDENT)
             if test is None and not lines:
-                return [line.removeprefix(_INDENT) for line in own]
+                return [line.removeprefix(INDENT) for line in own]
             lines += [f"{indent}else:" if test is None else f"{indent}{'elif' if lines else 'if'} {test}:", *own]
-            if not any(line.startswith((f"{indent}{_INDENT}raise ", f"{indent}{_INDENT}return ")) for line in own):
-                outcomes.append(scope.sure)
-                any_launched, all_changes = (
-                    any_launched or scope.has_launched,
-                    [*all_changes, *scope.changes[len(changes) :]],
-                )
-            scope.sure, scope.has_launched, scope.changes = set(before), launched, list(changes)
+            if not _leaves(own, indent + INDENT):
+                outcomes.append((scope.sure, scope.stale))
+            scope.sure, scope.stale = set(before.sure), dict(before.stale)
             if test is None:
                 break
         else:
-            outcomes.append(before)
-        scope.sure = set.intersection(*outcomes) if outcomes else before
-        scope.has_launched, scope.changes = any_launched, all_changes
+            outcomes.append((before.sure, before.stale))
+        if outcomes:
+            scope.sure = set.intersection(*(sure for sure, _ in outcomes))
+            scope.stale = {name: why for _, stale in outcomes for name, why in stale.items()}
         return lines
 
     def _nested(self, body: Node, indent: str) -> list[str]:
@@ -216,90 +220,30 @@ class Body:
         )
 
     def _loop(self, node: Node, indent: str) -> list[str]:
-        scope, body = self._scope, node.parts[-1]
-        before = set(scope.sure)
-        if node.kind == "for":
-            head = self._for_head(node, indent)
-        elif re.search(r"\$\{?[#1]", node.parts[0].text) and re.search(r"\bshift\b", body.text):
-            head = [f"{indent}while {condition(node.parts[0], self._expander)}:"]
-        else:
-            raise Uncovered("a while loop, other than over the arguments")
-        # A later round comes after this one's steps.
-        scope.has_launched |= any(map(self._commands.is_launch, body.walk()))
-        self._scope.loops += 1
-        lines = [*head, *self._nested(body, indent + _INDENT)]
-        self._scope.loops, scope.sure = self._scope.loops - 1, before
+        scope, before = self._scope, self._scope.snapshot()
+        head = for_head(node, indent, self._expander) if node.kind == "for" else []
+        left_over = scope.facts.stale_in_loop.setdefault(node.start, {})
+        scope.stale |= {name: why for name, why in left_over.items() if name not in node.words[:1]}
+        outer = scope.loops, scope.can_break
+        scope.loops, scope.can_break = scope.loops + 1, True
+        try:
+            lines = [
+                *(head or while_head(node, indent, self._expander)),
+                *self._nested(node.parts[-1], indent + INDENT),
+            ]
+        finally:
+            scope.loops, scope.can_break = outer
+        if (
+            head
+            and not re.search(rf"\b{head[0].split()[1]}\b", "".join(lines[len(head) :]))
+            and "for _ " not in head[0]
+        ):
+            # A function, or a later line, reads the variable.
+            lines[0] += "  # noqa: B007"
+        left_over |= scope.stale
+        scope.sure, scope.stale = before.sure, {**before.stale, **scope.stale}
         return lines
 
-    def _for_head(self, node: Node, indent: str) -> list[str]:
-        variable, head = node.words[0], node.words[1].strip().rstrip(";").strip()
-        words = [word.text for word in tokens(head) if word.text != ";"][1:] if head else ['"$@"']
-        counted = re.fullmatch(r"\(\(\s*(\w+)\s*=([^;]+);\s*\$?\1\s*(<=?)([^;]+);\s*(?:\1\+\+|\+\+\1)\s*\)\)", head)
-        inner = pieces(words[0]) if len(words) == 1 and variable else []
-        sequence = (
-            re.fullmatch(r"seq +(\S+) +(\S+)", inner[0].text)
-            if len(inner) == 1 and inner[0].kind == "command"
-            else None
-        )
-        bounds = sequence or (re.fullmatch(r"\{([1-9]\d*|0)\.\.([1-9]\d*)\}", words[0]) if inner else None)
-        if counted and not re.search(rf"\b{counted[1]}(\+?=|\+\+)", node.parts[0].text):
-            variable, limits = counted[1], (counted[2], counted[4] + (" + 1" if counted[3] == "<=" else ""))
-        elif bounds and (sequence or int(bounds[1]) <= int(bounds[2])):
-            limits = (bounds[1], f"{bounds[2]} + 1")
-        elif not variable:
-            raise Uncovered("a C-style loop that does not count up by one")
-        if counted or (bounds and (sequence or int(bounds[1]) <= int(bounds[2]))):
-            first, last = map(self._expander.arithmetic, limits)
-            value, source = Value("", "int", first.is_plain), Group("range(", [first.code, last.code], ")")
-        else:
-            items = items_of(words, self._expander)
-            is_plain = all(
-                i.value.is_plain or i.value.type == "int" or i.value.code.startswith("split(") for i in items
-            )
-            value, source = Value("", "str", is_plain), Group("[", members(items, as_texts=True), "]")
-            if len(items) == 1 and items[0].is_many:
-                source = Group(items[0].value.code, [], "")
-        facts = self._scope.facts
-        for names in (facts.assigned, facts.reassigned, self._scope.seen, self._scope.sure):
-            names.add(variable)
-        if variable in facts.exported or variable in facts.inherited:
-            raise Uncovered(f"the loop's variable {variable}, which is also used outside it")
-        if self._scope.note_value(variable, value) != value.type:
-            source = Group("map(str, ", [flat(source)], ")")
-        name = self._scope.name_of(variable) if variable in facts.read else "_"
-        return laid_out(source._replace(opener=f"for {name} in {source.opener}"), indent, ":")
 
-
-def _is_portable(text: str) -> bool:
-    return not re.search(r"\$\{?[!$]|PIPESTATUS", text) and mask_text(text) == text
-
-
-def _is_report(nodes: Sequence[Node]) -> bool:
-    inside = [inner for node in nodes for inner in node.walk()]
-    structure = ("comment", "if", "group", "&&", "||", "for")
-    is_plain = (one.kind in structure or (one.kind == "simple" and re.match(_REPORTS, one.text)) for one in inside)
-    return (
-        all(is_plain)
-        and not any(one.background for one in inside)
-        and _is_portable("\n".join(one.text for one in nodes))
-    )
-
-
-def _directly_above(comments: Sequence[Node], node: Node) -> list[Node]:
-    """But for a setting that is commented out."""
-    above: list[Node] = []
-    for comment in reversed(comments):
-        if comment.line != node.line - len(above) - 1 or re.match(r"#\s*(export |SBATCH|\w+=)", comment.text):
-            break
-        above.insert(0, comment)
-    return above
-
-
-def _help(comments: Sequence[Node]) -> str:
-    return " ".join(filter(None, (_comment(one).strip("#=-* ") for one in comments)))
-
-
-def _comment(node: Node) -> str:
-    """It must not speak to a linter, nor keep a secret."""
-    text = re.sub(r"(?i)^(type|noqa|ruff|mypy|fmt|pylint)\b:?", r"(\1)", mask_text(node.text.lstrip("#").strip()))
-    return f"# {text if text.isprintable() else string(text)[1:-1]}".rstrip()
+def _leaves(lines: Sequence[str], indent: str) -> bool:
+    return any(re.match(rf"{indent}(raise |return\b)", line) for line in lines)

@@ -10,7 +10,10 @@ from typing import Any
 import tree_sitter
 import tree_sitter_bash
 
+from repro.check.shell_text import ShellText
+
 DEPTH_LIMIT = 15
+UNREADABLE = "text that the grammar cannot read"
 _SIMPLE = {
     *("command", "pipeline", "redirected_statement", "variable_assignment", "variable_assignments", "test_command"),
     *("declaration_command", "unset_command", "negated_command"),
@@ -27,13 +30,9 @@ class Uncovered(Exception):
         self.construct, self.line = construct, line
 
 
-class TooLate(Uncovered):
-    """It needs what an earlier step brings, and a plan is made before any step runs."""
-
-
 @dataclass
 class Node:
-    # simple, comment, &&, ||, group, subshell, function, if, for, while, case, item, or a construct's name for people.
+    # simple, comment, &&, ||, group, subshell, function, if, for, while, until, case or item; else a name for people.
     kind: str
     text: str
     line: int
@@ -54,8 +53,23 @@ class Node:
 def parse(source: bytes) -> list[Node]:
     # A backslash before an empty line or the end continues nothing, and the grammar trips over it.
     tidy = re.sub(rb"(?<=[ \t])\\(?=\n(\n|\s*\Z))", b" ", source)
-    root = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language())).parse(tidy + b"\n").root_node
+    parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
+    root = parser.parse(_without_long_pipelines(tidy) + b"\n").root_node
     return _Reader(source).block(root.children, 0).parts
+
+
+def _without_long_pipelines(source: bytes) -> bytes:
+    """After three commands in a pipeline, the grammar may take the next lines for arguments. The length stays."""
+    lines = source.split(b"\n")
+    for statement in ShellText(source.decode()).statements:
+        words = [word.text for word in statement.words]
+        if words.count("|") > 1 and not {"{", "}", "(", ")", "do", "done", "fi", "while", "for"} & set(words):
+            for number in {word.line - 1 for word in statement.words if word.text == "|"}:
+                if b"#" not in lines[number].rpartition(b"|")[2].lstrip()[:1]:
+                    lines[number] = re.sub(
+                        rb"(?<![|>\\])\|(?![|&])", b" ", re.sub(rb"(?<!\|)\|( *)$", rb"\1\\", lines[number])
+                    )
+    return b"\n".join(lines)
 
 
 class _Reader:
@@ -89,7 +103,8 @@ class _Reader:
             sides = [self._statement(left, depth + 1), self._statement(right, depth + 1, last)]
             return self._node(operator, node, last, parts=sides)
         if node.text.startswith(b"((") or (kind in _SIMPLE and not _holds_compound(node)):
-            return self._node("simple", node, last)
+            simple = self._node("simple", node, last)
+            return simple if len(ShellText(simple.text).statements) == 1 else self._node(UNREADABLE, node, last)
         if last or kind in _SIMPLE:
             return self._node("a block in a pipeline or with a redirection", node, last)
         if kind == "compound_statement":
@@ -110,24 +125,22 @@ class _Reader:
         if kind == "c_style_for_statement" and children[-1].type == "do_group":
             head = self._source[children[0].end_byte : children[-1].start_byte].decode()
             return self._node("for", node, words=["", head], parts=[self.block(children[-1].children, depth)])
-        if kind == "while_statement" and children[0].type == "while":
+        if kind == "while_statement":
             return self._node(
-                "while", node, parts=[self.block(children[1:-1], depth), self.block(children[-1].children, depth)]
+                children[0].type,
+                node,
+                parts=[self.block(children[1:-1], depth), self.block(children[-1].children, depth)],
             )
         if kind == "case_statement":
             items = [self._item(child, depth) for child in children if child.type == "case_item"]
             return self._node("case", node, words=[children[1].text.decode()], parts=items)
-        other = (
-            "text that the grammar cannot read"
-            if kind == "ERROR"
-            else _NAMES.get(kind, f"`{children[0].type}`" if children else kind)
-        )
+        other = UNREADABLE if kind == "ERROR" else _NAMES.get(kind, f"`{children[0].type}`" if children else kind)
         return self._node("comment" if kind == "comment" else other, node)
 
     def _if(self, node: Any, children: list[Any], depth: int, later: list[Any] | None = None) -> Node:
         then = next((index for index, child in enumerate(children) if child.type == "then"), None)
         if then is None:
-            return self._node("text that the grammar cannot read", node)
+            return self._node(UNREADABLE, node)
         clauses = [*(child for child in children if child.type in ("elif_clause", "else_clause")), *(later or ())]
         parts = [
             self.block(children[:then], depth),

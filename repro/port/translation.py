@@ -10,14 +10,15 @@ from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from repro import api
-from repro.port.commands import Commands
 from repro.port.expansions import Expander
+from repro.port.launches import Launches
 from repro.port.python_text import Group, laid_out, string
 from repro.port.scope import Facts, Scope, Setting
 from repro.port.statements import Body
 from repro.port.syntax import Uncovered, parse
 
 _MOST_PASSES = 40
+_PYTHON_TYPES = {"switch": "bool", "list": "list[str]", "array": "list[str]"}
 
 
 class Translation(NamedTuple):
@@ -26,7 +27,6 @@ class Translation(NamedTuple):
     reads_arguments: bool
     # The values that the recipe takes from the environment rather than hold.
     secrets: dict[str, str]
-    has_sourced: bool
 
     @property
     def parses_options(self) -> bool:
@@ -39,35 +39,34 @@ def translate(source: bytes, name: str, launchers: Container[str], launch_lines:
         re.match(r"(\.|source) .*parse_options\.sh", one.text) for node in nodes for one in node.walk()
     )
     for _ in range(_MOST_PASSES):
-        before, scope = copy.deepcopy(facts), Scope(facts)
+        before, scope = copy.deepcopy(facts), Scope(facts, source.decode())
         scope.awaits_options = parses_options
         expander = Expander(scope)
-        commands, refusal = Commands(expander, launchers, launch_lines), None
+        refusal = None
         try:
-            body = Body(expander, commands).whole(nodes)
+            body = Body(expander, Launches(expander, launchers, launch_lines)).whole(nodes)
         except Uncovered as error:
             refusal = error
-        facts.read = facts.read | scope.reads if refusal else scope.reads
-        if any(getattr(facts, one) != getattr(before, one) for one in ("assigned", "used_as_text", "divided")):
+        facts.read = scope.reads | scope.local_reads | (facts.read if refusal else set())
+        if any(
+            getattr(facts, one) != getattr(before, one)
+            for one in ("assigned", "used_as_text", "divided", "restored", "reassigned_early")
+        ):
             # What was concluded from less may no longer hold.
-            facts.types, facts.not_plain, facts.inherited = {}, set(), set()
+            facts.types, facts.not_plain, facts.inherited, facts.stale_in_loop = {}, set(), set(), {}
         elif facts == before and refusal:
             raise refusal
         elif facts == before:
             text = _module(name, scope, body)
-            return Translation(
-                text, list(scope.settings.values()), scope.reads_arguments, scope.secrets, commands.has_sourced
-            )
+            return Translation(text, list(scope.settings.values()), scope.reads_arguments, scope.secrets)
     raise Uncovered("variables that depend on each other in too long a chain")
 
 
 def _module(name: str, scope: Scope, body: list[str]) -> str:
-    inherited = [
-        f"    {scope.name_of(one)}: list[str] = []"
-        if scope.facts.types.get(one) == "array"
-        else f'    {scope.name_of(one)} = script.env("{one}")'
-        for one in sorted(scope.facts.inherited & scope.facts.read)
-    ]
+    inherited = [f"    {scope.from_outside(one)}" for one in sorted(scope.facts.inherited & scope.facts.read)]
+    for variable in sorted((scope.facts.shared & scope.facts.read) - scope.facts.inherited):
+        kind = scope.facts.types.get(variable, "str")
+        inherited.append(f"    {scope.name_of(variable)}: {_PYTHON_TYPES.get(kind, kind)}")
     fields = [line for setting in scope.settings.values() for line in _field(setting)]
     is_closed = any(line.startswith(("    return ", "    raise ")) for line in body)
     kind = "positional" if any(setting.is_flag for setting in scope.settings.values()) else "any"
@@ -127,7 +126,7 @@ def _with_exports_joined(body: list[str]) -> Iterator[str]:
 
 def _field(setting: Setting) -> list[str]:
     default = setting.default
-    kind = {"switch": "bool"}.get(default.type, default.type) + " | None" * (default.text is None)
+    kind = _PYTHON_TYPES.get(default.type, default.type) + " | None" * (default.text is None)
     parts = [default.code, string(setting.help or f"The script's {setting.variable}")]
     if default.type == "int":
         parts.append("natural" if default.is_plain else "whole")

@@ -9,6 +9,7 @@ from repro.check.shell_text import ShellText, Word
 from repro.port.syntax import Uncovered
 
 ASSIGNMENT = re.compile(r"(?s)([A-Za-z_]\w*)(\+?)=(.*)")
+_LEAD_IN = {"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "esac", "!", "}", "nohup", "time"}
 
 
 class Piece(NamedTuple):
@@ -49,20 +50,55 @@ def pipeline(text: str) -> list[SimpleCommand]:
     return commands
 
 
-def pieces(word: str, quoted: bool = False) -> list[Piece]:
-    """With `quoted`, the text stands inside double quotes already."""
+def commands_in(text: str) -> list[SimpleCommand]:
+    """Those inside blocks too, without their redirections. A substitution stays one word."""
+    found = []
+    for statement in ShellText(text).statements:
+        found.append(SimpleCommand([], [], []))
+        is_target = False
+        for word in statement.words:
+            command = found[-1]
+            if (word.is_operator and not re.search("[<>]", word.text)) or word.text == "{":
+                found.append(SimpleCommand([], [], []))
+            elif not (word.is_operator or is_target or (not command.words and word.text in _LEAD_IN)):
+                is_assignment = not command.words and re.match(r"\w+(\[.*\])?\+?=", word.text)
+                (command.assignments if is_assignment else command.words).append(word.text)
+            is_target = word.is_operator and bool(re.search(r"[<>]$|<<-", word.text))
+    return found
+
+
+def programs_in(text: str) -> list[str]:
+    return [command.words[0] for command in commands_in(text) if command.words]
+
+
+def here_document(text: str, trimmed: str) -> str | None:
+    """As a word in double quotes. It loses `trimmed` at its end, and at its start too if that has a space."""
+    if not (match := re.fullmatch(r"(?s)[^\n]*<<(-?) *(\\?['\"]?)(\w+)['\"]? *\n(.*)\n\t*\3\s*", text)):
+        return None
+    body = re.sub(r"(?m)^\t+", "", match[4]) if match[1] else match[4]
+    found = [Piece("text", body, True)] if match[2] else pieces(body, True, escaped="$`\\")
+    forms = {"parameter": "${{{}}}", "command": "$( {} )", "arithmetic": "$(({}))"}
+    word = "".join(
+        re.sub(r'([\\"$`])', r"\\\1", one.text) if one.kind == "text" else forms[one.kind].format(one.text)
+        for one in found
+    )
+    return '"' + (word.strip(trimmed) if " " in trimmed else word.rstrip(trimmed)) + '"'
+
+
+def pieces(word: str, quoted: bool = False, escaped: str = '$`"\\') -> list[Piece]:
+    """With `quoted`, the text stands inside double quotes already, where a backslash guards only the `escaped`."""
     found: list[Piece] = []
     position = 0
     while position < len(word):
         char, rest = word[position], word[position:]
         if rest.startswith("\\\n"):
             size, piece = 2, None
-        elif char == "\\" and len(rest) > 1 and (not quoted or rest[1] in '$`"\\'):
+        elif char == "\\" and len(rest) > 1 and (not quoted or rest[1] in escaped):
             size, piece = 2, Piece("text", rest[1], True)
         elif char == "'" and not quoted:
             size = _closing(rest, "'")
             piece = Piece("text", rest[1 : size - 1], True)
-        elif char == '"':
+        elif char == '"' and char in escaped:
             size = _closing(rest, '"')
             found += pieces(rest[1 : size - 1], True) or [Piece("text", "", True)]
             piece = None

@@ -22,6 +22,7 @@ def make_plan(
     caller_dir: Path,
     entry_point: str | None = None,
     fixed_time: int | None = None,
+    will_run: bool = False,
 ) -> Plan:
     options, config_env = read_options(recipe.options, arguments, environ, caller_dir)
     asked = arguments.harness.get("workdir")
@@ -39,6 +40,7 @@ def make_plan(
         caller_dir=caller_dir,
         bare_call=not (entry_point or asked or arguments.settings or arguments.trainer_args),
         fixed_time=fixed_time,
+        guesses=not will_run,
     )
     plan: Plan = recipe.plan(options, context)
     return plan

@@ -14,9 +14,10 @@ from typing import Any
 
 from repro.compat.files import read_limited
 from repro.errors import ReproError
-from repro.plan import Plan
+from repro.plan import Perform, Plan
 from repro.recipes import Recipe
 from repro.recipes.kit.context import Context
+from repro.recipes.kit.stages import in_stages
 
 SIZE_LIMIT_BYTES = 1 << 20
 
@@ -43,12 +44,17 @@ def recipe_from(source: bytes | str, name: str, path: str) -> Recipe:
     if declared not in (None, "positional", "any"):
         raise ReproError(f'{name}: ARGUMENTS must be "positional" or "any"')
 
-    def plan(options: Any, context: Context) -> Plan:
+    def last_stage(options: Any, context: Context, perform: Perform) -> Plan:
         with _as_message(path):
-            made = module.plan(options, dataclasses.replace(context, reads_arguments=bool(declared)))
+            made = module.plan(options, dataclasses.replace(context, reads_arguments=bool(declared), perform=perform))
         if not isinstance(made, Plan):
             raise ReproError(f"{name}: plan() must end with `return script.build()`")
         return made
+
+    def plan(options: Any, context: Context) -> Plan:
+        if context.perform:
+            return last_stage(options, context, context.perform)
+        return in_stages(lambda perform: last_stage(options, context, perform), context.guesses)
 
     summary = (module.__doc__ or name).strip().splitlines()[0].rstrip(".")
     return Recipe(name, module.Options, plan, "", "", summary, declared or "positional")
@@ -63,4 +69,5 @@ def _as_message(path: str) -> Iterator[None]:
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
         line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else 1
-        raise ReproError(f"{path}:{line}: {type(error).__name__}: {error}") from None
+        advice = "; is a variable or an argument missing?" * isinstance(error, ZeroDivisionError)
+        raise ReproError(f"{path}:{line}: {type(error).__name__}: {error}{advice}") from None

@@ -13,8 +13,7 @@ from types import NoneType
 from typing import IO, TYPE_CHECKING, Any
 
 from repro.errors import ReproError
-from repro.record.processes import process_start as process_start
-from repro.record.processes import process_table as process_table
+from repro.record.processes import process_start, process_table
 
 if TYPE_CHECKING:
     import zipfile

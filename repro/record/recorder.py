@@ -15,14 +15,15 @@ from typing import Any
 
 from repro import __version__, messages
 from repro.errors import ReproError
-from repro.plan import Launch, Plan
+from repro.plan import Launch, Plan, Step
 from repro.plan.job import Job, job_of
 from repro.plan.json_form import to_document
 from repro.plan.secrets import MASK, is_secret, mask_argv, mask_text, secret_values
 from repro.record import extraction
 from repro.record.log_file import LogFile
-from repro.record.model import FORMAT, HEARTBEAT_SECONDS, Record, process_start, process_table
+from repro.record.model import FORMAT, HEARTBEAT_SECONDS, Record
 from repro.record.place import place_in_job
+from repro.record.processes import process_start, process_table
 from repro.record.store import Store
 
 # A script may start Python thousands of times.
@@ -94,6 +95,11 @@ class Recorder:
             self.folder = draft.rename(self._store.runs / self.id)
             self.log = LogFile(self.folder, self._modes[1], self._warn)
 
+    def add_step(self, step: Step) -> None:
+        """For a plan that becomes known as the run goes."""
+        if len(self._plan.steps) < 2 * MOST_LAUNCHES:
+            self._plan = replace(self._plan, steps=(*self._plan.steps, step))
+
     def add_launch(self, launch: Launch, replacing: Launch) -> None:
         """`replacing` is the plan's own step, of which `launch` is the form that really starts."""
         if not self.folder or len(self._launches) >= MOST_LAUNCHES:
@@ -160,7 +166,7 @@ class Recorder:
 
     def _save_plan(self) -> None:
         """Again after a new launch, and after a secret has become known."""
-        state = len(self._launches), len(self._secrets)
+        state = len(self._launches) + len(self._plan.steps), len(self._secrets)
         if not self.folder or state == self._saved:
             return
         self._saved = state

@@ -56,7 +56,7 @@ class Manner:
 
 class Attendant:
     def __init__(self, plan: Plan, environ: Mapping[str, str], manner: Manner, passed: Sequence[str] = ()) -> None:
-        """A script's `plan` has no steps, and `passed` are its arguments."""
+        """`plan` has no steps where they become known as the run goes. `passed` are a script's arguments."""
         self._plan, self._environ, self._manner = plan, environ, manner
         self._workdir = Path(plan.workdir or os.getcwd())
         self.grace = DEFAULT_GRACE_SECONDS if manner.grace is None else manner.grace
@@ -155,11 +155,11 @@ class Attendant:
             launch = replace(launch, env=(*launch.env, EnvChange("set", "PYTHONUNBUFFERED", "1")))
         return with_determinism(launch, job) if manner.deterministic else launch
 
-    def capture(self, log: str | None) -> Capture | None:
+    def capture(self, log: str | None, appends: bool = False) -> Capture | None:
         """None where nobody needs the output, so that the program can write to ours."""
         self._heard = time.monotonic()
         is_needed = log or self.recorder or self._manner.stall_timeout or self._manner.is_enough
-        return Capture(log, self.secrets, self.keep) if is_needed else None
+        return Capture(log, self.secrets, self.keep, appends) if is_needed else None
 
     def keep(self, output: bytes) -> None:
         self._heard = time.monotonic()

@@ -5,16 +5,19 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from repro import messages
 from repro.compat.programs import find_program
 from repro.errors import ReproError
-from repro.plan import Chmod, Command, Download, Echo, Launch, Mkdir, Plan, Step, Summary
+from repro.plan import Background, CatchUp, Chmod, Command, Download, Echo, Launch, Mkdir, Plan, Step, Summary, Ulimit
 from repro.plan.environment import apply_changes
 from repro.plan.secrets import mask_argv, mask_text, secret_values
 from repro.run.attendant import Attendant, Manner
 from repro.run.folders import DataFolder
+from repro.run.jobs import in_turns, run_together
+from repro.run.limits import set_limit
 from repro.run.permissions import Snapshot
 from repro.run.signals import Stopped, raising_on_stop
 from repro.run.summary import summarise
@@ -29,32 +32,61 @@ def execute(plan: Plan, environ: Mapping[str, str], grace: float | None = None, 
 def start_plan(plan: Plan, environ: Mapping[str, str], manner: Manner) -> tuple[int, Attendant]:
     if manner.check and plan.blockers:
         raise ReproError("\nrepro: error: ".join(plan.blockers))
-    attendant = Attendant(plan, environ, manner)
-    return attendant.attend(_Execution(plan, environ, attendant).run), attendant
+    if not plan.live and any(isinstance(step, CatchUp) for step in plan.steps):
+        raise ReproError(f"the later steps of {plan.target} are a guess; start its recipe with `repro run`")
+    # Such a run is recorded step by step, since what starts is not known before, or passes through bash.
+    unfolds = any(isinstance(step, CatchUp | Background) for step in plan.steps)
+    attendant = Attendant(replace(plan, steps=()) if unfolds else plan, environ, manner)
+    return attendant.attend(_Execution(plan, environ, attendant, unfolds).run), attendant
+
+
+class _Failed(BaseException):
+    """Leaves a recipe whose stage has failed."""
 
 
 class _Execution:
-    def __init__(self, plan: Plan, environ: Mapping[str, str], attendant: Attendant) -> None:
-        self._plan, self._environ, self._attendant = plan, environ, attendant
+    def __init__(self, plan: Plan, environ: Mapping[str, str], attendant: Attendant, unfolds: bool) -> None:
+        self._plan, self._environ, self._attendant, self._unfolds = plan, environ, attendant, unfolds
         self._workdir = plan.launches[0].cwd if plan.launches else os.getcwd()
         self._snapshots: dict[Chmod, Snapshot] = {}
+        self._warned = set(plan.warnings)
+        self._status = 0
 
     def run(self) -> int:
         for line in self._plan.status_lines:
             messages.say(line)
-        status = 0
-        with raising_on_stop():
-            for step in self._plan.steps:
-                if not status or (isinstance(step, Chmod) and step.always):
-                    step_status = self._attempt(step)
-                    is_forgiven = isinstance(step, Command) and step.may_fail and not self._attendant.was_stopped
-                    status = status or (0 if is_forgiven else step_status)
-        for line in () if status else self._plan.closing_lines:
-            messages.say(line)
-        return status
-
-    def _attempt(self, step: Step) -> int:
         try:
+            with raising_on_stop():
+                self._stage(self._plan.live(self._stage) if self._plan.live else self._plan)
+        except _Failed:
+            return self._status
+        except Stopped as stop:
+            self._attendant.was_stopped = True
+            return stop.status
+        for line in self._plan.closing_lines:
+            messages.say(line)
+        return 0
+
+    def _stage(self, stage: Plan) -> None:
+        self._attendant.secrets.add(set(stage.secrets))
+        for warning in stage.warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                messages.warn(warning)
+        for step in in_turns(stage.steps):
+            if not self._status or (isinstance(step, Chmod) and step.always):
+                status = self._attempt(step)
+                is_forgiven = isinstance(step, Command) and step.may_fail and not self._attendant.was_stopped
+                self._status = self._status or (0 if is_forgiven else status)
+        if self._status:
+            raise _Failed
+
+    def _attempt(self, step: Step | list[Step]) -> int:
+        try:
+            if isinstance(step, list):
+                return run_together(step, self._plan.target, self._environ, self._attendant)
+            if self._unfolds and self._attendant.recorder and not isinstance(step, Launch):
+                self._attendant.recorder.add_step(step)
             return self._perform(step)
         except Stopped as stop:
             self._attendant.was_stopped = True
@@ -63,8 +95,9 @@ class _Execution:
             self._attendant.tell(str(error))
             return error.status
         except OSError as error:
+            kind = Background.kind if isinstance(step, list) else step.kind
             self._attendant.tell(
-                f"the {step.kind} step failed: {error.strerror}" + (f": {error.filename}" if error.filename else "")
+                f"the {kind} step failed: {error.strerror}" + (f": {error.filename}" if error.filename else "")
             )
             return 1
 
@@ -87,6 +120,8 @@ class _Execution:
                 download(step, self._environ, self._workdir)
             case Chmod() if step in self._snapshots:
                 self._snapshots[step].apply_to_new()
+            case Ulimit():
+                set_limit(step)
             case Summary():
                 _print_summary(step)
         return 0
@@ -141,7 +176,10 @@ class _Execution:
         if isinstance(step, Launch) and step.output:
             redirected = ["sh", "-c", 'exec "$@" >"$0"', step.output, str(program), *step.argv[1:]]
             return supervise(Path("/bin/sh"), redirected, step.cwd, environ, step.log, self._attendant)
-        return supervise(program, step.argv, step.cwd, environ, step.log, self._attendant, raise_core_limit, unfinished)
+        appends = isinstance(step, Launch) and step.appends
+        return supervise(
+            program, step.argv, step.cwd, environ, step.log, self._attendant, raise_core_limit, unfinished, appends
+        )
 
 
 def _where_logged(step: Launch | Command) -> str:

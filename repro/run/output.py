@@ -10,8 +10,8 @@ import subprocess
 import termios
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from repro import messages
 from repro.errors import ReproError
@@ -25,8 +25,10 @@ _STDOUT, _STDERR = 1, 2
 class Capture:
     """One program's output. With a `log` of its own, both streams go to that and to our standard output."""
 
-    def __init__(self, log: str | None, secrets: Secrets, keep: Callable[[bytes], None]) -> None:
+    def __init__(self, log: str | None, secrets: Secrets, keep: Callable[[bytes], None], appends: bool = False) -> None:
         """`keep` gets all of it too."""
+        if log and not appends:
+            move_aside(log)
         if log:
             self._pumps = [_Pump(_pipe(), _STDOUT, secrets, keep, log)]
         else:
@@ -147,11 +149,21 @@ def _write_all(fd: int, data: bytes) -> None:
             select.select([], [fd], [])
 
 
-def _open_log(path: str) -> int:
-    """An earlier run's log moves to the first free `path.N`."""
+def move_aside(log: str) -> None:
+    """An earlier run's log moves to the first free `log.N`."""
+    with _as_message(log):
+        if os.path.isfile(log) and not os.path.islink(log):
+            os.rename(log, next(name for n in itertools.count(1) if not os.path.lexists(name := f"{log}.{n}")))
+
+
+def _open_log(log: str) -> int:
+    with _as_message(log):
+        return os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+
+
+@contextmanager
+def _as_message(log: str) -> Iterator[None]:
     try:
-        if os.path.isfile(path) and not os.path.islink(path):
-            os.rename(path, next(name for n in itertools.count(1) if not os.path.lexists(name := f"{path}.{n}")))
-        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        yield
     except OSError as error:
-        raise ReproError(f"cannot write the log {path}: {error.strerror}; make its folder writable") from None
+        raise ReproError(f"cannot write the log {log}: {error.strerror}; make its folder writable") from None

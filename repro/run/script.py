@@ -13,7 +13,7 @@ from typing import Any
 from repro import messages
 from repro.plan import Launch, Plan
 from repro.plan.secrets import assigned_secrets, mask_argv
-from repro.record.model import process_start
+from repro.record.processes import process_start
 from repro.run.attendant import Attendant, Manner
 from repro.run.gate import open_gate
 from repro.run.supervisor import supervise
@@ -42,10 +42,10 @@ def start_script(
         messages.warn(fault)
     secrets = [value for value in assigned_secrets(script_text(script, cwd)) if not re.search(r"[$`]", value)]
     attendant = Attendant(Plan(script, (), secrets=tuple(secrets), workdir=str(cwd)), environ, manner, args)
-    return attendant.attend(lambda: _run(argv, script, cwd, environ, launchers, attendant)), attendant
+    return attendant.attend(lambda: run_in_bash(argv, script, cwd, environ, launchers, attendant)), attendant
 
 
-def _run(
+def run_in_bash(
     argv: list[str], script: str, cwd: Path, environ: Mapping[str, str], launchers: Sequence[str], attendant: Attendant
 ) -> int:
     running: list[int] = []
@@ -73,9 +73,8 @@ def _run(
     _, line, source = failed["place"].split("|", 2)
     command = shlex.join(mask_argv(failed["argv"])[:3]) + (" ..." if len(failed["argv"]) > 3 else "")
     hidden = f", though the script ended with {outcome.status}" if outcome.status != failed["status"] else ""
-    attendant.tell(
-        f"{os.path.relpath(source or script, cwd)}:{line}: `{command}` ended with status {failed['status']}{hidden}"
-    )
+    place = f"{os.path.relpath(source, cwd)}:{line}" if source else script
+    attendant.tell(f"{place}: `{command}` ended with status {failed['status']}{hidden if source else ''}")
     return int(failed["status"])
 
 

@@ -38,6 +38,7 @@ def supervise(
     attendant: Attendant,
     raise_core_limit: bool = False,
     unfinished: Callable[[], bool] | None = None,
+    appends: bool = False,
 ) -> Outcome:
     """With a `log`, both output streams go to it and to our standard output.
 
@@ -50,7 +51,7 @@ def supervise(
             hard_limit = resource.getrlimit(resource.RLIMIT_CORE)[1]
             resource.setrlimit(resource.RLIMIT_CORE, (hard_limit, hard_limit))
 
-    capture = attendant.capture(log)
+    capture = attendant.capture(log, appends)
     with signal_queue() as wait, ProcessTree() as tree:
         try:
             # In a session of its own, the program gets Ctrl-C once, from us, and not from the terminal as well.

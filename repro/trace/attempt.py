@@ -36,7 +36,7 @@ def attempt(setup: Setup) -> Attempt:
     refusals = []
     for level in LEVELS if setup.sandbox == "auto" else (setup.sandbox,):
         with open_session(
-            "trace", setup.environ, setup.launchers, setup.forgiven, setup.stable, setup.probe
+            "trace", setup.environ, setup.launchers, setup.forgiven, setup.stable, setup.probe, setup.watched
         ) as session:
             cwd = mirror(setup.cwd, session.folder / "mirror") if setup.mirrored else setup.cwd
             environ = {**session.environ, "PWD": str(cwd)}
@@ -47,7 +47,9 @@ def attempt(setup: Setup) -> Attempt:
                 environ["TMPDIR"] = str(session.folder / "tmp")
                 os.mkdir(environ["TMPDIR"])
             try:
-                result = run_contained(Request(argv, str(cwd), environ, session.folder), level, setup.timeout)
+                result = run_contained(
+                    Request(argv, str(cwd), environ, session.folder, setup.work), level, setup.timeout
+                )
             except Unavailable as refusal:
                 refusals.append(f"{level}: {refusal}")
                 continue

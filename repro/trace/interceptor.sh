@@ -14,7 +14,7 @@ _repro_self=${BASH_SOURCE[0]} _repro_armed='' _repro_count=0 _repro_pid=$$
 _repro_order=${_REPRO_AT:+${_REPRO_AT%%|*}.$$.}
 _repro_nested=${_REPRO_AT:+yes}
 export _REPRO_AT=${_REPRO_AT:-0||}
-_repro_last_sleep='' _repro_sleeps=0
+_repro_origin=${_REPRO_AT#*|} _repro_last_sleep='' _repro_sleeps=0
 if [[ $_repro_stable ]]; then
   # Bash reseeds its own RANDOM in every fork. Once unset, it is a plain variable.
   unset RANDOM
@@ -99,7 +99,7 @@ _repro_look() {
     [[ $_repro_file == /* ]] || _repro_file=${_repro_files[$_repro_file]:=$PWD/$_repro_file}
     _REPRO_AT="$_repro_order$((++_repro_count))|$1|$_repro_file"
   else
-    _REPRO_AT="$_repro_order$((++_repro_count))|${_REPRO_AT#*|}"
+    _REPRO_AT="$_repro_order$((++_repro_count))|$_repro_origin"
   fi
   if [[ $_repro_examining && ! ${_repro_visited[${_REPRO_AT#*|}]-} ]]; then
     _repro_visited[${_REPRO_AT#*|}]=yes
@@ -138,7 +138,7 @@ _repro_look() {
   if [[ $_repro_word == @(source|.|cd|pushd|*'$'*) ]]; then
     _repro_next_word
     ! _repro_is_safe "$_repro_word" || _repro_words+=" $_repro_word"
-  elif [[ $_repro_word == exec && ( ! $_repro_rest || $_repro_rest == @([\<\>\&\{]|[0-9][\<\>]|[0-9][0-9][\<\>])* ) ]]; then
+  elif [[ $_repro_word == exec && ( ! $_repro_rest || $_repro_rest == @([\<\>\&\{]|+([0-9])[\<\>])* ) ]]; then
     # Inside a function, its redirections would not last.
     return 1
   fi
@@ -166,6 +166,10 @@ _repro_arm() {
 }
 
 _repro_arm_for_trace() {
+  if [[ $_repro_watched && ! $_repro_nested && ($_repro_watched == *" $1 "* || $1 == */* && -e $1) ]]; then
+    _repro_define "$1" _repro_watch
+    return
+  fi
   case $1 in
     source | .)
       [[ ! ${2-} || -e $2 || $2 == -* ]] || [[ $2 != */* && $(type -P -- "$2") ]] ||
@@ -212,6 +216,10 @@ _repro_lack() {
 }
 
 _repro_read() { _repro_record read "$@"; builtin command "$@"; }
+_repro_watch() {
+  [[ ${_REPRO_REPEATING-} ]] || _repro_record watched "$@"
+  if [[ $1 == */* && $_repro_forgiven == *' failures '* ]]; then _repro_forgive "$@"; else builtin command "$@"; fi
+}
 _repro_limit() { builtin "$@" 2>/dev/null || _repro_record limit "$@"; }
 _repro_forgive() { builtin command "$@" || :; }
 

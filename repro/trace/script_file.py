@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from pathlib import Path
 
 from repro.compat.files import BOM, crlf_lines, read_shell_file
+from repro.compat.programs import find_bash
 from repro.errors import ReproError
 
 SIZE_LIMIT_BYTES = 8 << 20
@@ -22,11 +22,8 @@ def bash_command(script: str, cwd: Path, own_text: str | None = None) -> list[st
     ]
     if script.endswith(".py") or (programs and not re.fullmatch(r"(ba|da|z|k)?sh\W*", programs[0])):
         raise ReproError(f"{script} is not a bash script; name the shell script that launches it")
-    bash = shutil.which("bash") or shutil.which("bash", path=os.defpath)
-    if not bash:
-        raise ReproError("scripts need bash, which is not on PATH")
     return [
-        bash,
+        find_bash(),
         *(word for word in words if re.fullmatch(r"-[euxv]+", word)),
         *(["--"] if own_text is None else ["-c", own_text]),
         script,

@@ -84,6 +84,7 @@ def open_session(
     forgiven: Sequence[str] = (),
     stable: bool = False,
     probe: Probe | None = None,
+    watched: Sequence[str] = (),
 ) -> Iterator[Session]:
     """`forgiven` names the lacks that a trace goes on past: a kind of event, `kind:name`, "failures" or "variables"."""
     kinds = dict.fromkeys((*programs.LAUNCHERS, *launchers), "launch")
@@ -97,6 +98,7 @@ def open_session(
         "intercepted": f" {' '.join(kinds)} ",
         "wrappers": f" {' '.join(wrappers)} ",
         "forgiven": f" {' '.join(forgiven)} ",
+        "watched": f" {' '.join(watched)} " if watched else "",
         "stable": STABLE_TIME if stable else "",
         "examining": "yes" if probe else "",
         **(probe or Probe())._asdict(),

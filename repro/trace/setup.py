@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,3 +31,7 @@ class Setup:
     probe: Probe | None = None
     # Run this in place of the file's own text.
     text: str | None = None
+    # Or call this inside the sandbox, with the environment.
+    work: Callable[[Mapping[str, str]], int] | None = None
+    # Also note each call of these programs, and of any by its path.
+    watched: Sequence[str] = ()

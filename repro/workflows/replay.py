@@ -12,7 +12,7 @@ from pathlib import Path
 
 from repro import messages
 from repro.errors import ReproError
-from repro.plan import Chmod, EnvChange, Launch, Mkdir, Plan, Step, Summary
+from repro.plan import Chmod, EnvChange, Launch, Mkdir, Plan, Step, Summary, Ulimit
 from repro.plan.job import job_of
 from repro.plan.secrets import MASK
 from repro.record.changes import Change, provenance_changes, ranked
@@ -115,6 +115,6 @@ class Replay:
             if isinstance(step, Launch):
                 steps += [Mkdir(os.path.dirname(step.log))] if step.log and not fresh else []
                 steps.append(next(launches))
-            elif isinstance(step, Summary | Chmod) and not fresh:
+            elif isinstance(step, Ulimit) or (isinstance(step, Summary | Chmod) and not fresh):
                 steps.append(step)
         return Plan(recorded.target, tuple(steps), workdir=recorded.workdir)

@@ -23,7 +23,7 @@ def run_target(setup: Setup, manner: Manner) -> tuple[int, Attendant]:
         return start_script(setup.script, setup.args, setup.cwd, setup.environ, setup.launchers, manner)
     if setup.script.lower().endswith(".json"):
         raise ReproError(f"{setup.script} is a saved plan, which cannot be run; name its script or recipe", 2)
-    plan = plan_of(setup)
+    plan = plan_of(setup, will_run=True)
     for warning in plan.warnings:
         messages.warn(warning)
     # A summary would read the log in its usual place.

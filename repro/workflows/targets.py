@@ -22,12 +22,13 @@ def is_script(setup: Setup) -> bool:
     )
 
 
-def plan_of(setup: Setup) -> Plan:
+def plan_of(setup: Setup, will_run: bool = False) -> Plan:
     """`setup.script` is the target."""
     if is_recipe(setup.script):
         recipe = load_recipe(setup.script, setup.cwd)
         arguments = split_arguments(setup.args, options_of(recipe.options), False, recipe.takes_arguments)
-        return make_plan(recipe, arguments, setup.environ, setup.cwd, fixed_time=STABLE_TIME if setup.stable else None)
+        fixed_time = STABLE_TIME if setup.stable else None
+        return make_plan(recipe, arguments, setup.environ, setup.cwd, fixed_time=fixed_time, will_run=will_run)
     if setup.script.lower().endswith(".json"):
         return load_plan(setup.cwd / setup.script)
     if not (setup.cwd / setup.script).exists():

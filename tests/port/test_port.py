@@ -1,15 +1,14 @@
 """`repro port`, and the recipes that it writes."""
 
-import json
 import os
 import sys
-import textwrap
 
 import pytest
 
 from repro.port import porting
 from repro.trace.setup import Setup
-from tests.support.project import LEGACY, OCR, RECORDER, RETOOL, assert_refused, launches, succeeded
+from tests.support.porting import argv_of, ported
+from tests.support.project import LEGACY, OCR, RECORDER, RETOOL, assert_refused, succeeded
 from tests.support.runs import shown
 from tests.support.tools import need_package, shared_folder
 
@@ -35,17 +34,6 @@ torchrun --nproc_per_node $GPUS train.py $ARGS --device $DEVICE --output_dir $OU
 LINES=$(wc -l < $OUT/train.log)
 echo "lines: $LINES"
 """
-
-
-def ported(project, script, *options):
-    project.write("train.sh", textwrap.dedent(script))
-    succeeded(project.repro("port", "train.sh", "-o", "recipe.py", *options))
-    return (project.path / "recipe.py").read_text()
-
-
-def argv_of(project, *args, **details):
-    done = succeeded(project.repro("run", "--format", "json", "recipe.py", *args, **details))
-    return " ".join(launches(json.loads(done.stdout))[-1]["argv"])
 
 
 def test_settings_become_typed_options_and_the_rest_stays_logic(project):
@@ -81,6 +69,7 @@ def test_the_recipe_its_shim_and_its_test_all_work(project):
 def test_parse_options_flags_and_positional_arguments_keep_working(project):
     script = f"""
         dir=exp
+        stage=2
         stage=1
         model=$dir/final.pt
         . {project.repro("helpers").stdout.strip()}/parse_options.sh || exit 1
@@ -152,16 +141,11 @@ def test_a_secret_stays_out_of_the_recipe(project):
 @pytest.mark.parametrize(
     ("script", "told"),
     [
-        ("f() { python t.py; }\nf", "train.sh:1: no port for a function"),
-        ('A=1\neval "python t.py"', "train.sh:2: no port for `eval`"),
-        ("python a.py &\npython b.py", "train.sh:1: no port for a job in the background"),
-        ("python a.py\nN=$(cat n)\npython b.py $N", "train.sh:2: no port for a command's output that depends"),
-        ("python a.py\nif [ -f done ]; then python b.py; fi", "train.sh:2: no port for a test of a file"),
-        ("python t.py < train.sh", "in other than one log"),
+        ("A=1\nalias a=b\npython t.py", "train.sh:2: no port for `alias`"),
+        ("torchrun t.py < train.sh", "in other than one log"),
         ("python t.py --hf-token abcdef1", "a secret"),
-        ("bash -c 'python t.py'", "the proof fails with the defaults"),
-        ("N=1\n[ $N = 1 ] || bash -c 'python a.py'\npython t.py", "the proof fails with --n"),
-        ('F=a\n[ -z "$1" ] || F="data/*.txt"\npython t.py $F', "train.sh:3: no port for a pattern of file names"),
+        ("bash -c 'python t.py'", "no launch of its own"),
+        ("N=1\n[ $N = 1 ] || python a.py $((1 / (N - 2)))\npython t.py", "the proof fails with --n"),
         ("echo usage", "no launch"),
         ("python t.py\r\n", "CRLF"),
     ],

@@ -50,7 +50,7 @@ class PlanBuilder:
     def unset(self, *names: str) -> None:
         self._changes += (EnvChange("unset", name) for name in names)
 
-    def source(self, path: Path) -> None:
+    def source(self, path: Path, /) -> None:
         sourced = self.context.source(path, self.environ)
         self._changes += sourced.env_changes
         if sourced.status:

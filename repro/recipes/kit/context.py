@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from repro.compat import files, programs, sourcing
 from repro.errors import ReproError
-from repro.plan import EnvChange
+from repro.plan import EnvChange, Perform
 
 if TYPE_CHECKING:
     from repro.devices.machine import Machine
@@ -42,6 +42,9 @@ class Context:
     fixed_time: int | None = None
     # Whether the recipe has declared that it reads `trainer_args` itself.
     reads_arguments: bool = False
+    # For a plan in stages: what gets each one, and whether those after the first are wanted before it has run.
+    perform: Perform | None = None
+    guesses: bool = True
 
     def now(self) -> time.struct_time:
         return time.localtime() if self.fixed_time is None else time.gmtime(self.fixed_time)
@@ -52,6 +55,13 @@ class Context:
     def random_number(self) -> int:
         """From 0 to 32767. With a fixed time it is fixed too."""
         return (int.from_bytes(os.urandom(2), "big") if self.fixed_time is None else self.fixed_time) % 32768
+
+    def process_id(self) -> int:
+        return os.getpid() if self.fixed_time is None else self.random_number()
+
+    def give_up(self, message: str, status: int) -> None:
+        """Where a script under `set -e` would."""
+        raise ReproError(message, status)
 
     def shell(self, argv: Sequence[str], environ: Mapping[str, str], cwd: Path) -> tuple[int, str]:
         """Its status and its output."""
@@ -64,7 +74,8 @@ class Context:
                 cwd=cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                timeout=sourcing.TIME_LIMIT_SECONDS,
+                # In a run, it may read all the data.
+                timeout=sourcing.TIME_LIMIT_SECONDS if self.guesses else None,
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise ReproError(f"the recipe's shell call failed: {error}") from None
@@ -98,8 +109,14 @@ class Context:
     def read_bytes(self, name: str | Path, limit: int) -> bytes:
         return files.read_limited(self.path(name), limit)
 
-    def source(self, path: Path, environ: Mapping[str, str]) -> sourcing.Sourced:
-        return sourcing.source(path, environ, self.workdir)
+    def source(
+        self,
+        path: Path,
+        environ: Mapping[str, str],
+        variables: Mapping[str, str] | None = None,
+        commands: str | None = None,
+    ) -> sourcing.Sourced:
+        return sourcing.source(path, environ, self.workdir, variables, commands=commands)
 
     def find_program(self, name: str, environ: Mapping[str, str]) -> Path | None:
         return programs.find_program(name, environ, self.workdir)

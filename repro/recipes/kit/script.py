@@ -3,151 +3,57 @@
 from __future__ import annotations
 
 import os
-import time
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from itertools import takewhile
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from repro.compat.command_text import LOOKS_LIKE_A_LOG, without_log
 from repro.errors import ReproError
-from repro.plan import Command, Echo, EnvChange, Launch, Mkdir, Plan
-from repro.plan.arguments import is_key
-from repro.plan.job import job_of
+from repro.plan import Command, Echo, EnvChange, Launch, Mkdir, Ulimit
 from repro.plan.secrets import mask_text
-from repro.recipes.kit.builder import PlanBuilder
-from repro.recipes.kit.context import Context
-from repro.recipes.kit.trainer_args import Flags, Overrides
-
-# A loop over the arguments that has no case for one of them never shifts, and would run forever.
-_MOST_LOOKS = 100_000
+from repro.recipes.kit.questions import Questions
 
 
-class Script(PlanBuilder):
-    def __init__(self, target: str, context: Context) -> None:
-        """`target` is the script's name, which a shell call gets as `$0`."""
-        super().__init__(target, context)
-        self.cwd = str(context.workdir)
-        self._arguments = list(context.trainer_args)
-        self._has_read_arguments = context.reads_arguments
-        self._looks = 0
-        self._sourced: dict[str, str] = {}
-
-    @property
-    def arguments(self) -> list[str]:
-        """`"$@"`."""
-        self._has_read_arguments = True
-        self._looks += 1
-        if self._looks > _MOST_LOOKS:
-            raise ReproError(f"{self.target} does not take the argument {mask_text(''.join(self._arguments[:1]))!r}")
-        return list(self._arguments)
-
-    def argument(self, position: int, required: bool = False) -> str:
-        """`$1` is position 1. An absent one is empty, or with `required` an error, as under `set -u`."""
-        if required and position > len(self._arguments):
-            raise ReproError(f"{self.target} needs at least {position} argument(s)")
-        return "".join(self.arguments[position - 1 : position])
-
-    def shift(self, count: int = 1) -> None:
-        if count > len(self.arguments):
-            raise ReproError(f"{self.target} needs {count - len(self._arguments)} more argument(s)")
-        del self._arguments[:count]
-        self._looks = 0
-
-    def env(self, name: str, required: bool = False) -> str:
-        """A variable of the caller, of an export or of a sourced file. An absent one is like an absent argument."""
-        if required and name not in self.environ and name not in self._sourced:
-            raise ReproError(f"{self.target} needs the variable {name}; export it, or pass it with --env")
-        return self.environ.get(name, self._sourced.get(name, ""))
-
+class Script(Questions):
     def require(self, value: str, complaint: str) -> str:
         if not value:
             raise ReproError(complaint)
         return value
 
     def refusal(self, status: int = 1) -> ReproError:
-        """For `exit`. No step runs then, so it says what was echoed last."""
-        said = list(takewhile(lambda step: isinstance(step, Echo), reversed(self.steps)))
-        text = "\n".join(step.line for step in reversed(said) if isinstance(step, Echo)).strip()
-        return ReproError(mask_text(text, self.secrets) or f"{self.target} cannot go on with these options", status)
-
-    def secret(self, name: str) -> str:
-        """It comes from the caller, so that the recipe does not hold it."""
-        if not (value := self.context.environ.get(name, "")):
-            self.warn(f"{self.target} had a secret in {name}; export it, or pass it with --env")
-        self.secrets += filter(None, [value := self.env(name) or value])
-        return value
-
-    def assign(self, name: str, value: object) -> None:
-        """`NAME=value` with no `export`, which reaches a trainer only if the name is exported already."""
-        if name in self.environ:
-            self.export({name: value})
-
-    def date(self, layout: str) -> str:
-        """As `date +LAYOUT`."""
-        return time.strftime(layout.replace("%s", str(self.context.seconds())), self.context.now())
-
-    def random(self) -> int:
-        """`$RANDOM`."""
-        return self.context.random_number()
-
-    def exists(self, path: str, kind: str = "") -> bool:
-        """`kind` is "file" or "folder"."""
-        test = {"": os.path.exists, "file": os.path.isfile, "folder": os.path.isdir}[kind]
-        return bool(path) and test(self._path(path))
-
-    def output(self, command: str, /, **variables: object) -> str:
-        """`$(command)`. It runs while the plan is made, also in a dry run."""
-        return self._ask(command, variables)[1].rstrip("\n")
-
-    def succeeds(self, command: str, /, **variables: object) -> bool:
-        """`if command`, which also runs while the plan is made."""
-        return self._ask(command, variables)[0] == 0
-
-    def _ask(self, command: str, variables: Mapping[str, object]) -> tuple[int, str]:
-        return self.context.shell(self._bash(command), self._with(variables), Path(self.cwd))
-
-    def _bash(self, command: str) -> list[str]:
-        return ["bash", "-c", command, self.target, *self._arguments]
-
-    def _with(self, variables: Mapping[str, object]) -> dict[str, str]:
-        return {
-            **self._sourced,
-            **self.environ,
-            "PWD": self.cwd,
-            **{name: str(value) for name, value in variables.items()},
-        }
-
-    def cd(self, folder: str) -> None:
-        self.cwd = os.path.normpath(self._path(folder))
-
-    def _path(self, name: str | Path) -> Path:
-        return Path(self.cwd, name)
-
-    def source(self, path: str | Path) -> None:
-        """A file that is missing only warns, as bash goes on too."""
-        if not self._path(path).is_file():
-            self.warn(f"{self._path(path)} is missing, so the run goes on without what it sets")
-            return
-        sourced = replace(self.context, workdir=Path(self.cwd)).source(self._path(path), self.environ)
-        self._changes += sourced.env_changes
-        self._sourced |= sourced.variables
+        """For `exit`. It says what was echoed last. Before the first launch, no step runs at all."""
+        said: list[str] = []
+        while self.steps and isinstance(last := self.steps[-1], Echo):
+            said.insert(0, last.line)
+            self.steps.pop()
+        if self._will_launch or (self._will_run and self._has_caught_up):
+            self.wait()
+            self.catch_up()
+        text = mask_text("\n".join(said).strip(), self.secrets)
+        return ReproError(text or f"{self.target} cannot go on with these options", status)
 
     def echo(self, line: str) -> None:
         """In its turn among the steps."""
         self.add(Echo(line))
 
     def mkdir(self, *folders: str) -> None:
-        self.add(*(Mkdir(os.path.normpath(self._path(folder))) for folder in folders))
+        self.add(*(Mkdir(self.absolute(folder)) for folder in folders))
+
+    def ulimit(self, flag: str, value: object) -> None:
+        """For the later steps."""
+        self.add(Ulimit(flag, str(value)))
 
     def run(self, argv: Iterable[object], env: Mapping[str, object] | None = None, may_fail: bool = False) -> None:
         """A program that is no trainer."""
         if words := tuple(map(str, argv)):
             self.add(Command(words, self.cwd, self._changes_with(env), may_fail=may_fail))
 
-    def shell(self, command: str, /, may_fail: bool = False, **variables: object) -> None:
-        """A step in bash, for a pipeline or for a report on the trainer's log."""
-        self.run(self._bash(command), variables, may_fail)
+    def shell(
+        self, command: str, /, may_fail: bool = False, arguments: Sequence[str] | None = None, **variables: object
+    ) -> None:
+        """A step in bash, for a pipeline or for a report on the trainer's log. `arguments` replace the script's."""
+        self.run(*self._in_bash(command, arguments, variables), may_fail)
 
     def launch(
         self,
@@ -156,27 +62,39 @@ class Script(PlanBuilder):
         env: Mapping[str, object] | None = None,
         **details: Any,
     ) -> None:
-        """`env` is for this launch alone. `output=FILE` sends its standard output to that file only."""
+        """`env` is for this launch alone. `output=FILE` takes its standard output; `appends=True` adds to the log."""
         if "output" in details:
-            details["output"] = os.path.normpath(self._path(details["output"]))
-        path = os.path.normpath(self._path(log)) if log else None
-        if path and Mkdir(os.path.dirname(path)) not in self.steps and os.path.dirname(path) != self.cwd:
+            details["output"] = self.absolute(details["output"])
+        path = self.absolute(log) if log else None
+        if path and os.path.dirname(path) not in self._folders and os.path.dirname(path) != self.cwd:
             self.mkdir(os.path.dirname(path))
         self.add(Launch(tuple(map(str, argv)), self.cwd, self._changes_with(env), path, **details))
+
+    def launch_line(self, line: str, **details: Any) -> None:
+        """`eval` of one launch: bash reads its quotes. It may begin with variables, and end in a log."""
+        command, sign, file = without_log(line)
+        words = self._words_of(command)
+        for path in self._words_of(file) if file else ():
+            is_data = sign == ">" and not re.search(LOOKS_LIKE_A_LOG, path)
+            details |= {"output": path} if is_data else {"log": path, "appends": sign.endswith(">>")}
+        env = {}
+        while len(words) > 1 and (assignment := re.fullmatch(r"(?s)([A-Za-z_]\w*)=(.*)", words[0])):
+            env[assignment[1]] = assignment[2]
+            words.pop(0)
+        if words:
+            self.launch(words, env=env, **details)
+
+    def _words_of(self, text: str) -> list[str]:
+        # Inside an array, an operator is a syntax error, so that no command of the text starts.
+        reader = (
+            'set -u; eval "words=($text\n)" 2>/dev/null && for word in "${words[@]}"; do printf "%s\\0" "$word"; done'
+        )
+        status, printed = self._ask(reader, None, {"text": text})
+        if status or "\n" in re.sub(r"(?s)\\.|'[^']*'|\"(\\.|[^\"\\])*\"", "", text.strip()):
+            raise ReproError(f"{self.target}: the line to launch is more than one command, or reads an unset variable")
+        return printed.split("\0")[:-1]
 
     def _changes_with(self, env: Mapping[str, object] | None) -> tuple[EnvChange, ...]:
         overridden = {change.name for change in self.context.env_overrides}
         own = (EnvChange("set", name, str(value)) for name, value in (env or {}).items() if name not in overridden)
         return (*self.env_changes, *own)
-
-    def build(self) -> Plan:
-        """A recipe that reads no arguments gives them to its last trainer, in place of its own of the same name."""
-        launches = [(index, step) for index, step in enumerate(self.steps) if isinstance(step, Launch)]
-        if self._arguments and not self._has_read_arguments and launches:
-            index, last = launches[-1]
-            start = job_of(last, {}).arguments_at
-            kind = Overrides if all(map(is_key, (*self._arguments, *last.argv[start:]))) else Flags
-            self.steps[index] = replace(
-                last, argv=(*last.argv[:start], *kind.of(last.argv[start:]).update(self._arguments))
-            )
-        return super().build()

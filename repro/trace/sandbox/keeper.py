@@ -26,6 +26,8 @@ class Request(NamedTuple):
     environ: Mapping[str, str]
     # The one real folder that the script may write to.
     session: Path
+    # Called with the environment, in place of `argv`. It gives the exit status.
+    work: Callable[[Mapping[str, str]], int] | None = None
 
 
 def keep(request: Request, level: str, outputs: Sequence[int]) -> NoReturn:
@@ -108,4 +110,6 @@ def _start(request: Request, level: str) -> None:
         if version:
             landlock.restrict(request.session, version)
         seccomp.install(level == "namespaces", version >= landlock.SIGNAL_SCOPE_ABI)
+    if request.work:
+        os._exit(request.work(request.environ))
     os.execve(request.argv[0], list(request.argv), request.environ)

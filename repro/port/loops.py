@@ -1,0 +1,78 @@
+"""A loop's first line."""
+
+from __future__ import annotations
+
+import re
+
+from repro.port.arguments import items_of, members
+from repro.port.conditions import condition, negated
+from repro.port.expansions import Expander
+from repro.port.python_text import INDENT, Group, Value, as_word, flat, laid_out, string
+from repro.port.syntax import Node, Uncovered
+from repro.port.words import pieces, tokens
+
+
+def while_head(node: Node, indent: str, expander: Expander) -> list[str]:
+    test = condition(node.parts[0], expander)
+    # One that waits for the world would never end in a dry run.
+    if test in ("True", "False") or re.search(r"script\.(?!argument)", test):
+        raise Uncovered("a loop that waits, or tries again")
+    return [f"{indent}while {test if node.kind == 'while' else negated(test)}:"]
+
+
+def for_head(node: Node, indent: str, expander: Expander) -> list[str]:
+    scope, facts = expander.scope, expander.scope.facts
+    variable, value, source = _counted(node, expander) or _listed(node, expander)
+    facts.reassigned.add(variable)
+    scope.note_assignment(variable)
+    if scope.note_value(variable, value) != value.type:
+        source = Group("map(str, ", [flat(source)], ")")
+    export = (
+        [f"{indent}{INDENT}script.assign({string(variable)}, {as_word(scope.read(variable))})"]
+        if variable in facts.exported
+        else []
+    )
+    name = scope.name_of(variable) if variable in facts.read else "_"
+    return [*laid_out(source._replace(opener=f"for {name} in {source.opener}"), indent, ":"), *export]
+
+
+def _words(node: Node) -> list[str]:
+    head = node.words[1].strip().rstrip(";").strip()
+    return [word.text for word in tokens(head) if word.text != ";"][1:] if head else ['"$@"']
+
+
+def _counted(node: Node, expander: Expander) -> tuple[str, Value, Group] | None:
+    variable, words = node.words[0], _words(node)
+    inner = pieces(words[0]) if len(words) == 1 else []
+    if not variable:
+        head = node.words[1].strip().rstrip(";").strip()
+        counted = re.fullmatch(r"\(\(\s*(\w+)\s*=([^;]+);\s*\$?\1\s*(<=?)([^;]+);\s*(?:\1\+\+|\+\+\1)\s*\)\)", head)
+        if not counted or re.search(rf"\b{counted[1]}(\+?=|\+\+)", node.parts[0].text):
+            raise Uncovered("a C-style loop that does not count up by one")
+        variable, limits = counted[1], (counted[2], counted[4] + (" + 1" if counted[3] == "<=" else ""))
+    elif (
+        len(inner) == 1 and inner[0].kind == "command" and (bounds := re.fullmatch(r"seq +(\S+) +(\S+)", inner[0].text))
+    ) or (
+        inner
+        and (bounds := re.fullmatch(r"\{([1-9]\d*|0)\.\.([1-9]\d*)\}", words[0]))
+        and int(bounds[1]) <= int(bounds[2])
+    ):
+        limits = (bounds[1], f"{bounds[2]} + 1")
+    else:
+        return None
+    first, last = map(expander.arithmetic, limits)
+    return variable, Value("", "int", first.is_plain), Group("range(", [first.code, last.code], ")")
+
+
+def _listed(node: Node, expander: Expander) -> tuple[str, Value, Group]:
+    items = items_of(_words(node), expander)
+    is_plain = all(i.value.is_plain or i.value.type == "int" or i.value.code.startswith("split(") for i in items)
+    is_one_list = len(items) == 1 and items[0].is_many
+    # A copy, as the body may add to it.
+    is_changed = is_one_list and re.search(rf"(?i)\b{re.escape(items[0].value.code)}\+=", node.parts[0].text)
+    source = (
+        Group(items[0].value.code, [], "")
+        if is_one_list and not is_changed
+        else Group("[", members(items, as_texts=True), "]")
+    )
+    return node.words[0], Value("", "str", is_plain), source

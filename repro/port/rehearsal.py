@@ -1,0 +1,136 @@
+"""A recipe's run inside the trace's sandbox, where its steps and its questions meet what the script's commands met."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from repro.compat.programs import find_bash
+from repro.compat.sourcing import Sourced
+from repro.errors import ReproError
+from repro.plan import Command, EnvChange, Launch, Plan, Step
+from repro.plan.bash_form import as_bash, in_memory
+from repro.recipes import Recipe
+from repro.recipes.kit.context import Context
+from repro.trace.attempt import Attempt
+from repro.trace.session import STABLE_TIME, Event
+
+_RANDOM = 12345
+_STOPPED = "\nthe recipe stops: "
+_OWN_LAUNCH = "_REPRO_OWN"
+# The interceptor then treats a bash as the script itself, and not as one that the script called.
+_AS_THE_SCRIPT = "_repro_nested=; "
+
+
+def fixed(text: str) -> str:
+    """As text that `bash -c` runs like the file, with one number for every $RANDOM and $$."""
+    text = re.sub(r"\$\{BASH_SOURCE(\[[0-9]\])?(?=[}#%])", "${0", text.replace("${FUNCNAME[1]}", "main"))
+    text = re.sub(r"\$\{RANDOM\}|\$RANDOM\b|\$\$", f"$(({_RANDOM}))", re.sub(r"\$BASH_SOURCE\b", "${0}", text))
+    return re.sub(r"\(\([^()]*\bRANDOM\b", lambda match: match[0].replace("RANDOM", str(_RANDOM)), text)
+
+
+def why_stopped(rehearsal: Attempt) -> str:
+    return rehearsal.result.stderr.partition(_STOPPED)[2]
+
+
+def is_from_a_question(event: Event) -> bool:
+    return event.order[0] % 2 == 1
+
+
+def is_own(launch: Event) -> bool:
+    """A step of the plan, rather than a launch inside another script or a shell call."""
+    return _OWN_LAUNCH in launch.environ
+
+
+class _Failed(BaseException):
+    pass
+
+
+@dataclass(frozen=True)
+class _Stage(Context):
+    script: str = ""
+    # What the script's trace went on past.
+    forgiven: Sequence[str] = ()
+    turns: Iterator[int] = field(default_factory=lambda: itertools.count(2, 2))
+
+    def _in_turn(self, environ: Mapping[str, str], is_question: bool) -> dict[str, str]:
+        return {**environ, "_REPRO_AT": f"{next(self.turns) + is_question}||"}
+
+    def shell(self, argv: Sequence[str], environ: Mapping[str, str], cwd: Path) -> tuple[int, str]:
+        if "missing-folder" in self.forgiven:
+            cwd.mkdir(parents=True, exist_ok=True)
+        return super().shell(_as_the_script(argv), self._in_turn(environ, True), cwd)
+
+    def source(
+        self,
+        path: Path,
+        environ: Mapping[str, str],
+        variables: Mapping[str, str] | None = None,
+        commands: str | None = None,
+    ) -> Sourced:
+        return super().source(path, self._in_turn(environ, True), variables, commands)
+
+    def random_number(self) -> int:
+        return _RANDOM
+
+    def give_up(self, message: str, status: int) -> None:
+        if "failures" not in self.forgiven:
+            raise _Failed
+
+    def carry_out(self, stage: Plan) -> None:
+        # A traced launch succeeds, though its redirection may fail for want of what an earlier one would have made.
+        text = as_bash(map(self._marked, stage.steps), self.environ, () if "failures" in self.forgiven else (Command,))
+        handle = in_memory(_AS_THE_SCRIPT + text)
+        argv = [find_bash(), "-c", f'eval "$(</dev/fd/{handle})"', self.script]
+        status = subprocess.run(argv, env=self._in_turn(self.environ, False), pass_fds=[handle]).returncode
+        os.close(handle)
+        if status:
+            raise _Failed
+
+    def _marked(self, step: Step) -> Step:
+        if isinstance(step, Launch):
+            return replace(step, env=(*step.env, EnvChange("set", _OWN_LAUNCH, "1")))
+        if isinstance(step, Command) and step.argv[:2] == ("bash", "-c") and step.argv[3:4] == (self.script,):
+            return replace(step, argv=_as_the_script(step.argv))
+        return step
+
+
+def _as_the_script(argv: Sequence[str]) -> tuple[str, ...]:
+    return (*argv[:2], _AS_THE_SCRIPT + fixed(argv[2]), *argv[3:])
+
+
+def rehearse(
+    recipe: Recipe,
+    options: object,
+    arguments: Sequence[str],
+    script: str,
+    forgiven: Sequence[str],
+    environ: Mapping[str, str],
+) -> int:
+    """Call it only in the sandbox's own fork."""
+    # Our descriptors are closed here, so no old object may close its number again.
+    gc.freeze()
+    tempfile.tempdir = environ.get("TMPDIR", "/tmp")
+    stage = _Stage(
+        Path(environ["PWD"]),
+        environ,
+        trainer_args=tuple(arguments),
+        fixed_time=STABLE_TIME,
+        script=script,
+        forgiven=forgiven,
+    )
+    try:
+        stage.carry_out(recipe.plan(options, replace(stage, perform=stage.carry_out)))
+    except _Failed:
+        return 1
+    except (ReproError, OSError) as error:
+        os.write(2, os.fsencode(f"{_STOPPED}{error}"))
+        return 1
+    return 0

@@ -1,0 +1,110 @@
+"""What a script's shell holds: its arguments, its variables and its directory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from repro.errors import ReproError
+from repro.plan.secrets import mask_text
+from repro.recipes.kit.context import Context
+from repro.recipes.kit.stages import StagedBuilder
+
+# A loop over the arguments that has no case for one of them never shifts, and would run forever.
+_MOST_LOOKS = 100_000
+
+
+class ShellState(StagedBuilder):
+    def __init__(self, target: str, context: Context) -> None:
+        """`target` is the script's name, which a shell call gets as `$0`."""
+        super().__init__(target, context)
+        self.cwd = str(context.workdir)
+        self._arguments = list(context.trainer_args)
+        self._looks = 0
+        self._pushed: list[str] = []
+        # What sourced files have set, exported or not.
+        self._sourced: dict[str, str] = {}
+        self._arrays: dict[str, list[str]] = {}
+
+    @property
+    def arguments(self) -> list[str]:
+        """`"$@"`."""
+        self._for_the_trainer = ()
+        self._looks += 1
+        if self._looks > _MOST_LOOKS:
+            raise ReproError(f"{self.target} does not take the argument {mask_text(''.join(self._arguments[:1]))!r}")
+        return list(self._arguments)
+
+    def argument(self, position: int, required: bool = False) -> str:
+        """`$1` is position 1. An absent one is empty, or with `required` an error, as under `set -u`."""
+        if required and position > len(self._arguments):
+            raise ReproError(f"{self.target} needs at least {position} argument(s)")
+        return "".join(self.arguments[position - 1 : position])
+
+    def shift(self, count: int = 1) -> None:
+        if count > len(self.arguments):
+            raise ReproError(f"{self.target} needs {count - len(self._arguments)} more argument(s)")
+        del self._arguments[:count]
+        self._looks = 0
+
+    def is_set(self, name: str) -> bool:
+        return name in self.environ or name in self._sourced
+
+    def env(self, name: str, required: bool = False) -> str:
+        """A variable of the caller, of an export or of a sourced file. An absent one is like an absent argument."""
+        if required and not self.is_set(name):
+            raise ReproError(f"{self.target} needs the variable {name}; export it, or pass it with --env")
+        return self.environ.get(name, self._sourced.get(name, ""))
+
+    def array(self, name: str) -> list[str]:
+        """`"${name[@]}"` of a sourced file."""
+        return list(self._arrays.get(name, [self.env(name)] * self.is_set(name)))
+
+    def secret(self, name: str) -> str:
+        """It comes from the caller, so that the recipe does not hold it."""
+        if not (value := self.context.environ.get(name, "")):
+            self.warn(f"{self.target} had a secret in {name}; export it, or pass it with --env")
+        self.secrets += filter(None, [value := self.env(name) or value])
+        return value
+
+    def assign(self, name: str, value: object) -> None:
+        """`NAME=value` with no `export`, which reaches a trainer only if the name is exported already."""
+        if name in self.environ:
+            self.export({name: value})
+
+    def unset(self, *names: str) -> None:
+        super().unset(*names)
+        for name in names:
+            self._sourced.pop(name, None)
+            self._arrays.pop(name, None)
+
+    def absolute(self, path: str | Path) -> str:
+        return os.path.normpath(os.path.join(self.cwd, path))
+
+    def cd(self, folder: str) -> None:
+        self.cwd = self.absolute(folder)
+
+    def pushd(self, folder: str) -> None:
+        self._pushed.append(self.cwd)
+        self.cd(folder)
+
+    def popd(self) -> None:
+        self.cwd = self._pushed.pop() if self._pushed else self.cwd
+
+    @contextmanager
+    def subshell(self) -> Iterator[None]:
+        """`( ... )`: the exports and the directory inside do not last."""
+        lists, tables = (self._changes[:], self._arguments[:], self._pushed[:]), ({**self._sourced}, {**self._arrays})
+        cwd = self.cwd
+        try:
+            yield
+        finally:
+            self.cwd, (self._changes, self._arguments, self._pushed), (self._sourced, self._arrays) = cwd, lists, tables
+
+    @contextmanager
+    def background(self) -> Iterator[None]:
+        """`{ ...; } &`: the steps inside run beside the later ones, up to `wait()`."""
+        with self.subshell(), self._as_a_job():
+            yield

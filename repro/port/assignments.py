@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from repro.check.variables import library_variables
+from repro.compat.shell_values import split
 from repro.plan.environment import SEARCH_PATHS
 from repro.plan.secrets import is_secret, secret_values
 from repro.port.arguments import holds_glob, items_in_text, items_of, members
@@ -50,7 +51,7 @@ class Assigner:
         scope, facts = self._scope, self._scope.facts
         facts.assigned.add(name)
         facts.exported.update([name] * exported)
-        inner = pieces(word)
+        inner = [] if word.startswith("(") else pieces(word)
         is_checked = len(inner) == 1 and inner[0].kind == "command" and node.text == text
         scope.assigned_command = inner[0].text.strip() if is_checked else None
         is_first, sources = name not in scope.seen, set(re.findall(r"\$\{?(\w+)", word))
@@ -73,8 +74,11 @@ class Assigner:
             lines = self._store(name, value)[: not scope.is_direct(name)]
         else:
             value = joined([scope.read(name), self._expander.value(word)]) if adds else self.value_of(name, word)
+            if value.text and value.type == "str" and name not in facts.used_as_text and not self._is_exported(name):
+                # It is only ever split into words.
+                value = constant(" ".join(split(value.text)))
             lines = self._store(name, value)
-            if is_first and comment is not None and scope.awaits_options and name in facts.read:
+            if is_first and comment is not None and scope.awaits_options and self._scope.is_read(name):
                 scope.settings[name] = Setting(
                     name, _option_name(scope.name_of(name)), Value("None"), comment, None, (0, 0), True
                 )
@@ -84,7 +88,7 @@ class Assigner:
         # A variable that the caller may give stays exported when the script changes it.
         may_be_given = not is_first and name in scope.settings and scope.settings[name].env == name
         if exported or may_be_given or self._is_exported(name):
-            own = scope.read(name) if value is None or (lines and name in facts.read) else value
+            own = scope.read(name) if value is None or (lines and self._scope.is_read(name)) else value
             lines.append(exporting(name, own) if exported else f"script.assign({string(name)}, {as_word(own)})")
         return lines
 
@@ -101,7 +105,7 @@ class Assigner:
         if is_array:
             scope.note_value(name, value, is_array)
         lines: Lines = (
-            [f"{scope.name_of(name)} = {value.code}"] * (name in scope.facts.read)
+            [f"{scope.name_of(name)} = {value.code}"] * (self._scope.is_read(name))
             if is_array
             else self._store(name, value)
         )
@@ -128,7 +132,7 @@ class Assigner:
             value = as_text(value)
         kind = self._scope.note_value(name, value)
         code = value.code if kind == value.type else as_text(value).code
-        return [f"{self._scope.name_of(name)} = {code}"] if name in self._scope.facts.read else []
+        return [f"{self._scope.name_of(name)} = {code}"] if self._scope.is_read(name) else []
 
     def _holds_arguments(self, name: str, word: str, adds: bool) -> bool:
         facts, found = self._scope.facts, pieces(word)
@@ -169,8 +173,8 @@ class Assigner:
         found, facts = members(items, as_texts=True), scope.facts
         is_constant = name not in facts.reassigned | facts.inherited | facts.used_as_text
         if is_constant and len(found) == 1 and isinstance(table := found[0], Group):
-            return [table._replace(opener=f"{target} {table.opener[1:]}")] if name in facts.read else []
-        return [Group(f"{target} [", found, "]")] if name in facts.read else []
+            return [table._replace(opener=f"{target} {table.opener[1:]}")] if self._scope.is_read(name) else []
+        return [Group(f"{target} [", found, "]")] if self._scope.is_read(name) else []
 
     def _setting(self, name: str, word: str, span: tuple[int, int], comment: str) -> Setting | None:
         scope, facts = self._scope, self._scope.facts
@@ -180,7 +184,7 @@ class Assigner:
         )
         quoted = f'"{own}"' if env and overridable and overridable[1] and '"' not in own else own
         default = literal(quoted) if "$" not in own or not env else None
-        is_used = name in facts.read or (env and name in facts.exported)
+        is_used = self._scope.is_read(name) or (env and name in facts.exported)
         if (
             default is None
             or not is_used

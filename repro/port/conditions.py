@@ -23,8 +23,6 @@ def condition(node: Node, expander: Expander) -> str:
         return _both(node.kind == "&&", *(condition(part, expander) for part in parts))
     if node.kind != "simple":
         raise Uncovered("a condition of several commands")
-    if re.match(r"(! +)?(\w+=\S* +)*(torchrun|deepspeed|accelerate|srun|python[\d.]* +(-u +)?[^-\s])", node.text):
-        raise Uncovered("a launch as a condition")
     text = node.text.strip()
     if text.startswith("! "):
         return negated(condition(Node("simple", text[2:], node.line, node.line, 0), expander))
@@ -91,6 +89,7 @@ class _Test:
     def __init__(self, words: list[str], is_double: bool, expander: Expander) -> None:
         self._words, self._is_double, self._expander = words, is_double, expander
         self._may_vanish: list[str] = []
+        self._is_single = len(words) == 3
 
     def whole(self) -> str:
         code = self._either()
@@ -157,9 +156,13 @@ class _Test:
             code = matching(a, [second], self._expander)
             return _unequal(code) if operator == "!=" else code
         b = self._expander.value(second)
-        self._may_vanish += [
-            f'{operand(v.code)} != ""' for word, v in ((first, a), (second, b)) if self._is_loose(word, v)
-        ]
+        # Where a side is empty, these are false by themselves.
+        is_safe = operator in COMPARISONS or (operator != "!=" and (a.text or b.text))
+        self._may_vanish += (
+            []
+            if is_safe and self._is_single
+            else [f'{operand(v.code)} != ""' for word, v in ((first, a), (second, b)) if self._is_loose(word, v)]
+        )
         if operator not in COMPARISONS:
             return _unequal(_equal(a, b)) if operator == "!=" else _equal(a, b)
         if self._is_double or all(side.type == "int" or as_number(side).text for side in (a, b)):

@@ -79,8 +79,7 @@ class Functions:
             function.is_open, reads = False, scope.reads
             scope.restore(before)
             scope.function, scope.loops, scope.can_break, scope.subshell, scope.reads = caller
-        # Whether a variable is read anywhere decides whether it is assigned.
-        scope.local_reads |= reads & function.locals
+        scope.facts.locals_read[name] = reads & function.locals
         shared = [scope.name_of(variable) for variable in self._shared(function)]
         numbered = (f'argument_{number + 1}: str = ""' for number in range(function.parameters))
         parameters = "*arguments: str" if function.takes_any else ", ".join(numbered)

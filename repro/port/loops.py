@@ -32,7 +32,7 @@ def for_head(node: Node, indent: str, expander: Expander) -> list[str]:
         if variable in facts.exported
         else []
     )
-    name = scope.name_of(variable) if variable in facts.read else "_"
+    name = scope.name_of(variable) if scope.is_read(variable) else "_"
     return [*laid_out(source._replace(opener=f"for {name} in {source.opener}"), indent, ":"), *export]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 import keyword
 import re
@@ -116,11 +117,24 @@ def flat(member: str | Group) -> str:
 
 def laid_out(member: str | Group, indent: str, ending: str = "") -> list[str]:
     line = indent + flat(member) + ending
+    if isinstance(member, str) and len(line) > WIDTH:
+        member = _as_call(member)
     if isinstance(member, str) or not member.members or (len(line) <= WIDTH and not _explodes(member)):
         return [line]
     is_only_argument = len(member.members) == 1 and member.closer == ")" and "import" not in member.opener
     inner = [line for one in member.members for line in laid_out(one, indent + INDENT, "" if is_only_argument else ",")]
     return [indent + member.opener, *inner, indent + member.closer + ending]
+
+
+def _as_call(code: str) -> str | Group:
+    """Where it is a question to the shell, or assigns one."""
+    if not (match := re.fullmatch(r"(?s)(\w+ = )?(script\.(?:output|evaluate)\(.*\))", code)):
+        return code
+    call = ast.parse(match[2], mode="eval").body
+    if not isinstance(call, ast.Call) or not isinstance(getattr(call.func, "value", None), ast.Name):
+        return code
+    parts = [ast.get_source_segment(match[2], part) or "" for part in (call.func, *call.args, *call.keywords)]
+    return Group(f"{match[1] or ''}{parts[0]}(", parts[1:], ")")
 
 
 def _explodes(member: str | Group) -> bool:

@@ -80,9 +80,9 @@ class _Stage(Context):
     def random_number(self) -> int:
         return _RANDOM
 
-    def give_up(self, message: str, status: int) -> None:
-        if "failures" not in self.forgiven:
-            raise _Failed
+    def give_up(self, message: str, status: int, cause: str) -> None:
+        if cause not in self.forgiven:
+            super().give_up(message, status, cause)
 
     def carry_out(self, stage: Plan) -> None:
         # A traced launch succeeds, though its redirection may fail for want of what an earlier one would have made.

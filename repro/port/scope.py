@@ -34,6 +34,8 @@ class Facts:
     types: dict[str, str] = field(default_factory=dict)
     not_plain: set[str] = field(default_factory=set)
     read: set[str] = field(default_factory=set)
+    # By each function's name.
+    locals_read: dict[str, set[str]] = field(default_factory=dict)
     # Read where they may not have been assigned, and so first taken from the environment.
     inherited: set[str] = field(default_factory=set)
     assigned: set[str] = field(default_factory=set)
@@ -90,7 +92,6 @@ class Scope:
         self.seen: set[str] = set()
         self.assignments: list[str] = []
         self.reads: set[str] = set()
-        self.local_reads: set[str] = set()
         self.stale: Stale = {}
         self.secrets: dict[str, str] = {}
         self.reads_arguments = self.awaits_options = self.has_sourced = self.is_in_report = self.can_break = False
@@ -128,6 +129,11 @@ class Scope:
         """Whether the script may have assigned it by now."""
         return variable in (self.facts.assigned if self.loops or self.function else self.seen)
 
+    def is_read(self, variable: str) -> bool:
+        if self.function and variable in self.function.locals:
+            return variable in self.facts.locals_read.get(self.function.node.words[0], ())
+        return variable in self.facts.read
+
     def note_assignment(self, variable: str) -> None:
         for names in (self.facts.assigned, self.seen, self.sure):
             names.add(variable)
@@ -161,6 +167,8 @@ class Scope:
         code = self.name_of(variable)
         if self.is_direct(variable):
             code = f"{'Options' if self.awaits_options else 'options'}.{self.settings[variable].name}"
+        if not may_be_unset and variable not in self.sure and kind == "str":
+            code = f"script.defined({code})"
         return Value(code, "list" if kind == "array" else kind, variable not in facts.not_plain)
 
     def note_value(self, variable: str, value: Value, is_array: bool = False) -> str:

@@ -25,12 +25,15 @@ TIMELESS = {
     *("id", "nvidia-smi", "npu-smi", "scontrol", "ifconfig", "ip", "pwd", "lscpu", "env", "true"),
 }
 _FILTERS = {"awk", "sed", "tr", "cut", "wc", "grep", "head", "tail", "sort", "rev", "paste", "xargs", "shuf"}
+_LAUNCH = r"(^|[;&|({!\n])\s*(\w+=\S* +)*(torchrun|deepspeed|accelerate|srun|python[\d.]* +(-u +)?[^-\s<])"
 _CHANGE_SOMETHING = r"(^|[;&|({\n]\s*)(rm|mv|cp|ln|mkdir|touch|p?kill|wget|curl|ray|sbatch|docker)\s"
 
 
 def question(text: str, scope: Scope, is_test: bool = False) -> str:
     """A visible shell call, which runs while the plan is made."""
     whole = with_definitions(text, scope)
+    if re.search(_LAUNCH, whole):
+        raise Uncovered("a substitution or condition that launches")
     if re.search(_CHANGE_SOMETHING, whole + " "):
         raise Uncovered("a substitution or condition that changes something")
     if re.search(r"\$\{?[!?]|PIPESTATUS", text):
@@ -96,9 +99,9 @@ def shell_arguments(text: str, scope: Scope) -> list[str]:
         scope.facts.take_any.add(scope.function.node.words[0])
         passed.append("arguments=arguments")
     scope.reads_arguments |= bool(has_arguments and not scope.function)
-    names = re.findall(r"\$\{?[#!]?([A-Za-z_]\w*)", text)
+    expanded = re.findall(r"\$\{?[#!]?([A-Za-z_]\w*)", text)
     sums = re.findall(r"\(\((.*?)\)\)", text) + re.findall(r"\$\{\w+\[(.*?)\]|\$\[(?:.*?)\]", text)
-    names += [name for one in sums for name in re.findall(r"[A-Za-z_]\w*", one)]
+    names = expanded + [name for one in sums for name in re.findall(r"[A-Za-z_]\w*", one)]
     own, counters = assigned_in(text), set(re.findall(r"\b(?:for|local)[ (]+(\w+)", text))
     for name in dict.fromkeys(names):
         is_own = name in counters or (name in own and (name in scope.stale or name not in scope.seen))
@@ -109,7 +112,8 @@ def shell_arguments(text: str, scope: Scope) -> list[str]:
         value = scope.read(name)
         code = value.code if scope.facts.types.get(name) == "array" else as_word(value)
         passed.append(f'**{{"{name}": {code}}}' if keyword.iskeyword(name) else f"{name}={code}")
-    return [long_string(text), *passed]
+    is_doubtful = (name not in scope.sure | own | counters and not re.match("BASH|FUNCNAME", name) for name in expanded)
+    return [long_string("set -u; " * (scope.forbids_unset and any(is_doubtful)) + text), *passed]
 
 
 def _unless_single(quoted: re.Match[str]) -> str:

@@ -47,7 +47,7 @@ def translate(source: bytes, name: str, launchers: Container[str], launch_lines:
             body = Body(expander, Launches(expander, launchers, launch_lines)).whole(nodes)
         except Uncovered as error:
             refusal = error
-        facts.read = scope.reads | scope.local_reads | (facts.read if refusal else set())
+        facts.read = scope.reads | (facts.read if refusal else set())
         if any(
             getattr(facts, one) != getattr(before, one)
             for one in ("assigned", "used_as_text", "divided", "restored", "reassigned_early")

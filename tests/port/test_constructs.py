@@ -12,7 +12,12 @@ from tests.support.porting import argv_of, ported, really_run
 from tests.support.tools import need_package
 
 pytestmark = pytest.mark.usefixtures("sandbox")
-FILES = {"model.sh": 'MODEL=(--layers $((2 * ${DEPTH:-1})) "a b")\n', "data/a.txt": "1\n", "data/b.txt": "2\n"}
+FILES = {
+    "port.sh": "python port.py",
+    "model.sh": 'MODEL=(--layers $((2 * ${DEPTH:-1})) "a b")\n',
+    "data/a.txt": "1\n",
+    "data/b.txt": "2\n",
+}
 # Each script, and a line of its recipe.
 COVERED = {
     "eval": (
@@ -81,7 +86,7 @@ COVERED = {
         "fields(",
     ),
     "declarations": (
-        'readonly A=1\ndeclare -a L=(a b)\ndeclare -x B=2\n: "${C:=3}"\nlet "D = A + 1"\nprintf -v P %03d $A\n'
+        'readonly A=1\ndeclare -a L=(a # it\'s\nb)\ndeclare -x B=2\n: "${C:=3}"\nlet "D = A + 1"\nprintf -v P %03d $A\n'
         ":\nD2=5\nunset D2\n"
         'python t.py $A "${L[@]}" $C $D "$D2" $P',
         'env="C"',
@@ -155,7 +160,8 @@ def test_their_recipes_pass_ruff_and_mypy(project):
         ("f() { python a.py; f; }\n[ -z $X ] || f\npython t.py", "a function that calls itself"),
         ("g() { python t.py $x; }\nf() { local x=1; g; }\nf", "its caller's local variable"),
         ("python a.py || python b.py", "runs only if another fails"),
-        ("python t.py $(python port.py)", "which a dry run would start too"),
+        ("python t.py $(python port.py)", "train.sh:1: no port for a substitution or condition that launches"),
+        ("python t.py $(bash port.sh)", "which a dry run would start too"),
         ("python t.py | sort > x", "no launch of its own"),
         ("while read -r n; do N=$n; done < data/a.txt\npython t.py $N", "train.sh:1: no port for"),
     ],
@@ -191,3 +197,14 @@ def test_an_options_text_stays_text_in_a_shell_call_and_a_job(project):
     calls = really_run(project, "--name", "$(touch x); 'y")[1]
     assert "a.py $(touch x); 'y" in calls and not (project.path / "x").exists()
     assert (project.path / "said").read_text() == "$(touch x); 'y\n"
+
+
+@pytest.mark.parametrize("line", ["rm -rf $OLD/kept", "rm -rf $OLD/kep*", "rm -rf $NEVER/kep*"])
+def test_set_u_still_guards_a_variable_that_a_branch_left_unset(project, line):
+    project.write("kept")
+    ported(
+        project,
+        f'set -eu\nMODE=a\nif [ $MODE = clean ]; then\n[ -z "${{1:-}}" ] || OLD=x\ncd .\n{line.replace(" $", " .$")}\nfi\npython t.py',
+    )
+    done, calls = really_run(project, "--mode", "clean")
+    assert done.returncode and not calls and (project.path / "kept").exists()

@@ -59,8 +59,8 @@ class Context:
     def process_id(self) -> int:
         return os.getpid() if self.fixed_time is None else self.random_number()
 
-    def give_up(self, message: str, status: int) -> None:
-        """Where a script under `set -e` would."""
+    def give_up(self, message: str, status: int, cause: str) -> None:
+        """Where a script would for "failures" under `set -e`, or for "variables" under `set -u`."""
         raise ReproError(message, status)
 
     def shell(self, argv: Sequence[str], environ: Mapping[str, str], cwd: Path) -> tuple[int, str]:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from repro.compat.sourcing import Sourced
-from repro.recipes.kit.shell_state import ShellState
+from repro.recipes.kit.shell_state import ShellState, Unset
 
 _CONDA_HOOK = 'eval "$("${CONDA_EXE:-conda}" shell.bash hook)"'
 
@@ -58,7 +58,7 @@ class Questions(ShellState):
             self.catch_up()
         status, printed = self._ask(command, arguments, variables)
         if status and not may_fail:
-            self.context.give_up(f"{self.target}: `{command[:80]}` ended with status {status}", status)
+            self.context.give_up(f"{self.target}: `{command[:80]}` ended with status {status}", status, "failures")
         return printed.rstrip("\n")
 
     def succeeds(self, command: str, /, arguments: Sequence[str] | None = None, **variables: object) -> bool:
@@ -77,7 +77,7 @@ class Questions(ShellState):
         """The command line, and the variables that it needs beside the exported ones."""
         environ, named = self.environ, set(re.findall(r"\w+", command))
         sourced = {n: v for n, v in {**self._sourced, **self._arrays}.items() if n in named and n not in environ}
-        given = {**sourced, **variables}
+        given = {name: value for name, value in {**sourced, **variables}.items() if not isinstance(value, Unset)}
         arrays = [f"{name}=({shlex.join(value)}); " for name, value in given.items() if isinstance(value, list)]
         texts = {name: str(value) for name, value in given.items() if not isinstance(value, list)}
         # The programs that it starts get only what the script exported.

@@ -16,6 +16,12 @@ from repro.recipes.kit.stages import StagedBuilder
 _MOST_LOOKS = 100_000
 
 
+class Unset(str):
+    """The empty text of a variable that is not set."""
+
+    name: str
+
+
 class ShellState(StagedBuilder):
     def __init__(self, target: str, context: Context) -> None:
         """`target` is the script's name, which a shell call gets as `$0`."""
@@ -54,9 +60,17 @@ class ShellState(StagedBuilder):
 
     def env(self, name: str, required: bool = False) -> str:
         """A variable of the caller, of an export or of a sourced file. An absent one is like an absent argument."""
-        if required and not self.is_set(name):
-            raise ReproError(f"{self.target} needs the variable {name}; export it, or pass it with --env")
-        return self.environ.get(name, self._sourced.get(name, ""))
+        unset = Unset()
+        unset.name = name
+        value = self.environ.get(name, self._sourced.get(name, unset))
+        return self.defined(value) if required else value
+
+    def defined(self, value: str) -> str:
+        """As under `set -u`, for a value that may be `env`'s answer for an absent variable."""
+        if isinstance(value, Unset):
+            complaint = f"{self.target} needs the variable {value.name}; export it, or pass it with --env"
+            self.context.give_up(complaint, 1, "variables")
+        return value
 
     def array(self, name: str) -> list[str]:
         """`"${name[@]}"` of a sourced file."""

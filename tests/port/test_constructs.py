@@ -199,12 +199,16 @@ def test_an_options_text_stays_text_in_a_shell_call_and_a_job(project):
     assert (project.path / "said").read_text() == "$(touch x); 'y\n"
 
 
-@pytest.mark.parametrize("line", ["rm -rf $OLD/kept", "rm -rf $OLD/kep*", "rm -rf $NEVER/kep*"])
+@pytest.mark.parametrize("line", ["rm -rf .$OLD/kept", "rm -rf .$OLD/kep*", "rm -rf .$NEVER/kep*"])
 def test_set_u_still_guards_a_variable_that_a_branch_left_unset(project, line):
     project.write("kept")
-    ported(
-        project,
-        f'set -eu\nMODE=a\nif [ $MODE = clean ]; then\n[ -z "${{1:-}}" ] || OLD=x\ncd .\n{line.replace(" $", " .$")}\nfi\npython t.py',
-    )
+    script = f"""
+        set -eu
+        MODE=a
+        [ $# = 0 ] || OLD=x
+        if [ $MODE = clean ]; then {line}; fi
+        python t.py
+    """
+    ported(project, script)
     done, calls = really_run(project, "--mode", "clean")
     assert done.returncode and not calls and (project.path / "kept").exists()

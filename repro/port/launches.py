@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Container
+from itertools import dropwhile
 
 from repro.compat.command_text import LOOKS_LIKE_A_LOG
 from repro.port.arguments import argv_of
@@ -13,6 +14,7 @@ from repro.port.expansions import Expander
 from repro.port.python_text import Group, as_text
 from repro.port.syntax import Node, Uncovered
 from repro.port.words import ASSIGNMENT, SimpleCommand, pipeline
+from repro.trace.programs import WRAPPERS
 
 _TRANSPARENT = ("nohup", "exec", "time", "env")
 # Only some of their subcommands launch.
@@ -48,6 +50,8 @@ class Launches:
         was_seen = any(line in self._launch_lines for line in range(node.line, node.last_line + 1))
         if words[0] == "eval":
             return was_seen or any(self.is_launcher(word.strip('"').partition(" ")[0]) for word in words[1:2])
+        if words[0] in WRAPPERS and words[0] != "command":
+            words = list(dropwhile(lambda word: not self.is_launcher(word), words)) or words
         program = os.path.basename(words[0].strip("\"'"))
         if program in _MANAGERS:
             return bool({"submit", "launch", "run"} & set(words[1:3]))
@@ -93,6 +97,9 @@ class Launches:
 
 def _unwrapped(command: SimpleCommand) -> SimpleCommand:
     assignments, words = list(command.assignments), list(command.words)
+    # The recipe shows the output as it comes.
+    if words[:1] == ["stdbuf"]:
+        words = list(dropwhile(lambda word: re.fullmatch(r"-[oe][L0]", word), words[1:]))
     while words and words[0] in _TRANSPARENT and words[1:] and not words[1].startswith("-"):
         words.pop(0)
         while words and ASSIGNMENT.fullmatch(words[0]):

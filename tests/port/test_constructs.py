@@ -121,6 +121,7 @@ COVERED = {
         "while read -r line",
     ),
     "status": ("python a.py\nif [ $? -ne 0 ]; then echo failed; exit 1; fi\npython b.py --id $$\nexit $?", "b.py"),
+    "wrappers": ("stdbuf -oL -eL python a.py\ntimeout 9h nice python b.py | tee b.log", 'launch(["timeout"'),
     "exported-default": ("N=${N:-1}\nN=$((N + 1))\npython t.py", "script.assign("),
 }
 

@@ -50,10 +50,12 @@ def _changes(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[st
 def _command(step: Launch | Command) -> str:
     # Unquoted, such a first word would be an assignment.
     words = "''" * ("=" in step.argv[0]) + shlex.join(step.argv)
-    if isinstance(step, Launch) and step.output:
-        return f"{words} > {shlex.quote(step.output)}"
-    adds = isinstance(step, Launch) and step.appends
-    return f"{words} 2>&1 | tee {'-a ' * adds}{shlex.quote(step.log)}" if step.log else words
+    launch = step if isinstance(step, Launch) else None
+    tee = "tee -a" if launch and launch.appends else "tee"
+    errors = f" 2> >({tee} {shlex.quote(launch.error_log)} >&2)" if launch and launch.error_log else ""
+    if launch and launch.output:
+        return f"{words}{errors} > {shlex.quote(launch.output)}"
+    return f"{words}{errors or ' 2>&1'} | {tee} {shlex.quote(step.log)}" if step.log else words + errors
 
 
 def in_memory(text: str) -> int:

@@ -32,6 +32,8 @@ class Launch:
     stderr: tuple[str, ...] = ()
     # It adds to its log, and does not move an earlier one aside.
     appends: bool = False
+    # Its errors go here, and not to the log.
+    error_log: str | None = None
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,8 @@ def _describe(step: Step, workdir: str) -> Iterator[str]:
             yield f"in {step.cwd}" + (f", logged to {step.log}" if step.log else "")
             if isinstance(step, Launch) and step.output:
                 yield f"(output to {step.output})"
+            if isinstance(step, Launch) and step.error_log:
+                yield f"(errors logged to {step.error_log})"
             if isinstance(step, Command) and step.replaces:
                 yield f"(deletes and refills {step.replaces})"
             if isinstance(step, Launch) and step.raise_core_limit:

@@ -50,7 +50,11 @@ class Assigner:
         name, adds, word = match.groups()
         scope, facts = self._scope, self._scope.facts
         facts.assigned.add(name)
+        exported |= scope.exports_all and not word.startswith("(")
         facts.exported.update([name] * exported)
+        if node.line in scope.failed_sums and re.fullmatch(r"\$\(\(.*\)\)", word):
+            # For want of an argument or a device. Only bash leaves the same behind then.
+            word = f'"$(printf %s {word})"'
         inner = [] if word.startswith("(") else pieces(word)
         is_checked = len(inner) == 1 and inner[0].kind == "command" and node.text == text
         scope.assigned_command = inner[0].text.strip() if is_checked else None

@@ -57,7 +57,7 @@ class Commands:
             raise Uncovered("arguments that are cut off from their command")
         is_manager = program in ("conda", "mamba", "micromamba") and "activate" not in node.text
         if (program in OUTLASTING and not is_manager) or re.match(r"[!\[(]", first.words[0] if first.words else ""):
-            raise Uncovered(f"`{program}`" + " in this form" * (program not in ("trap", "alias", "umask", "shopt")))
+            raise Uncovered(f"`{program}`" + " in this form" * (program not in ("trap", "umask", "shopt")))
         if is_alone and program not in _NO_PROGRAMS and not any(map(needs_the_shell, first.words)):
             parts = [argv_of(first.words, self._expander), *self._assigner.env_of(first)]
             return [Group("script.run(", [*parts, *["may_fail=True"] * (not stops)], ")")]
@@ -92,14 +92,17 @@ class Commands:
         return self._set(words) if program == "set" else self._on_the_process(program, words)
 
     def _set(self, words: list[str]) -> Lines | None:
-        if not all(re.fullmatch(r"[-+][euxvEo]+|pipefail|errexit|nounset|xtrace", word) for word in words):
+        if not all(re.fullmatch(r"[-+][aeuxvEo]+|pipefail|errexit|nounset|xtrace", word) for word in words):
             return None
         scope = self._scope
+        if any("a" in word for word in words if word[0] in "-+") and (scope.subshell or scope.function):
+            return None
         for word, following in zip(words, [*words[1:], ""], strict=False):
             if word[0] in "-+":
                 named, is_on = following if "o" in word else "", word[0] == "-"
                 scope.stops_at_failure = is_on if "e" in word or named == "errexit" else scope.stops_at_failure
                 scope.forbids_unset = is_on if "u" in word or named == "nounset" else scope.forbids_unset
+                scope.exports_all = is_on if "a" in word else scope.exports_all
                 scope.has_pipefail = is_on if named == "pipefail" else scope.has_pipefail
         return []
 
@@ -148,6 +151,11 @@ class Commands:
                 return [Group("script.mkdir(", [item.code(True) for item in items_of(folders, self._expander)], ")")]
         if program in ("cd", "pushd") and len(words) == 1 and words[0][0] not in "-+" and not needs_the_shell(words[0]):
             return [f"script.{program}({as_text(self._expander.value(words[0])).code})"]
+        if program == "cd" and words in (["-"], []):
+            return ["script.cd_back()" if words else 'script.cd(script.env("HOME"))']
+        # A script expands none, unless `shopt` says so.
+        if program == "alias":
+            return []
         if program == "popd" and not words:
             return ["script.popd()"]
         if program == "ulimit" and len(words) == 2 and re.fullmatch(r"-[SH]?[nucslv]", words[0]):
@@ -165,6 +173,7 @@ class Commands:
         scope.look_at_results()
         scope.has_sourced = True
         given = [f"{name}={code}" for name, code in self._assigner.own_variables(command).items()]
+        given[:0] = ["export_all=True"] * scope.exports_all
         # The file may set those that the script assigns only later, or only sometimes.
         unassigned = () if scope.loops or scope.function else (scope.facts.inherited & scope.facts.read) - scope.seen
         call = Group("script.source(", [as_text(self._expander.value(word)).code, *given], ")")

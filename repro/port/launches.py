@@ -77,22 +77,36 @@ class Launches:
     def _log(self, commands: list[SimpleCommand]) -> list[str]:
         first, *later = commands
         joins = ("2>&1", "") in first.redirections or any(sign.startswith("&>") for sign, _ in first.redirections)
-        files = [(sign.removeprefix("1"), word) for sign, word in first.redirections if sign != "2>&1"]
+        files = [_through_tee(sign.removeprefix("1"), word) for sign, word in first.redirections if sign != "2>&1"]
+        errors = [(sign, word) for sign, word in files if sign.startswith("2>")]
+        files = [one for one in files if one not in errors]
         for tee in later:
-            if tee.words[:1] != ["tee"] or set(tee.redirections) - {("2>&1", "")}:
+            # Its own errors are of no interest.
+            if tee.words[:1] != ["tee"] or any(not sign.startswith("2>") for sign, _ in tee.redirections):
                 raise Plumbing("a launch that is piped into anything but tee")
             files += [
                 (">>" if "-a" in tee.words else "tee", word) for word in tee.words[1:] if word not in ("-a", "-i")
             ]
-        if not files:
-            return []
-        sign, word = files[0]
-        is_log = later or joins or re.search(LOOKS_LIKE_A_LOG, word)
-        if files == [(">", word)] and not is_log:
-            return [f"output={as_text(self._expander.value(word)).code}"]
-        if len(files) > 1 or sign.lstrip("1&") not in ("tee", ">", ">>") or not is_log or "/dev/" in word:
-            raise Plumbing("a launch with its input or output in other than one log")
-        return [f"log={as_text(self._expander.value(word)).code}", *["appends=True"] * (">>" in sign)]
+        adds = {">>" in sign for sign, _ in (*files, *errors)}
+        is_odd = any(
+            sign.lstrip("2&") not in ("tee", ">", ">>", ">tee") or re.search(r"/dev/|^>\(", word)
+            for sign, word in (*files, *errors)
+        )
+        if is_odd or len(files) > 1 or len(errors) > 1 or len(adds) > 1 or (errors and joins):
+            raise Plumbing("a launch with its input or output in other than a log")
+        parts = [f"error_log={as_text(self._expander.value(word)).code}" for _, word in errors]
+        for sign, word in files:
+            is_log = "tee" in sign or later or joins or re.search(LOOKS_LIKE_A_LOG, word)
+            if not is_log and sign != ">":
+                raise Plumbing("a launch that adds to a file of data")
+            parts.insert(0, f"{'log' if is_log else 'output'}={as_text(self._expander.value(word)).code}")
+        return [*parts, *["appends=True"] * (True in adds)]
+
+
+def _through_tee(sign: str, word: str) -> tuple[str, str]:
+    """As in `2> >(tee FILE >&2)`."""
+    tee = re.fullmatch(r">\( *tee +(-a +)?([^\s()]+)( +>&2)? *\)", word)
+    return (sign + (">" if tee[1] else "tee"), tee[2]) if tee and sign in (">", "2>") else (sign, word)
 
 
 def _unwrapped(command: SimpleCommand) -> SimpleCommand:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from repro.trace.tracer import attempts
 # The proof hands the script to bash as one argument.
 SIZE_LIMIT_BYTES = 100_000
 MOST_OPTIONS = 300
+_FAILED_SUM = r": line ([0-9]{1,6}): .*(?:division by 0|operand expected)"
 
 
 class Refusal(ReproError):
@@ -47,10 +49,13 @@ def port(setup: Setup, workers: int = 1) -> Port:
         raise Refusal(
             name, f"no launch to compare with: {doubts.why_no_launch(done)}", "give it its arguments or --env"
         )
-    own = replace(done.setup, sandbox=done.level)
+    # The recipe does not go on in the wrong folder, so the proof makes one that is missing here.
+    missing = ["missing-folder"] * bool(done.of_kind("missing-folder"))
+    own = replace(done.setup, sandbox=done.level, forgiven=(*done.setup.forgiven, *missing))
+    failed_sums = set(map(int, re.findall(_FAILED_SUM, done.result.stderr)))
     lines = {event.line or 0 for event in done.of_kind("launch")}
     try:
-        translation = translate(source, own.script, {*programs.LAUNCHERS, *setup.launchers}, lines)
+        translation = translate(source, own.script, {*programs.LAUNCHERS, *setup.launchers}, lines, failed_sums)
     except Uncovered as refusal:
         place = f"{name}:{refusal.line}" if refusal.line else name
         raise Refusal(
@@ -83,5 +88,8 @@ def port(setup: Setup, workers: int = 1) -> Port:
         notes.append(
             f"{hidden} launch(es) lie in other scripts or in shell calls, so they are not in the recipe's plan"
         )
+    if failed_sums:
+        lines_told = ", ".join(map(str, sorted(failed_sums)))
+        notes.append(f"bash cannot compute line(s) {lines_told} here; with its arguments or --env, the port is plainer")
     notes += [f"run it from {os.path.relpath(own.cwd, setup.cwd)}, as the script needs"] * own.moved
     return Port(translation, [case.what for case in every], len(done.of_kind("launch")), own, notes)

@@ -193,5 +193,8 @@ def _facts(launch: Launch, environ: Mapping[str, str]) -> dict[str, str | None]:
         **{f"word {index}": word for index, word in enumerate(launch.argv)},
         **{f"the variable {name}": value for name, value in variables.items()},
         "the directory": os.path.realpath(launch.cwd),
+        "the log of errors": next(
+            (file for file in launch.stderr if file[0] == "/" and file not in launch.stdout), None
+        ),
         "the log": (file := launch.log or launch.output) and os.path.realpath(file),
     }

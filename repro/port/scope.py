@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -84,8 +85,9 @@ class Snapshot(NamedTuple):
 
 
 class Scope:
-    def __init__(self, facts: Facts, source: str) -> None:
-        self.facts, self.source = facts, source
+    def __init__(self, facts: Facts, source: str, failed_sums: Container[int]) -> None:
+        """`failed_sums` are the lines where bash could not compute, and went on."""
+        self.facts, self.source, self.failed_sums = facts, source, failed_sums
         self.settings: dict[str, Setting] = {}
         # Assigned on every path to here, and on some.
         self.sure: set[str] = set()
@@ -95,8 +97,8 @@ class Scope:
         self.stale: Stale = {}
         self.secrets: dict[str, str] = {}
         self.reads_arguments = self.awaits_options = self.has_sourced = self.is_in_report = self.can_break = False
-        # `set -e`, `-u` and `-o pipefail`.
-        self.stops_at_failure = self.forbids_unset = self.has_pipefail = False
+        # `set -a`, `-e`, `-u` and `-o pipefail`.
+        self.exports_all = self.stops_at_failure = self.forbids_unset = self.has_pipefail = False
         # The substitution whose status is that of the assignment being translated.
         self.assigned_command: str | None = None
         self.loops = 0

@@ -25,7 +25,7 @@ TIMELESS = {
     *("id", "nvidia-smi", "npu-smi", "scontrol", "ifconfig", "ip", "pwd", "lscpu", "env", "true"),
 }
 _FILTERS = {"awk", "sed", "tr", "cut", "wc", "grep", "head", "tail", "sort", "rev", "paste", "xargs", "shuf"}
-_LAUNCH = r"(^|[;&|({!\n])\s*(\w+=\S* +)*(torchrun|deepspeed|accelerate|srun|python[\d.]* +(-u +)?[^-\s<])"
+_LAUNCH = r"(^|[;&|({!\n])\s*(\w+=\S* +)*(torchrun|deepspeed|accelerate|srun|uv run|python[\d.]* +(-u +)?[^-\s<])"
 _CHANGE_SOMETHING = r"(^|[;&|({\n]\s*)(rm|mv|cp|ln|mkdir|touch|p?kill|wget|curl|ray|sbatch|docker)\s"
 
 

@@ -21,7 +21,9 @@ from repro.port.status_tests import without_status_tests
 from repro.port.syntax import Node, Uncovered
 from repro.port.words import programs_in, tokens
 
-_CHANGES_THE_SHELL = r"script\.(export|assign|unset|source|conda|module|cd|pushd|popd|shift)\(|^ *(?!script)\w+\("
+_CHANGES_THE_SHELL = (
+    r"script\.(export|assign|unset|source|conda|module|cd|cd_back|pushd|popd|shift)\(|^ *(?!script)\w+\("
+)
 
 
 class Body:

@@ -33,13 +33,15 @@ class Translation(NamedTuple):
         return any(setting.is_flag for setting in self.settings)
 
 
-def translate(source: bytes, name: str, launchers: Container[str], launch_lines: Container[int]) -> Translation:
+def translate(
+    source: bytes, name: str, launchers: Container[str], launch_lines: Container[int], failed_sums: Container[int] = ()
+) -> Translation:
     nodes, facts = parse(source), Facts()
     parses_options = any(
         re.match(r"(\.|source) .*parse_options\.sh", one.text) for node in nodes for one in node.walk()
     )
     for _ in range(_MOST_PASSES):
-        before, scope = copy.deepcopy(facts), Scope(facts, source.decode())
+        before, scope = copy.deepcopy(facts), Scope(facts, source.decode(), failed_sums)
         scope.awaits_options = parses_options
         expander = Expander(scope)
         refusal = None

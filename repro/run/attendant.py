@@ -21,7 +21,7 @@ from repro.record.recorder import Recorder
 from repro.record.store import Store
 from repro.run.determinism import with_determinism
 from repro.run.follower import Follower
-from repro.run.output import Capture
+from repro.run.output import Capture, Logs
 from repro.run.redactor import Secrets
 from repro.settings import load_settings
 
@@ -155,11 +155,11 @@ class Attendant:
             launch = replace(launch, env=(*launch.env, EnvChange("set", "PYTHONUNBUFFERED", "1")))
         return with_determinism(launch, job) if manner.deterministic else launch
 
-    def capture(self, log: str | None, appends: bool = False) -> Capture | None:
+    def capture(self, logs: Logs) -> Capture | None:
         """None where nobody needs the output, so that the program can write to ours."""
         self._heard = time.monotonic()
-        is_needed = log or self.recorder or self._manner.stall_timeout or self._manner.is_enough
-        return Capture(log, self.secrets, self.keep, appends) if is_needed else None
+        is_needed = logs.main or logs.errors or self.recorder or self._manner.stall_timeout or self._manner.is_enough
+        return Capture(logs, self.secrets, self.keep) if is_needed else None
 
     def keep(self, output: bytes) -> None:
         self._heard = time.monotonic()

@@ -18,6 +18,7 @@ from repro.run.attendant import Attendant, Manner
 from repro.run.folders import DataFolder
 from repro.run.jobs import in_turns, run_together
 from repro.run.limits import set_limit
+from repro.run.output import Logs
 from repro.run.permissions import Snapshot
 from repro.run.signals import Stopped, raising_on_stop
 from repro.run.summary import summarise
@@ -173,13 +174,11 @@ class _Execution:
         raise_core_limit = isinstance(step, Launch) and step.raise_core_limit
         # A helper such as `ray start` is there to leave a daemon.
         unfinished = bool if isinstance(step, Command) and not step.log and not step.replaces else None
+        logs = Logs(step.log, step.error_log, step.appends) if isinstance(step, Launch) else Logs(step.log)
         if isinstance(step, Launch) and step.output:
             redirected = ["sh", "-c", 'exec "$@" >"$0"', step.output, str(program), *step.argv[1:]]
-            return supervise(Path("/bin/sh"), redirected, step.cwd, environ, step.log, self._attendant)
-        appends = isinstance(step, Launch) and step.appends
-        return supervise(
-            program, step.argv, step.cwd, environ, step.log, self._attendant, raise_core_limit, unfinished, appends
-        )
+            return supervise(Path("/bin/sh"), redirected, step.cwd, environ, logs, self._attendant)
+        return supervise(program, step.argv, step.cwd, environ, logs, self._attendant, raise_core_limit, unfinished)
 
 
 def _where_logged(step: Launch | Command) -> str:

@@ -33,7 +33,7 @@ def in_turns(steps: Sequence[Step]) -> Iterator[Step | list[Step]]:
 
 def run_together(steps: Sequence[Step], target: str, environ: Mapping[str, str], attendant: Attendant) -> int:
     launches = [step for step in steps if isinstance(step, Launch)]
-    for log in {launch.log for launch in launches if launch.log and not launch.appends}:
+    for log in {log for launch in launches if not launch.appends for log in (launch.log, launch.error_log) if log}:
         move_aside(log)
     handle = in_memory(as_bash(steps, environ))
     try:

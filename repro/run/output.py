@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from repro import messages
 from repro.errors import ReproError
@@ -22,17 +23,23 @@ _PIPE_BYTES = 1 << 20
 _STDOUT, _STDERR = 1, 2
 
 
-class Capture:
-    """One program's output. With a `log` of its own, both streams go to that and to our standard output."""
+class Logs(NamedTuple):
+    """With no `errors`, both streams go to `main` and to our standard output."""
 
-    def __init__(self, log: str | None, secrets: Secrets, keep: Callable[[bytes], None], appends: bool = False) -> None:
+    main: str | None = None
+    errors: str | None = None
+    appends: bool = False
+
+
+class Capture:
+    """One program's output."""
+
+    def __init__(self, logs: Logs, secrets: Secrets, keep: Callable[[bytes], None]) -> None:
         """`keep` gets all of it too."""
-        if log and not appends:
+        for log in () if logs.appends else filter(None, (logs.main, logs.errors)):
             move_aside(log)
-        if log:
-            self._pumps = [_Pump(_pipe(), _STDOUT, secrets, keep, log)]
-        else:
-            self._pumps = [_Pump(_like(fd), fd, secrets, keep) for fd in (_STDOUT, _STDERR)]
+        streams = [(_STDOUT, logs.main), *[(_STDERR, logs.errors)] * bool(logs.errors or not logs.main)]
+        self._pumps = [_Pump(_pipe() if log else _like(fd), fd, secrets, keep, log) for fd, log in streams]
         self.stdout, self.stderr = self._pumps[0].writer, self._pumps[-1].writer
 
     def start(self) -> None:

@@ -16,6 +16,7 @@ from repro.plan.secrets import assigned_secrets, mask_argv
 from repro.record.processes import process_start
 from repro.run.attendant import Attendant, Manner
 from repro.run.gate import open_gate
+from repro.run.output import Logs
 from repro.run.supervisor import supervise
 from repro.trace.script_file import bash_command, saving_faults, script_text
 from repro.trace.session import Session, open_session
@@ -64,7 +65,7 @@ def run_in_bash(
                 launch["status"] is None and os.path.exists(f"/proc/{launch['pid']}") for launch in _launches(session)
             )
 
-        outcome = supervise(Path(argv[0]), argv, str(cwd), session.environ, None, attendant, unfinished=unfinished)
+        outcome = supervise(Path(argv[0]), argv, str(cwd), session.environ, Logs(), attendant, unfinished=unfinished)
         failed = _first_failure(_launches(session))
     if outcome.stopped or not failed:
         return outcome.status

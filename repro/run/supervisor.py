@@ -15,7 +15,7 @@ from typing import NamedTuple
 from repro import messages
 from repro.errors import ReproError
 from repro.run.attendant import Attendant
-from repro.run.output import Capture
+from repro.run.output import Capture, Logs
 from repro.run.process_tree import ProcessTree, end_with_parent
 from repro.run.signals import PASSED_ON, STOP_SIGNALS, signal_queue
 
@@ -34,16 +34,12 @@ def supervise(
     argv: Sequence[str],
     cwd: str,
     environ: Mapping[str, str],
-    log: str | None,
+    logs: Logs,
     attendant: Attendant,
     raise_core_limit: bool = False,
     unfinished: Callable[[], bool] | None = None,
-    appends: bool = False,
 ) -> Outcome:
-    """With a `log`, both output streams go to it and to our standard output.
-
-    With `unfinished`, what the program leaves running is its own affair: we wait while that holds, and then let go.
-    """
+    """With `unfinished`, what the program leaves running is its affair: we wait while that holds, then let go."""
 
     def prepare_child() -> None:
         end_with_parent()
@@ -51,7 +47,7 @@ def supervise(
             hard_limit = resource.getrlimit(resource.RLIMIT_CORE)[1]
             resource.setrlimit(resource.RLIMIT_CORE, (hard_limit, hard_limit))
 
-    capture = attendant.capture(log, appends)
+    capture = attendant.capture(logs)
     with signal_queue() as wait, ProcessTree() as tree:
         try:
             # In a session of its own, the program gets Ctrl-C once, from us, and not from the terminal as well.

@@ -56,6 +56,7 @@ class FreshOutput:
             argv=tuple(words),
             env=(*launch.env, *changes),
             log=log,
+            error_log=launch.error_log and self._move(launch.error_log, is_folder=False),
             output=launch.output and self._move(launch.output, is_folder=False),
         )
 

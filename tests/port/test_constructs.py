@@ -14,7 +14,7 @@ from tests.support.tools import need_package
 pytestmark = pytest.mark.usefixtures("sandbox")
 FILES = {
     "port.sh": "python port.py",
-    "model.sh": 'MODEL=(--layers $((2 * ${DEPTH:-1})) "a b")\n',
+    "model.sh": 'SIZE=7\nMODEL=(--layers $((2 * ${DEPTH:-1})) "a b")\n',
     "data/a.txt": "1\n",
     "data/b.txt": "2\n",
 }
@@ -122,6 +122,12 @@ COVERED = {
     ),
     "status": ("python a.py\nif [ $? -ne 0 ]; then echo failed; exit 1; fi\npython b.py --id $$\nexit $?", "b.py"),
     "wrappers": ("stdbuf -oL -eL python a.py\ntimeout 9h nice python b.py | tee b.log", 'launch(["timeout"'),
+    "cd-back": (
+        "cd data && python a.py && cd -\nalias python=python3\ncd /no/such/folder\npython b.py $(ls)",
+        "script.cd_back()",
+    ),
+    "set-a": ("set -a\nsource model.sh\nA=1\nset +a\nB=2\npython t.py", "script.export(A=1)"),
+    "failed-sum": ("N=$(nvidia-smi -L | wc -l)\nNODES=$((8 / N))\nALL=$(($NODES * 2))\npython t.py $ALL", "$((8 / N))"),
     "exported-default": ("N=${N:-1}\nN=$((N + 1))\npython t.py", "script.assign("),
 }
 

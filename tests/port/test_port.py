@@ -141,8 +141,8 @@ def test_a_secret_stays_out_of_the_recipe(project):
 @pytest.mark.parametrize(
     ("script", "told"),
     [
-        ("A=1\nalias a=b\npython t.py", "train.sh:2: no port for `alias`"),
-        ("torchrun t.py < train.sh", "in other than one log"),
+        ("A=1\nshopt -s nullglob\npython t.py", "train.sh:2: no port for `shopt`"),
+        ("torchrun t.py < train.sh", "in other than a log"),
         ("python t.py --hf-token abcdef1", "a secret"),
         ("bash -c 'python t.py'", "no launch of its own"),
         ("N=1\n[ $N = 1 ] || python a.py $((1 / (N - 2)))\npython t.py", "the proof fails with --n"),

@@ -101,3 +101,11 @@ def test_a_limit_reaches_the_trainer(project):
     ported(project, "ulimit -n 77\npython t.py")
     project.program("python", "import resource; print(resource.getrlimit(resource.RLIMIT_NOFILE))")
     assert succeeded(project.repro("run", "recipe.py", "--no-check")).stdout == "(77, 77)\n"
+
+
+@pytest.mark.parametrize("ending", ["> t.log 2> t.err", "> >(tee t.log) 2> >(tee t.err >&2)"])
+def test_errors_keep_a_log_of_their_own(project, ending):
+    ported(project, f"torchrun t.py {ending}")
+    project.program("torchrun", "import sys; print('out'); print('bad', file=sys.stderr)")
+    assert "bad" in succeeded(project.repro("run", "recipe.py", "--no-check")).stderr
+    assert [(project.path / name).read_text() for name in ("t.log", "t.err")] == ["out\n", "bad\n"]

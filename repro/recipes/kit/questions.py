@@ -85,8 +85,8 @@ class Questions(ShellState):
         text = f"export -n {private}; " * bool(private) + "".join(arrays) + command
         return ["bash", "-c", text, self.target, *(self._arguments if arguments is None else arguments)], texts
 
-    def source(self, path: str | Path, /, **variables: object) -> None:
-        """The file sees `variables` too. One that is missing only warns, as bash goes on too."""
+    def source(self, path: str | Path, /, export_all: bool = False, **variables: object) -> None:
+        """`export_all` is `set -a`, and the file sees `variables` too. One that is missing only warns, as in bash."""
         if self._will_write:
             self.catch_up()
         file = Path(self.cwd, path)
@@ -94,7 +94,8 @@ class Questions(ShellState):
             self.warn(f"{file} is missing, so the run goes on without what it sets")
             return
         declared = {**self._sourced, **{name: str(value) for name, value in variables.items()}}
-        self._take(replace(self.context, workdir=Path(self.cwd)).source(file, self.environ, declared))
+        commands = f"set -a; . {shlex.quote(str(file))}; set +a" if export_all else None
+        self._take(replace(self.context, workdir=Path(self.cwd)).source(file, self.environ, declared, commands))
 
     def conda(self, *words: str) -> None:
         """`conda activate NAME` or `conda deactivate`. With no words, conda's hook alone."""

@@ -63,11 +63,11 @@ class Script(Questions):
         **details: Any,
     ) -> None:
         """`env` is for this launch alone. `output=FILE` takes its standard output; `appends=True` adds to the log."""
-        if "output" in details:
-            details["output"] = self.absolute(details["output"])
+        details |= {name: self.absolute(details[name]) for name in ("output", "error_log") if name in details}
         path = self.absolute(log) if log else None
-        if path and os.path.dirname(path) not in self._folders and os.path.dirname(path) != self.cwd:
-            self.mkdir(os.path.dirname(path))
+        for folder in map(os.path.dirname, filter(None, (path, details.get("error_log")))):
+            if folder not in self._folders and folder != self.cwd:
+                self.mkdir(folder)
         self.add(Launch(tuple(map(str, argv)), self.cwd, self._changes_with(env), path, **details))
 
     def launch_line(self, line: str, **details: Any) -> None:

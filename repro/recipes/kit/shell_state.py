@@ -26,7 +26,7 @@ class ShellState(StagedBuilder):
     def __init__(self, target: str, context: Context) -> None:
         """`target` is the script's name, which a shell call gets as `$0`."""
         super().__init__(target, context)
-        self.cwd = str(context.workdir)
+        self.cwd = self._previous = str(context.workdir)
         self._arguments = list(context.trainer_args)
         self._looks = 0
         self._pushed: list[str] = []
@@ -98,24 +98,31 @@ class ShellState(StagedBuilder):
         return os.path.normpath(os.path.join(self.cwd, path))
 
     def cd(self, folder: str) -> None:
-        self.cwd = self.absolute(folder)
+        self._previous, self.cwd = self.cwd, self.absolute(folder)
+
+    def cd_back(self) -> None:
+        """`cd -`."""
+        self.cd(self._previous)
 
     def pushd(self, folder: str) -> None:
         self._pushed.append(self.cwd)
         self.cd(folder)
 
     def popd(self) -> None:
-        self.cwd = self._pushed.pop() if self._pushed else self.cwd
+        if self._pushed:
+            self.cd(self._pushed.pop())
 
     @contextmanager
     def subshell(self) -> Iterator[None]:
         """`( ... )`: the exports and the directory inside do not last."""
         lists, tables = (self._changes[:], self._arguments[:], self._pushed[:]), ({**self._sourced}, {**self._arrays})
-        cwd = self.cwd
+        folders = self.cwd, self._previous
         try:
             yield
         finally:
-            self.cwd, (self._changes, self._arguments, self._pushed), (self._sourced, self._arrays) = cwd, lists, tables
+            self.cwd, self._previous = folders
+            self._changes, self._arguments, self._pushed = lists
+            self._sourced, self._arrays = tables
 
     @contextmanager
     def background(self) -> Iterator[None]:

@@ -19,8 +19,8 @@ _BASH_OWN = {"_", "PWD", "OLDPWD", "SHLVL", "RANDOM", "SRANDOM", "SECONDS", "LIN
 _BASH_OWN_PREFIXES = ("BASH", "EPOCH", "HISTCMD", "SHELLOPTS", "DIRSTACK", "_repro_", "_REPRO_")
 
 # Arguments: a descriptor for the report, the file, "-e" or "+e", then names and values to declare.
-# The report is five NUL-separated lists, each ended by an empty name, then the file's status.
-# The last list has an array's name once for each of its members.
+# The report is six NUL-separated lists, each ended by an empty name, then the file's status.
+# The fifth has an array's name once for each of its members, and the last has the functions.
 _DRIVER = r"""
 exec 197>&"$1"
 _repro_sourced=$2 _repro_errexit=$3
@@ -44,6 +44,10 @@ for _repro_name in $(compgen -A arrayvar); do
   _repro_members=$_repro_name[@]
   for _repro_one in "${!_repro_members}"; do printf '%s\0%s\0' "$_repro_name" "$_repro_one"; done
 done >&197
+printf '\0\0' >&197
+for _repro_name in $(compgen -A function); do
+  printf '%s\0' "$_repro_name"; declare -f -- "$_repro_name"; printf '\0'
+done >&197
 printf '\0\0%s' "$_repro_status" >&197
 """
 
@@ -54,6 +58,7 @@ class Sourced(NamedTuple):
     env_changes: tuple[EnvChange, ...]
     status: int
     arrays: Mapping[str, list[str]] = {}
+    functions: Mapping[str, str] = {}
 
 
 def source(
@@ -86,13 +91,13 @@ def source(
         *pairs, file_status = map(os.fsdecode, report.read().split(b"\0"))
     if not file_status:
         raise ReproError(f"{path} stopped with status {status} while it was sourced; `bash -ex {path}` shows where")
-    *variable_lists, members = _lists(pairs)
+    *variable_lists, members, functions = _lists(pairs)
     shell_before, exported_before, shell_after, exported_after = map(dict, variable_lists)
     arrays: dict[str, list[str]] = {}
     for name, member in members:
         arrays.setdefault(name, []).append(member)
     changed = {name: value for name, value in shell_after.items() if shell_before.get(name) != value}
-    return Sourced(changed, changes_between(exported_before, exported_after), int(file_status), arrays)
+    return Sourced(changed, changes_between(exported_before, exported_after), int(file_status), arrays, dict(functions))
 
 
 def _run_driver(path: Path, arguments: list[str], environ: Mapping[str, str], cwd: Path, fds: tuple[int, ...]) -> int:

@@ -44,4 +44,5 @@ class Plan:
         return tuple(step for step in self.steps if isinstance(step, Launch))
 
 
-Perform = Callable[[Plan], None]
+# Carries out a stage, and gives the status of its last step.
+Perform = Callable[[Plan], int]

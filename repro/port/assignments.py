@@ -20,6 +20,9 @@ from repro.recipes.arguments import HARNESS_OPTIONS
 Lines = list[str | Group]
 # The caller has most likely exported these, so that a plain assignment reaches the trainer.
 _OFTEN_EXPORTED = {*SEARCH_PATHS, "HOME", "LANG", "LC_ALL", "TMPDIR", "LD_PRELOAD", "USER"}
+_REAL_NUMBER = (
+    r"(?i)(^|_)(lr|rate|ratio|decay|wd|dropout|weight|scale|temperature|prob|alpha|beta\d?|coeff?|clip|top_p)$"
+)
 
 
 def typed(text: str) -> Value:
@@ -40,6 +43,16 @@ class Assigner:
             return Value(f"script.secret({string(name)})", "str", True)
         return typed(text) if text is not None else self._expander.value(word, assigned=True)
 
+    def assign_all(self, texts: list[str], node: Node, comment: str | None, stops: bool) -> Lines:
+        """With `stops`, a substitution that fails ends the script."""
+        word = texts[-1].partition("=")[2]
+        commands = [] if word.startswith("(") else [one.text.strip() for one in pieces(word) if one.kind == "command"]
+        self._scope.checked_command = commands[-1] if commands and stops else None
+        try:
+            return [line for text in texts for line in self.assign(text, node, comment, False)]
+        finally:
+            self._scope.checked_command = None
+
     def assign(
         self, text: str, node: Node, comment: str | None, exported: bool, span: tuple[int, int] | None = None
     ) -> Lines:
@@ -55,9 +68,6 @@ class Assigner:
         if node.line in scope.failed_sums and re.fullmatch(r"\$\(\(.*\)\)", word):
             # For want of an argument or a device. Only bash leaves the same behind then.
             word = f'"$(printf %s {word})"'
-        inner = [] if word.startswith("(") else pieces(word)
-        is_checked = len(inner) == 1 and inner[0].kind == "command" and node.text == text
-        scope.assigned_command = inner[0].text.strip() if is_checked else None
         is_first, sources = name not in scope.seen, set(re.findall(r"\$\{?(\w+)", word))
         facts.divided |= sources if name in facts.divided else set()
         if not word.startswith("(") and (sources & facts.globs or holds_glob(word)):
@@ -88,7 +98,6 @@ class Assigner:
                 )
                 scope.note_value(name, Value("", "str", True))
         scope.note_assignment(name)
-        scope.assigned_command = None
         # A variable that the caller may give stays exported when the script changes it.
         may_be_given = not is_first and name in scope.settings and scope.settings[name].env == name
         if exported or may_be_given or self._is_exported(name):
@@ -197,7 +206,9 @@ class Assigner:
             or secret_values([default], {})
         ):
             return None
-        value = typed(default)
+        # Such a 0 or 1 may well become 0.1.
+        is_real = re.fullmatch(r"[0-9]", default) and re.search(_REAL_NUMBER, name)
+        value = constant(default) if is_real else typed(default)
         value = value._replace(is_plain=False) if value.type == "int" and name not in facts.divided else value
         return Setting(name, _option_name(scope.name_of(name)), value, comment, env, span, scope.awaits_options)
 

@@ -14,7 +14,7 @@ from repro.port.python_text import Group, as_text, as_word, string
 from repro.port.shell_calls import OUTLASTING, assigned_in
 from repro.port.shell_steps import ShellSteps
 from repro.port.syntax import Node, Uncovered
-from repro.port.words import SimpleCommand, literal, pipeline
+from repro.port.words import SimpleCommand, literal, pipeline, programs_in
 
 _NO_PROGRAMS = ("printf", "echo", "kill", "time", "command", "type")
 _TO_STDERR = ([(">&2", "")], [("1>&2", "")])
@@ -39,7 +39,7 @@ class Commands:
             return self._launches.translate(commands)
         first = commands[0]
         if not first.words and len(commands) == 1 and not first.redirections:
-            return [line for text in first.assignments for line in self._assigner.assign(text, node, comment, False)]
+            return self._assigner.assign_all(first.assignments, node, comment, stops)
         program = literal(first.words[0]) if first.words else ""
         is_quiet = program in ("cd", "pushd", "popd", "source", ".", "ulimit") and all(
             target in ("", "/dev/null") for _, target in first.redirections
@@ -58,10 +58,11 @@ class Commands:
         is_manager = program in ("conda", "mamba", "micromamba") and "activate" not in node.text
         if (program in OUTLASTING and not is_manager) or re.match(r"[!\[(]", first.words[0] if first.words else ""):
             raise Uncovered(f"`{program}`" + " in this form" * (program not in ("trap", "umask", "shopt")))
-        if is_alone and program not in _NO_PROGRAMS and not any(map(needs_the_shell, first.words)):
+        calls = bool(set(programs_in(node.text)) & self._scope.functions.keys())
+        if is_alone and not calls and program not in _NO_PROGRAMS and not any(map(needs_the_shell, first.words)):
             parts = [argv_of(first.words, self._expander), *self._assigner.env_of(first)]
             return [Group("script.run(", [*parts, *["may_fail=True"] * (not stops)], ")")]
-        if assigned_in(node.text) or (program in self._scope.functions and not self._steps.stands_alone(node)):
+        if assigned_in(node.text) or (calls and not self._steps.stands_alone(node)):
             raise Uncovered(f"`{program}` in this form")
         return [self._steps.command(node.text, stops)]
 
@@ -131,7 +132,7 @@ class Commands:
             return [f"arguments = arguments[{number or 1}:]"]
         if program == "shift":
             scope.reads_arguments = True
-            return [f"script.shift({''.join(words)})"]
+            return [f"script.shift({', '.join([*words, *['required=True'] * scope.stops_at_failure])})"]
         if program == "exit" and (status := number % 256):
             if scope.subshell == "job" or (scope.subshell and not scope.stops_at_failure):
                 raise Uncovered("`exit` in a subshell")
@@ -140,6 +141,8 @@ class Commands:
             raise Uncovered("`exit 0` in a function or a subshell")
         if program == "exit":
             return ["return script.build()"]
+        if program == "return" and number and scope.stops_at_failure and scope.function and not scope.subshell:
+            return [f"raise script.refusal({number if number > 1 else ''})"]
         if program == "return":
             return ["return"] if scope.function and not scope.subshell and not number else None
         return [program] if scope.can_break and not words and program != "wait" else None
@@ -147,7 +150,12 @@ class Commands:
     def _on_the_process(self, program: str | None, words: list[str]) -> Lines | None:
         if program == "mkdir":
             folders = [word for word in words if word != "-p"]
-            if folders and not any(word[0] == "-" or needs_the_shell(word) for word in folders):
+            # Without -p, it fails where the folder is there, which may be the point.
+            if (
+                folders
+                and ("-p" in words or not self._scope.stops_at_failure)
+                and not any(word[0] == "-" or needs_the_shell(word) for word in folders)
+            ):
                 return [Group("script.mkdir(", [item.code(True) for item in items_of(folders, self._expander)], ")")]
         if program in ("cd", "pushd") and len(words) == 1 and words[0][0] not in "-+" and not needs_the_shell(words[0]):
             return [f"script.{program}({as_text(self._expander.value(words[0])).code})"]

@@ -172,6 +172,8 @@ class Expander:
         return as_text(joined([self.piece(piece) for piece in escaped]))
 
     def _command(self, text: str) -> Value:
+        if re.fullmatch(r"< *[^\s<(]\S*", text):
+            text = f"cat {text}"
         if folder := re.fullmatch(_OWN_FOLDER, text):
             return Value(
                 f"script.absolute(dirname(script.target){f' + {string(folder[1])}' if folder[1] else ''})", "str", True

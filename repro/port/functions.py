@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from repro.port.arguments import items_of, members
 from repro.port.expansions import Expander
 from repro.port.python_text import INDENT, Group
 from repro.port.scope import Function
+from repro.port.shell_calls import OUTLASTING, assigned_in, with_definitions
 from repro.port.shell_steps import ShellSteps
-from repro.port.syntax import Node, Uncovered
+from repro.port.syntax import Node, Uncovered, last_commands
+from repro.port.words import commands_in, programs_in, tokens
 
 _PLACE = f"{INDENT}\0"
 
@@ -31,6 +34,19 @@ class Functions:
     def filled_in(self, lines: Sequence[str]) -> Iterator[str]:
         for line in lines:
             yield from self._scope.functions[line.removeprefix(_PLACE)].lines if line.startswith(_PLACE) else [line]
+
+    def with_its_variables(self, node: Node) -> Node | None:
+        """`A=1 f x` as `export A=1; f x`, for a subshell."""
+        command = commands_in(node.text)[0]
+        function = self._scope.functions.get("".join(command.words[:1]))
+        if not function or not command.assignments or any(word.is_operator for word in tokens(node.text)):
+            return None
+        whole, call = with_definitions(node.text, self._scope), " ".join(command.words)
+        is_read = any(re.search(rf"\$\{{?{one.partition('=')[0]}\b", call) for one in command.assignments)
+        if is_read or assigned_in(whole) or set(programs_in(whole)) & OUTLASTING - {"local", "return", "shift"}:
+            raise Uncovered("a function that gets variables of its own, and changes the shell")
+        texts = (f"export {' '.join(command.assignments)}", call)
+        return replace(node, kind="group", parts=[replace(node, text=text) for text in texts])
 
     def call(self, name: str, words: Sequence[str]) -> Group:
         scope, function = self._scope, self._scope.functions[name]
@@ -60,6 +76,7 @@ class Functions:
         before, caller = scope.snapshot(), (scope.function, scope.loops, scope.can_break, scope.subshell, scope.reads)
         scope.function, scope.loops, scope.can_break, scope.subshell, scope.reads = function, 0, False, "", set()
         function.is_open, function.awaited_options = True, scope.awaits_options
+        scope.last_commands |= last_commands(function.node.parts[0])
         entered = scope.snapshot()
         try:
             try:

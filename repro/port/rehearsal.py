@@ -84,15 +84,21 @@ class _Stage(Context):
         if cause not in self.forgiven:
             super().give_up(message, status, cause)
 
-    def carry_out(self, stage: Plan) -> None:
+    def carry_out(self, stage: Plan) -> int:
+        steps = list(map(self._marked, stage.steps))
+        # The recipe may be asking for its status.
+        last = steps.pop() if steps and isinstance(steps[-1], Command) and steps[-1].may_fail else None
         # A traced launch succeeds, though its redirection may fail for want of what an earlier one would have made.
-        text = as_bash(map(self._marked, stage.steps), self.environ, () if "failures" in self.forgiven else (Command,))
-        handle = in_memory(_AS_THE_SCRIPT + text)
+        if steps and self._run(steps, () if "failures" in self.forgiven else (Command,)):
+            raise _Failed
+        return self._run([replace(last, may_fail=False)], (Command,)) if isinstance(last, Command) else 0
+
+    def _run(self, steps: Sequence[Step], stops_at: tuple[type, ...]) -> int:
+        handle = in_memory(_AS_THE_SCRIPT + as_bash(steps, self.environ, stops_at))
         argv = [find_bash(), "-c", f'eval "$(</dev/fd/{handle})"', self.script]
         status = subprocess.run(argv, env=self._in_turn(self.environ, False), pass_fds=[handle]).returncode
         os.close(handle)
-        if status:
-            raise _Failed
+        return status
 
     def _marked(self, step: Step) -> Step:
         if isinstance(step, Launch):

@@ -99,8 +99,10 @@ class Scope:
         self.reads_arguments = self.awaits_options = self.has_sourced = self.is_in_report = self.can_break = False
         # `set -a`, `-e`, `-u` and `-o pipefail`.
         self.exports_all = self.stops_at_failure = self.forbids_unset = self.has_pipefail = False
-        # The substitution whose status is that of the assignment being translated.
-        self.assigned_command: str | None = None
+        # The substitution whose failure ends the script, while its assignment is translated.
+        self.checked_command: str | None = None
+        # The places of those whose status is that of a function or a subshell.
+        self.last_commands: set[int] = set()
         self.loops = 0
         # "subshell" or "job", while one is translated.
         self.subshell = ""

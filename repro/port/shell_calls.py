@@ -6,11 +6,11 @@ import keyword
 import re
 from collections.abc import Iterable
 
-from repro.plan.secrets import assigned_secrets, mask_text, secret_values
+from repro.plan.secrets import assigned_secrets, config_secrets, mask_text, secret_values
 from repro.port.python_text import as_word, long_string
 from repro.port.scope import Scope
 from repro.port.syntax import Uncovered
-from repro.port.words import commands_in, pieces, programs_in, tokens
+from repro.port.words import commands_in, every_program_in, pieces, programs_in, tokens
 
 # Their effect on the shell lasts, or they leave it.
 OUTLASTING = {
@@ -25,29 +25,57 @@ TIMELESS = {
     *("id", "nvidia-smi", "npu-smi", "scontrol", "ifconfig", "ip", "pwd", "lscpu", "env", "true"),
 }
 _FILTERS = {"awk", "sed", "tr", "cut", "wc", "grep", "head", "tail", "sort", "rev", "paste", "xargs", "shuf"}
+# As a condition, these only look.
+_ONLY_LOOK = {
+    *(
+        "[",
+        "[[",
+        "test",
+        "command",
+        "type",
+        "which",
+        "ls",
+        "cat",
+        "cmp",
+        "diff",
+        "pgrep",
+        "pidof",
+        "ps",
+        "stat",
+        "false",
+    ),
+    *("lsof", "ss", "netstat", "jq", "egrep", "fgrep", "grep", "wc", "head", "tail", "sort", "tr", "cut", "awk"),
+}
+_PROBE = r"python[\d.]* +-c +.import [\w., ]+.( |$)|(pip3?|python[\d.]* -m pip) +(show|list|freeze)\b"
 _LAUNCH = r"(^|[;&|({!\n])\s*(\w+=\S* +)*(torchrun|deepspeed|accelerate|srun|uv run|python[\d.]* +(-u +)?[^-\s<])"
 _CHANGE_SOMETHING = r"(^|[;&|({\n]\s*)(rm|mv|cp|ln|mkdir|touch|p?kill|wget|curl|ray|sbatch|docker)\s"
 
 
 def question(text: str, scope: Scope, is_test: bool = False) -> str:
-    """A visible shell call, which runs while the plan is made."""
+    """A visible shell call, for a substitution or a condition."""
     whole = with_definitions(text, scope)
     if re.search(_LAUNCH, whole):
         raise Uncovered("a substitution or condition that launches")
-    if re.search(_CHANGE_SOMETHING, whole + " "):
-        raise Uncovered("a substitution or condition that changes something")
     if re.search(r"\$\{?[!?]|PIPESTATUS", text):
         raise Uncovered("the status or the id of a process")
     if is_test and (assigned_in(whole) or set(programs_in(whole)) & OUTLASTING - {"local", "return"}):
         raise Uncovered("a condition that changes the shell")
-    if not is_test and _is_timeless(text):
-        return f"script.evaluate({', '.join(shell_arguments(text, scope))})"
-    scope.look_at_results()
-    is_required = not is_test and scope.stops_at_failure and scope.assigned_command == text
+    is_required = not is_test and scope.checked_command == text
+    method = _test_method(text, whole) if is_test else "evaluate" if _is_timeless(text) else "output"
+    if method != "tries" and re.search(_CHANGE_SOMETHING, whole + " "):
+        raise Uncovered("a substitution that changes something")
+    if method != "evaluate":
+        scope.look_at_results()
     needs_pipefail = (is_required or is_test) and scope.has_pipefail and "|" in text
     code, *variables = shell_arguments("set -o pipefail; " * needs_pipefail + text, scope)
-    parts = [code, *["may_fail=False"] * is_required, *variables]
-    return f"script.{'succeeds' if is_test else 'output'}({', '.join(parts)})"
+    return f"script.{method}({', '.join([code, *['may_fail=False'] * is_required, *variables])})"
+
+
+def _test_method(text: str, whole: str) -> str:
+    """A dry run may ask only what surely changes nothing."""
+    writes = re.search(r">(?! */dev/null|&)", re.sub(r"'[^']*'|\"[^\"]*\"|\[\[.*\]\]", "", whole))
+    only_looks = re.match(_PROBE, text) or every_program_in(whole) <= _ONLY_LOOK | TIMELESS
+    return "succeeds" if only_looks and not writes else "tries"
 
 
 def with_definitions(text: str, scope: Scope) -> str:
@@ -56,7 +84,7 @@ def with_definitions(text: str, scope: Scope) -> str:
         is_called = re.search(
             rf"(?m)(^|[;&|(`{{!]|\b(if|then|do|else|while|until)\s)\s*{re.escape(name)}(?![\w=.-])", text
         )
-        if is_called and function.node.text not in text:
+        if (is_called or (name in text and name in every_program_in(text))) and function.node.text not in text:
             text = f"{function.node.text}\n{text}"
     return text
 
@@ -91,7 +119,7 @@ def shell_arguments(text: str, scope: Scope) -> list[str]:
     text = re.sub(r"\$BASH_SOURCE\b", "${0}", text)
     words = [word.text.strip("\"'") for word in tokens(text)]
     if mask_text(text) != text or any(
-        "$" not in one for one in (*secret_values(words or [""], {}), *assigned_secrets(text))
+        "$" not in one for one in (*secret_values(words or [""], {}), *assigned_secrets(text), *config_secrets(text))
     ):
         raise Uncovered("a secret written into a command")
     passed = []

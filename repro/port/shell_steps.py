@@ -11,7 +11,7 @@ from repro.port.launches import Launches
 from repro.port.python_text import Group, laid_out
 from repro.port.shell_calls import OUTLASTING, assigned_in, shell_arguments, with_definitions
 from repro.port.syntax import UNREADABLE, Node, Uncovered
-from repro.port.words import programs_in, tokens
+from repro.port.words import commands_in, programs_in, tokens
 
 MOST_LINES = 25
 # What may follow the last launch in one shell step: it reads the log, and prints or files the figures.
@@ -26,7 +26,7 @@ class ShellSteps:
         self._expander, self._scope, self._launches = expander, expander.scope, launches
 
     def stands_alone(self, node: Node) -> bool:
-        """It may hold a launch only as one line of Python, such as a filter in a pipeline."""
+        """It may hold a launch only as one line of Python that is no trainer, such as a filter in a pipeline."""
         text = with_definitions(node.text, self._scope)
         programs = programs_in(text)
         if not programs or text.count("\n") > MOST_LINES or not _is_portable(text) or "$?" in text.split("\n")[0]:
@@ -35,6 +35,8 @@ class ShellSteps:
             return False
         launchers = {os.path.basename(one) for one in programs if self._launches.is_launcher(one)}
         if any(node.kind != "simple" or text != node.text or not one.startswith("python") for one in launchers):
+            return False
+        if launchers and re.search(r"python\S*\s+(-\S+\s+)*\S*(train|tune|sft|main)[^/\s]*(\s|$)", text):
             return False
         if any(word.text == "&" for word in tokens(text)) or any(one.startswith("-") for one in programs):
             return False
@@ -64,7 +66,16 @@ class ShellSteps:
     def command(self, text: str, stops: bool) -> Group:
         if re.search(r"\$\{?[!?$]|PIPESTATUS", text):
             raise Uncovered("the status or the id of a process")
-        needs_pipefail = stops and self._scope.has_pipefail and any(word.text == "|" for word in tokens(text))
+        # A failed launch ends the run.
+        launches = any(
+            self._launches.is_launch(Node("simple", " ".join(one.words), 0, 0, 0))
+            for one in commands_in(text)
+            if one.words
+        )
+        stops |= launches
+        needs_pipefail = (launches or (stops and self._scope.has_pipefail)) and any(
+            word.text == "|" for word in tokens(text)
+        )
         return self._call("set -o pipefail; " * needs_pipefail + text, stops)
 
     def _call(self, text: str, stops: bool) -> Group:

@@ -6,20 +6,19 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from repro.port.chains import Chains, InBash, InTurn
 from repro.port.commands import Commands
 from repro.port.comments import as_comment, as_help, directly_above
-from repro.port.conditions import condition, is_condition, matching, negated
-from repro.port.declarations import as_assignment
+from repro.port.conditions import condition, matching
 from repro.port.expansions import Expander
 from repro.port.functions import Functions
 from repro.port.launches import Launches, Plumbing
 from repro.port.loops import for_head, while_head
 from repro.port.python_text import INDENT, laid_out
-from repro.port.shell_calls import assigned_in
 from repro.port.shell_steps import ShellSteps, is_report
 from repro.port.status_tests import without_status_tests
-from repro.port.syntax import Node, Uncovered
-from repro.port.words import programs_in, tokens
+from repro.port.syntax import Node, Uncovered, last_commands
+from repro.port.words import tokens
 
 _CHANGES_THE_SHELL = (
     r"script\.(export|assign|unset|source|conda|module|cd|cd_back|pushd|popd|shift)\(|^ *(?!script)\w+\("
@@ -31,6 +30,7 @@ class Body:
         self._expander, self._scope, self._launches = expander, expander.scope, launches
         self._steps = ShellSteps(expander, launches)
         self._functions = Functions(expander, self._steps, self._nested)
+        self._chains = Chains(expander, launches, self._steps)
         self._commands = Commands(expander, launches, self._steps, self._functions)
 
     def whole(self, nodes: Sequence[Node]) -> list[str]:
@@ -103,6 +103,8 @@ class Body:
                 raise refusal from None
 
     def _statement(self, node: Node, indent: str, comment: str | None, must_succeed: bool | None = None) -> list[str]:
+        if node.kind == "simple" and (call := self._functions.with_its_variables(node)):
+            return self._subshell(call, indent, "subshell")
         if node.kind == "simple":
             lines = self._commands.translate(node, comment, must_succeed)
             return [text for line in lines for text in laid_out(line, indent)]
@@ -128,6 +130,7 @@ class Body:
         scope.subshell, scope.can_break = "job" if "job" in (kind, scope.subshell) else kind, False
         if kind == "job":
             scope.stale["&"] = ("a look at files or results while a job runs in the background", None)
+        scope.last_commands |= last_commands(node)
         try:
             body = self._nested(node, indent + INDENT)
         finally:
@@ -148,35 +151,12 @@ class Body:
         return lines
 
     def _chain(self, node: Node, indent: str, comment: str | None) -> list[str]:
-        left, right = node.parts
-        is_count = left.text.startswith("((") and as_assignment(left.text[2:-2])
-        if is_condition(left) and not is_count:
-            test = condition(left, self._expander)
-            return self._branches(iter([(test if node.kind == "&&" else negated(test), right)]), indent)
-        if (
-            node.kind == "||"
-            and left.kind == "&&"
-            and is_condition(left.parts[0])
-            and re.match(r"(export +)?\w+=[^`(]*$|echo ", left.parts[1].text)
-        ):
-            return self._branches(
-                iter([(condition(left.parts[0], self._expander), left.parts[1]), (None, right)]), indent
-            )
-        if node.kind == "&&":
-            if right.text in ("break", "continue") or is_count:
-                raise Uncovered("a loop that waits, or tries again")
-            # The script goes on where a program before && fails, and only bash can do that.
-            has_program = set(programs_in(left.text)) - {"mkdir", "echo"}
-            if has_program and self._steps.stands_alone(node) and not assigned_in(node.text):
-                return self._steps.in_bash([node], indent)
-            return [*self._statement(left, indent, comment, True), *self._statement(right, indent, comment)]
-        if left.kind == "simple" and right.text in ("true", ":") and not self._launches.is_launch(left):
-            return self._statement(left, indent, comment, False)
-        gives_up = re.search(r"(^|[;\n]\s*)exit( +-?[1-9]\d*| +\$\?)?;?\s*\}?$", right.text)
-        if left.kind in ("simple", "&&") and gives_up and set(programs_in(right.text)) <= {"echo", "printf", "exit"}:
-            parts = left.parts if left.kind == "&&" else [left]
-            return [line for part in parts for line in self._statement(part, indent, comment, True)]
-        raise Uncovered("a command that runs only if another fails")
+        shape = self._chains.shape(node)
+        if isinstance(shape, InBash):
+            return self._steps.in_bash([node], indent)
+        if isinstance(shape, InTurn):
+            return [line for part, must in shape.parts for line in self._statement(part, indent, comment, must)]
+        return self._branches(iter(shape), indent)
 
     def _clauses(self, node: Node) -> Iterator[tuple[str | None, Node]]:
         yield condition(node.parts[0], self._expander), node.parts[1]

@@ -50,6 +50,13 @@ class Node:
             yield from part.walk()
 
 
+def last_commands(node: Node) -> set[int]:
+    """The places of those whose status may become the block's."""
+    parts = [part for part in node.parts if part.kind != "comment"]
+    inner = {"group": parts[-1:], "if": parts[1:], "case": parts, "item": parts, "for": parts}.get(node.kind)
+    return {node.start} if inner is None else {start for part in inner for start in last_commands(part)}
+
+
 def parse(source: bytes) -> list[Node]:
     # A backslash before an empty line or the end continues nothing, and the grammar trips over it.
     tidy = re.sub(rb"(?<=[ \t])\\(?=\n(\n|\s*\Z))", b" ", source)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from repro.check.shell_text import ShellText, Word
@@ -69,6 +70,15 @@ def commands_in(text: str) -> list[SimpleCommand]:
 
 def programs_in(text: str) -> list[str]:
     return [command.words[0] for command in commands_in(text) if command.words]
+
+
+def every_program_in(text: str) -> set[str]:
+    """Also inside substitutions."""
+    inner = (word.text for word in tokens(text) if not word.is_operator and re.search(r"\$\(|`", word.text))
+    found = set(programs_in(text))
+    with suppress(Uncovered):
+        found.update(*(every_program_in(one.text) for word in inner for one in pieces(word) if one.kind == "command"))
+    return found
 
 
 def here_document(text: str, trimmed: str) -> str | None:

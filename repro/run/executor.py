@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
@@ -68,7 +69,8 @@ class _Execution:
             messages.say(line)
         return 0
 
-    def _stage(self, stage: Plan) -> None:
+    def _stage(self, stage: Plan) -> int:
+        status = 0
         self._attendant.secrets.add(set(stage.secrets))
         for warning in stage.warnings:
             if warning not in self._warned:
@@ -81,6 +83,7 @@ class _Execution:
                 self._status = self._status or (0 if is_forgiven else status)
         if self._status:
             raise _Failed
+        return status
 
     def _attempt(self, step: Step | list[Step]) -> int:
         try:
@@ -157,6 +160,15 @@ class _Execution:
         if not outcome.stopped and step.log and (outcome.status or failed or unfinished):
             name = os.path.basename(step.argv[1] if step.argv[0] == "bash" else step.argv[0])
             raise ReproError(f"{name} failed, so the trainer was not started{_where_logged(step)}", outcome.status or 1)
+        if outcome.status and not (outcome.stopped or step.may_fail):
+            is_shell_call = step.argv[:2] == ("bash", "-c") and len(step.argv) > 2
+            text = (
+                re.sub(r"^(export -n [\w ]+; )?", "", step.argv[2])
+                if is_shell_call
+                else shlex.join(mask_argv(step.argv))
+            )
+            shown = mask_text(" ".join(text.split()), tuple(self._attendant.secrets.values))[:100]
+            self._attendant.tell(f"`{shown}` ended with status {outcome.status}")
         return outcome.status or int(failed or unfinished)
 
     def _start(self, step: Launch | Command) -> Outcome:

@@ -12,6 +12,7 @@ from repro.plan import Launch, Plan
 from repro.plan.compare import compare
 from repro.plan.json_form import FORMAT, load_plan
 from repro.plan.portable import portable
+from repro.plan.stages import settled
 
 
 def check(plan: Plan, path: Path, folders: Mapping[str, str], update: bool) -> None:
@@ -20,7 +21,7 @@ def check(plan: Plan, path: Path, folders: Mapping[str, str], update: bool) -> N
         raise ReproError(f"the trace of {plan.target} was cut short: {plan.script.limit}")
     if not plan.launches:
         raise ReproError(f"{plan.target} launches nothing: {plan.script and plan.script.why_no_launch}")
-    current = portable(plan, folders)
+    current = portable(settled(plan), folders)
     if update:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(os.fsencode(_render(current)))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from repro import messages
 from repro.errors import ReproError
 from repro.plan.job import job_of, main_launch
+from repro.plan.stages import settled
 from repro.record import extraction
 from repro.record.changes import changes
 from repro.record.curves import Comparison, Curve, compare_curves, compare_with_golden
@@ -26,6 +27,7 @@ from repro.trace.setup import Setup
 from repro.workflows.fresh_output import FreshOutput
 from repro.workflows.running import output_to_stderr, run_target
 from repro.workflows.step_limit import StepLimit
+from repro.workflows.targets import plan_of
 
 _FEW_DIGITS = 4
 
@@ -59,6 +61,8 @@ class Verification(NamedTuple):
 
 def verify(setup: Setup, trial: Trial, golden: Curve | None = None) -> Verification:
     LossReader(trial.pattern)
+    if not trial.in_place and setup.script.endswith(".py") and settled(plan := plan_of(setup)) != plan:
+        raise ReproError(f"{setup.script} reads what its trainer wrote, so that output cannot move; pass --in-place", 2)
     runs = [measure(setup, trial, 1)]
     if not golden and not runs[0].fault:
         runs.append(measure(setup, trial, 2))

@@ -128,6 +128,7 @@ COVERED = {
     ),
     "set-a": ("set -a\nsource model.sh\nA=1\nset +a\nB=2\npython t.py", "script.export(A=1)"),
     "failed-sum": ("N=$(nvidia-smi -L | wc -l)\nNODES=$((8 / N))\nALL=$(($NODES * 2))\npython t.py $ALL", "$((8 / N))"),
+    "a-rate-of-zero": ("DROPOUT=0\npython t.py $DROPOUT", 'dropout: str = option("0"'),
     "exported-default": ("N=${N:-1}\nN=$((N + 1))\npython t.py", "script.assign("),
 }
 
@@ -170,6 +171,8 @@ def test_their_recipes_pass_ruff_and_mypy(project):
         ("python t.py $(python port.py)", "train.sh:1: no port for a substitution or condition that launches"),
         ("python t.py $(bash port.sh)", "which a dry run would start too"),
         ("python t.py | sort > x", "no launch of its own"),
+        ("python a.py\npython train.py <<EOF\ny\nEOF", "train.sh:2: no port for a launch with its input"),
+        ("cat > c.yaml <<EOF\napi_key: sk9f8a7s6d5f4g3h2j1k0l\nEOF\npython t.py", "train.sh:1: no port for a secret"),
         ("while read -r n; do N=$n; done < data/a.txt\npython t.py $N", "train.sh:1: no port for"),
     ],
 )

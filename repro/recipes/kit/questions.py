@@ -13,6 +13,8 @@ from pathlib import Path
 from repro.compat.sourcing import Sourced
 from repro.recipes.kit.shell_state import ShellState, Unset
 
+# These are programs too, but for what `conda` and `module` below do.
+_MANAGERS = ("conda", "mamba", "micromamba", "module", "command_not_found_handle")
 _CONDA_HOOK = 'eval "$("${CONDA_EXE:-conda}" shell.bash hook)"'
 
 
@@ -46,9 +48,14 @@ class Questions(ShellState):
             self.catch_up()
         return self._ask("IFS=; printf '%s\\0' $@", patterns, {})[1].split("\0")[:-1]
 
-    def evaluate(self, command: str, /, arguments: Sequence[str] | None = None, **variables: object) -> str:
+    def evaluate(
+        self, command: str, /, may_fail: bool = True, arguments: Sequence[str] | None = None, **variables: object
+    ) -> str:
         """`$(command)`, for one that reads nothing of what the steps write."""
-        return self._ask(command, arguments, variables)[1].rstrip("\n")
+        status, printed = self._ask(command, arguments, variables)
+        if status and not may_fail:
+            self.context.give_up(f"{self.target}: `{command[:80]}` ended with status {status}", status, "failures")
+        return printed.rstrip("\n")
 
     def output(
         self, command: str, /, may_fail: bool = True, arguments: Sequence[str] | None = None, **variables: object
@@ -56,10 +63,7 @@ class Questions(ShellState):
         """`$(command)`. It runs while the plan is made, also in a dry run."""
         if self._will_run:
             self.catch_up()
-        status, printed = self._ask(command, arguments, variables)
-        if status and not may_fail:
-            self.context.give_up(f"{self.target}: `{command[:80]}` ended with status {status}", status, "failures")
-        return printed.rstrip("\n")
+        return self.evaluate(command, may_fail, arguments, **variables)
 
     def succeeds(self, command: str, /, arguments: Sequence[str] | None = None, **variables: object) -> bool:
         """`if command`, which also runs while the plan is made."""
@@ -75,6 +79,10 @@ class Questions(ShellState):
         self, command: str, arguments: Sequence[str] | None, variables: Mapping[str, object]
     ) -> tuple[list[str], dict[str, str]]:
         """The command line, and the variables that it needs beside the exported ones."""
+        defined: set[str] = set()
+        while called := (set(re.findall(r"[\w:.-]+", command)) & self._functions.keys()) - defined:
+            defined |= called
+            command = "".join(self._functions[name] for name in sorted(called)) + command
         environ, named = self.environ, set(re.findall(r"\w+", command))
         sourced = {n: v for n, v in {**self._sourced, **self._arrays}.items() if n in named and n not in environ}
         given = {name: value for name, value in {**sourced, **variables}.items() if not isinstance(value, Unset)}
@@ -118,3 +126,4 @@ class Questions(ShellState):
         self._changes += sourced.env_changes
         self._sourced |= sourced.variables
         self._arrays |= sourced.arrays
+        self._functions |= {name: text for name, text in sourced.functions.items() if name not in _MANAGERS}

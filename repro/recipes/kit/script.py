@@ -11,8 +11,11 @@ from typing import Any
 from repro.compat.command_text import LOOKS_LIKE_A_LOG, without_log
 from repro.errors import ReproError
 from repro.plan import Command, Echo, EnvChange, Launch, Mkdir, Ulimit
-from repro.plan.secrets import mask_text
+from repro.plan.secrets import mask_argv, mask_text
 from repro.recipes.kit.questions import Questions
+
+# As `declare -f` prints a function, with one command to a line.
+_LASTS = r"(?m)^\s*((export|cd|source|\.|unset|exit)\s|[A-Z_0-9]+\+?=\S*;?$)"
 
 
 class Script(Questions):
@@ -46,7 +49,15 @@ class Script(Questions):
 
     def run(self, argv: Iterable[object], env: Mapping[str, object] | None = None, may_fail: bool = False) -> None:
         """A program that is no trainer."""
-        if words := tuple(map(str, argv)):
+        words = tuple(map(str, argv))
+        if words and words[0] in self._functions:
+            if re.search(_LASTS, self._functions[words[0]]):
+                raise ReproError(
+                    f"{self.target} calls {words[0]}, a sourced function whose effects on the shell would be lost"
+                )
+            argv, own = self._in_bash(f'{words[0]} "$@"', words[1:], {})
+            self.add(Command(tuple(argv), self.cwd, self._changes_with({**own, **(env or {})}), may_fail=may_fail))
+        elif words:
             self.add(Command(words, self.cwd, self._changes_with(env), may_fail=may_fail))
 
     def shell(
@@ -54,6 +65,11 @@ class Script(Questions):
     ) -> None:
         """A step in bash, for a pipeline or for a report on the trainer's log. `arguments` replace the script's."""
         self.run(*self._in_bash(command, arguments, variables), may_fail)
+
+    def tries(self, command: str, /, arguments: Sequence[str] | None = None, **variables: object) -> bool:
+        """`if command`, for one that changes something: it is a step, which a dry run takes to succeed."""
+        self.shell(command, True, arguments, **variables)
+        return self.catch_up() == 0
 
     def launch(
         self,
@@ -72,6 +88,8 @@ class Script(Questions):
 
     def launch_line(self, line: str, **details: Any) -> None:
         """`eval` of one launch: bash reads its quotes. It may begin with variables, and end in a log."""
+        if self._will_write and re.search(r"[*?`]|\$\(", re.sub(r"\\.|'[^']*'", "", line)):
+            self.catch_up()
         command, sign, file = without_log(line)
         words = self._words_of(command)
         for path in self._words_of(file) if file else ():
@@ -91,7 +109,10 @@ class Script(Questions):
         )
         status, printed = self._ask(reader, None, {"text": text})
         if status or "\n" in re.sub(r"(?s)\\.|'[^']*'|\"(\\.|[^\"\\])*\"", "", text.strip()):
-            raise ReproError(f"{self.target}: the line to launch is more than one command, or reads an unset variable")
+            shown = mask_text(" ".join(mask_argv(text.split())), self.secrets)
+            raise ReproError(
+                f"{self.target}: this is more than one command, or reads a variable that is not exported: {shown}"
+            )
         return printed.split("\0")[:-1]
 
     def _changes_with(self, env: Mapping[str, object] | None) -> tuple[EnvChange, ...]:

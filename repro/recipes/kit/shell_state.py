@@ -33,6 +33,7 @@ class ShellState(StagedBuilder):
         # What sourced files have set, exported or not.
         self._sourced: dict[str, str] = {}
         self._arrays: dict[str, list[str]] = {}
+        self._functions: dict[str, str] = {}
 
     @property
     def arguments(self) -> list[str]:
@@ -49,11 +50,13 @@ class ShellState(StagedBuilder):
             raise ReproError(f"{self.target} needs at least {position} argument(s)")
         return "".join(self.arguments[position - 1 : position])
 
-    def shift(self, count: int = 1) -> None:
-        if count > len(self.arguments):
+    def shift(self, count: int = 1, required: bool = False) -> None:
+        """With too few arguments it does nothing, or with `required` is an error, as under `set -e`."""
+        if count <= len(self.arguments):
+            del self._arguments[:count]
+            self._looks = 0
+        elif required:
             raise ReproError(f"{self.target} needs {count - len(self._arguments)} more argument(s)")
-        del self._arguments[:count]
-        self._looks = 0
 
     def is_set(self, name: str) -> bool:
         return name in self.environ or name in self._sourced

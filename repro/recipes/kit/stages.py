@@ -47,17 +47,19 @@ class StagedBuilder(PlanBuilder):
                 folder = parent
         super().add(*steps)
 
-    def catch_up(self) -> None:
-        """In a real run, the steps so far have run when this returns."""
+    def catch_up(self) -> int:
+        """In a real run, the steps so far have run when this returns the status of the last."""
+        status = 0
         if self._has_jobs:
             raise ReproError(f"{self.target} asks for results while a job runs in the background; wait() comes first")
         if self.context.perform:
-            self.context.perform(self._stage(is_last=False))
+            status = self.context.perform(self._stage(is_last=False))
             self.steps, self.warnings = [], []
         else:
             self.steps.append(CatchUp())
         self._has_caught_up = True
         self._begin_stage()
+        return status
 
     @contextmanager
     def _as_a_job(self) -> Iterator[None]:
@@ -104,10 +106,11 @@ def in_stages(plan: Callable[[Perform], Plan], guesses: bool) -> Plan:
     """With `guesses`, the later stages are planned from the files as they are now. Else they are left to the run."""
     stages: list[Plan] = []
 
-    def note(stage: Plan) -> None:
+    def note(stage: Plan) -> int:
         stages.append(replace(stage, steps=(*stage.steps, CatchUp())))
         if not guesses:
             raise _IsStaged
+        return 0
 
     try:
         stages.append(plan(note))

@@ -72,6 +72,10 @@ class Assigner:
         facts.divided |= sources if name in facts.divided else set()
         if not word.startswith("(") and (sources & facts.globs or holds_glob(word)):
             facts.globs.add(name)
+        late = set(re.findall(r"\\\$\{?(\w+)", word) + re.findall(r"\$\{?(\w+)", word if word[:1] == "'" else ""))
+        has_operator = re.search(r";|&&|\|\|", re.sub(r"(?<=.)'[^']*'|\$\(.*\)", "", word))
+        if has_operator or sources & facts.hold_code or (late & facts.assigned) - facts.exported:
+            facts.hold_code.add(name)
         facts.reassigned.update([name] * (not is_first or comment is None))
         facts.reassigned_early.update([name] * (scope.awaits_options and not is_first))
         if word.startswith("(") or self._holds_arguments(name, word, bool(adds)):

@@ -94,7 +94,7 @@ class _Test:
     def whole(self) -> str:
         code = self._either()
         if self._words:
-            raise Uncovered(f"`{self._words[0]}` in a test")
+            raise _NoPythonForm
         # An unquoted operand that is empty is a syntax error to `[`, which counts as false.
         for guard in dict.fromkeys(self._may_vanish):
             code = _both(True, guard, code)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import NoReturn
 
 from repro.port.assignments import Assigner, Lines, exporting
 from repro.port.expansions import Expander
@@ -84,26 +85,40 @@ class Declarations:
         return self._assigner.assign(text, node, comment, False, (start, start + len(match[4].encode())))
 
     def read(self, command: SimpleCommand, node: Node) -> Lines:
-        flags = "".join(word[1:] for word in command.words[1:] if word.startswith("-"))
-        names = [word for word in command.words[1:] if re.fullmatch(r"\w+", word)]
+        names = _names(command)
         ((sign, word),) = command.redirections if len(command.redirections) == 1 else [("", "")]
-        is_whole = "" in map(literal, command.words) and not command.assignments
-        if (
-            sign in ("<<", "<<-")
-            and sorted(flags) == ["d", "r"]
-            and len(names) == 1
-            and is_whole
-            and (text := here_document(node.text, " \t\n"))
-        ):
-            return self._assigner.assign(f"{names[0]}={text}", node, None, False)
+        is_whole = all(has_flag(command, flag) for flag in "dr") and "" in map(literal, command.words)
+        if sign in ("<<", "<<-") and is_whole and len(names) == 1 and not command.assignments:
+            text = here_document(node.text, " \t\n")
+            return self._assigner.assign(f"{names[0]}={text}", node, None, False) if text else _refuse_read()
+        if sign != "<<<" or any(re.search(rf"\$\{{?{name}\b", word) for name in names[:-1]):
+            _refuse_read()
+        return self.read_fields(command, as_text(self._expander.value(word)).code)
+
+    def read_fields(self, command: SimpleCommand, line: str) -> Lines:
+        """`line` is the code of the text that it reads."""
+        names = _names(command)
         separators = [literal(one.removeprefix("IFS=")) for one in command.assignments if one.startswith("IFS=")]
         (separator,) = separators[-1:] or [" "]
-        if sign != "<<<" or not names or set(flags) - set("ra") or len(separator or "") != 1:
-            raise Uncovered("`read` in this form")
-        source = f"{as_text(self._expander.value(word)).code}, {string(separator or '')}"
-        if "a" in flags:
-            return self._assigner.store(names[0], Value(f"fields({source})", "list"), is_array=True)
-        if any(re.search(rf"\$\{{?{name}\b", word) for name in names[:-1]):
-            raise Uncovered("`read` into a variable that it reads")
-        values = (Value(f"fields({source}, {len(names)})[{index}]") for index in range(len(names)))
-        return [line for name, value in zip(names, values, strict=True) for line in self._assigner.store(name, value)]
+        if not names or separator is None or any(re.match(r"-.*[^ra]", word) for word in command.words):
+            _refuse_read()
+        if not separator and len(names) == 1 and not has_flag(command, "a"):
+            return self._assigner.store(names[0], Value(line))
+        if len(separator) != 1:
+            _refuse_read()
+        if has_flag(command, "a"):
+            return self._assigner.store(names[0], Value(f"fields({line}, {string(separator)})", "list"), is_array=True)
+        values = (Value(f"fields({line}, {string(separator)}, {len(names)})[{index}]") for index in range(len(names)))
+        return [one for name, value in zip(names, values, strict=True) for one in self._assigner.store(name, value)]
+
+
+def has_flag(command: SimpleCommand, letter: str) -> bool:
+    return any(word.startswith("-") and letter in word for word in command.words)
+
+
+def _names(command: SimpleCommand) -> list[str]:
+    return [word for word in command.words[1:] if re.fullmatch(r"\w+", word)]
+
+
+def _refuse_read() -> NoReturn:
+    raise Uncovered("`read` in this form")

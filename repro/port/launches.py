@@ -66,6 +66,8 @@ class Launches:
         if command.words[0] == "eval":
             if command.assignments:
                 raise Uncovered("`eval` with variables of its own")
+            for name in sorted(set(re.findall(r"\$\{?(\w+)", " ".join(command.words))) & self._scope.facts.hold_code):
+                raise Uncovered(f"`eval` of {name}, which may hold more than one command, or a variable to expand")
             line = as_text(self._expander.sentence(command.words[1:], exactly=True)).code
             return [Group("script.launch_line(", [line, *self._log(commands)], ")")]
         parts: Lines = [argv_of(command.words, self._expander), *self._log(commands), *self._assigner.env_of(command)]

@@ -6,10 +6,11 @@ import re
 
 from repro.port.arguments import items_of, members
 from repro.port.conditions import condition, negated
+from repro.port.declarations import Declarations, has_flag
 from repro.port.expansions import Expander
-from repro.port.python_text import INDENT, Group, Value, as_word, flat, laid_out, string
+from repro.port.python_text import INDENT, Group, Value, as_text, as_word, flat, laid_out, string
 from repro.port.syntax import Node, Uncovered
-from repro.port.words import pieces, tokens
+from repro.port.words import commands_in, pieces, programs_in, tokens
 
 
 def while_head(node: Node, indent: str, expander: Expander) -> list[str]:
@@ -34,6 +35,21 @@ def for_head(node: Node, indent: str, expander: Expander) -> list[str]:
     )
     name = scope.name_of(variable) if scope.is_read(variable) else "_"
     return [*laid_out(source._replace(opener=f"for {name} in {source.opener}"), indent, ":"), *export]
+
+
+def lines_head(node: Node, indent: str, expander: Expander) -> list[str]:
+    """For `while read ...; done < FILE`."""
+    commands = [one for one in commands_in(node.parts[0].text) if one.words]
+    if len(commands) != 1 or set(programs_in(node.parts[1].text)) & {"read", "ssh"}:
+        raise Uncovered("`read` in this form")
+    expander.scope.look_at_results()
+    line, path = expander.scope.name_of(f"line {node.line}"), as_text(expander.value(node.words[1])).code
+    fields = Declarations(expander).read_fields(commands[0], line)
+    head = (
+        f"{indent}for {line if fields else '_'} in script.lines"
+        f"({path}{'' if has_flag(commands[0], 'r') else ', raw=False'}):"
+    )
+    return [head, *(text for one in fields for text in laid_out(one, indent + INDENT))]
 
 
 def _words(node: Node) -> list[str]:

@@ -49,6 +49,8 @@ class Facts:
     # They may hold a pattern of file names; they take part in a division.
     globs: set[str] = field(default_factory=set)
     divided: set[str] = field(default_factory=set)
+    # They may hold what `eval` would take for another command, or for a variable of the script's.
+    hold_code: set[str] = field(default_factory=set)
     unset: set[str] = field(default_factory=set)
     # A function assigns them for the rest of the script; a subshell assigns them, and a later line reads the old value.
     shared: set[str] = field(default_factory=set)

@@ -13,7 +13,7 @@ from repro.port.conditions import condition, matching
 from repro.port.expansions import Expander
 from repro.port.functions import Functions
 from repro.port.launches import Launches, Plumbing
-from repro.port.loops import for_head, while_head
+from repro.port.loops import for_head, lines_head, while_head
 from repro.port.python_text import INDENT, laid_out
 from repro.port.shell_steps import ShellSteps, is_report
 from repro.port.status_tests import without_status_tests
@@ -120,7 +120,7 @@ class Body:
             return self._branches(self._clauses(node), indent)
         if node.kind == "case":
             return self._branches(self._cases(node), indent)
-        if node.kind in ("for", "while", "until"):
+        if node.kind in ("for", "while", "until", "lines"):
             return self._loop(node, indent)
         raise Uncovered(node.kind)
 
@@ -203,9 +203,11 @@ class Body:
 
     def _loop(self, node: Node, indent: str) -> list[str]:
         scope, before = self._scope, self._scope.snapshot()
-        head = for_head(node, indent, self._expander) if node.kind == "for" else []
+        head = {"for": for_head, "lines": lines_head}.get(node.kind, lambda *_: [])(node, indent, self._expander)
         left_over = scope.facts.stale_in_loop.setdefault(node.start, {})
-        scope.stale |= {name: why for name, why in left_over.items() if name not in node.words[:1]}
+        scope.stale |= {
+            name: why for name, why in left_over.items() if name not in scope.assignments[len(before.assignments) :]
+        }
         outer = scope.loops, scope.can_break
         scope.loops, scope.can_break = scope.loops + 1, True
         try:
@@ -215,11 +217,7 @@ class Body:
             ]
         finally:
             scope.loops, scope.can_break = outer
-        if (
-            head
-            and not re.search(rf"\b{head[0].split()[1]}\b", "".join(lines[len(head) :]))
-            and "for _ " not in head[0]
-        ):
+        if head and not re.search(rf"\b{head[0].split()[1]}\b", "".join(lines[1:])) and "for _ " not in head[0]:
             # A function, or a later line, reads the variable.
             lines[0] += "  # noqa: B007"
         left_over |= scope.stale

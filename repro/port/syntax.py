@@ -32,7 +32,7 @@ class Uncovered(Exception):
 
 @dataclass
 class Node:
-    # simple, comment, &&, ||, group, subshell, function, if, for, while, until, case or item; else a name for people.
+    # simple, comment, &&, ||, group, subshell, function, if, for, while, until, lines, case, item, or a name for people.
     kind: str
     text: str
     line: int
@@ -104,6 +104,11 @@ class _Reader:
         kind, children = node.type, node.children
         if kind == "redirected_statement" and children[0].type == "list":
             return self._statement(children[0], depth, last or node)
+        if kind == "redirected_statement" and children[0].text.startswith(b"while") and len(children) == 2 and not last:
+            loop = self._statement(children[0], depth)
+            file = re.fullmatch(r"< *([^<(].*)", self._node("", children[1]).text)
+            if file and loop.parts and re.match(r"(IFS=\S* +)?read ", loop.parts[0].text):
+                return self._node("lines", node, words=["", file[1]], parts=loop.parts)
         if kind == "list":
             left, right = [child for child in children if child.is_named and child.type != "comment"][:2]
             operator = next(child.type for child in children if child.type in ("&&", "||"))

@@ -129,6 +129,11 @@ COVERED = {
     "set-a": ("set -a\nsource model.sh\nA=1\nset +a\nB=2\npython t.py", "script.export(A=1)"),
     "failed-sum": ("N=$(nvidia-smi -L | wc -l)\nNODES=$((8 / N))\nALL=$(($NODES * 2))\npython t.py $ALL", "$((8 / N))"),
     "a-rate-of-zero": ("DROPOUT=0\npython t.py $DROPOUT", 'dropout: str = option("0"'),
+    "lines": (
+        "printf 'a 1 x\\n b\\\\c  2\\nlast' > runs\nwhile read name rest; do python t.py $name \"$rest\"; done < runs\n"
+        'while IFS= read -r line; do [ runs -nt no ] && python u.py "$line"; done < runs',
+        "script.lines(",
+    ),
     "exported-default": ("N=${N:-1}\nN=$((N + 1))\npython t.py", "script.assign("),
 }
 
@@ -162,7 +167,8 @@ def test_their_recipes_pass_ruff_and_mypy(project):
     [
         ("trap 'rm x' EXIT\npython t.py", "train.sh:1: no port for `trap`"),
         ('eval "A=1"\npython t.py $A', "train.sh:1: no port for `eval` of anything but a launch"),
-        ('c="python a.py; python b.py"\neval $c', "more than one command"),
+        ('c="python a.py; python b.py"\neval $c', "train.sh:2: no port for `eval` of c"),
+        ('A=1\nc="python a.py"\n[ $A != 5 ] || c="$c \\$A"\neval $c', "train.sh:4: no port for `eval` of c"),
         ("python a.py &\nP=$!\npython b.py\nkill $P", r"train.sh:2: no port for \$!"),
         ("python a.py &\nif [ -f x ]; then python b.py; fi\nwait", "while a job runs in the background"),
         ("f() { python a.py; f; }\n[ -z $X ] || f\npython t.py", "a function that calls itself"),
@@ -173,7 +179,7 @@ def test_their_recipes_pass_ruff_and_mypy(project):
         ("python t.py | sort > x", "no launch of its own"),
         ("python a.py\npython train.py <<EOF\ny\nEOF", "train.sh:2: no port for a launch with its input"),
         ("cat > c.yaml <<EOF\napi_key: sk9f8a7s6d5f4g3h2j1k0l\nEOF\npython t.py", "train.sh:1: no port for a secret"),
-        ("while read -r n; do N=$n; done < data/a.txt\npython t.py $N", "train.sh:1: no port for"),
+        ("while read -r n; do N=$n; done < <(ls)\npython t.py $N", "train.sh:1: no port for"),
     ],
 )
 def test_what_has_no_port_is_refused(project, script, told):

@@ -48,6 +48,13 @@ class Questions(ShellState):
             self.catch_up()
         return self._ask("IFS=; printf '%s\\0' $@", patterns, {})[1].split("\0")[:-1]
 
+    def lines(self, path: str, raw: bool = True) -> list[str]:
+        """As `while read -r; done < path`, which leaves out a last line with no end. Without `raw`, as without -r."""
+        if self._will_write:
+            self.catch_up()
+        text = self._ask('cat -- "$1"', [path], {})[1]
+        return (text if raw else re.sub(r"\\\n|\\(.)", r"\1", text)).split("\n")[:-1]
+
     def evaluate(
         self, command: str, /, may_fail: bool = True, arguments: Sequence[str] | None = None, **variables: object
     ) -> str:

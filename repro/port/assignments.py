@@ -149,7 +149,10 @@ class Assigner:
             value = as_text(value)
         kind = self._scope.note_value(name, value)
         code = value.code if kind == value.type else as_text(value).code
-        return [f"{self._scope.name_of(name)} = {code}"] if self._scope.is_read(name) else []
+        if self._scope.is_read(name):
+            return [f"{self._scope.name_of(name)} = {code}"]
+        # The command may matter though its output does not.
+        return [f"_ = {code}"] if "script.output(" in code and not self._is_exported(name) else []
 
     def _holds_arguments(self, name: str, word: str, adds: bool) -> bool:
         facts, found = self._scope.facts, pieces(word)

@@ -39,6 +39,14 @@ class Chains:
             if any(map(self._launches.is_launch, then.walk())) and not _gives_up(right):
                 raise Uncovered("a command that runs only if a launch fails")
             return [(self._test(left.parts[0]), then), (None, right)]
+        if left.kind == "&&" and not is_condition(left) and (node.kind == "&&" or _gives_up(right)):
+            first, second = left.parts
+            if node.kind == "||":
+                return InTurn([(_chain("||", one, right), None) for one in (first, second)])
+            if any(self._cannot_fail(one) for one in left.walk() if one.kind == "simple"):
+                rest = _chain("&&", second, right)
+                self._scope.last_commands |= {rest.start} if node.start in self._scope.last_commands else set()
+                return self.shape(_chain("&&", first, rest))
         if not is_condition(left):
             is_program = left.kind == "simple" and not set(programs_in(left.text)) & self._scope.functions.keys()
             # These keep the plan in one stage.
@@ -96,6 +104,10 @@ class Chains:
         if right.text in ("true", ":") and not any(map(self._launches.is_launch, left.walk())):
             return InTurn([(left, False)])
         raise Uncovered("a command that runs only if another fails")
+
+
+def _chain(kind: str, left: Node, right: Node) -> Node:
+    return Node(kind, f"{left.text} {kind} {right.text}", left.line, right.last_line, left.start, parts=[left, right])
 
 
 def _gives_up(node: Node) -> bool:

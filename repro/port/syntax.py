@@ -32,7 +32,7 @@ class Uncovered(Exception):
 
 @dataclass
 class Node:
-    # simple, comment, &&, ||, group, subshell, function, if, for, while, until, lines, case, item, or a name for people.
+    # simple, comment, &&, ||, group, subshell, function, if, for, while, until, lines, case, item, or its own name.
     kind: str
     text: str
     line: int
@@ -106,7 +106,7 @@ class _Reader:
             return self._statement(children[0], depth, last or node)
         if kind == "redirected_statement" and children[0].text.startswith(b"while") and len(children) == 2 and not last:
             loop = self._statement(children[0], depth)
-            file = re.fullmatch(r"< *([^<(].*)", self._node("", children[1]).text)
+            file = re.fullmatch(r"< *([^<(\s].*)", self._node("", children[1]).text)
             if file and loop.parts and re.match(r"(IFS=\S* +)?read ", loop.parts[0].text):
                 return self._node("lines", node, words=["", file[1]], parts=loop.parts)
         if kind == "list":

@@ -26,6 +26,8 @@ SCRIPTS = {
     + EACH.format('python eval.py "$(tag $c)"\nnote $c')
     + " $(cat exp/noted)",
     "checked substitution": EACH.format("N=$(echo $c | grep b.pt) || exit 1\npython eval.py $N"),
+    "long chain": EACH.format("cd exp && grep -q 100 ../$c && python eval.py $c\ncd -\nls $c && grep 100 $c || exit 4"),
+    "unused substitution": "set -e\n" + EACH.format("UNUSED=$(cat exp/final.pt)"),
     "shift too far": EACH.format("shift"),
 }
 

@@ -24,6 +24,8 @@ class ScriptEnd(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
+    """What a target does, step by step."""
+
     target: str
     steps: tuple[Step, ...]
     # Printed before the first step, and after the last one has succeeded.

@@ -57,12 +57,16 @@ class Command:
 
 @dataclass(frozen=True)
 class Echo:
+    """Prints a line."""
+
     kind: ClassVar[str] = "echo"
     line: str
 
 
 @dataclass(frozen=True)
 class Mkdir:
+    """Makes a folder, and those above it."""
+
     kind: ClassVar[str] = "mkdir"
     path: str
     git_ignored: bool = False
@@ -116,35 +120,40 @@ class Recorded:
 
 @dataclass(frozen=True)
 class Ulimit:
+    """Sets a limit for the later steps, as bash's `ulimit FLAG VALUE`."""
+
     kind: ClassVar[str] = "ulimit"
     flag: str
     value: str
 
 
 @dataclass(frozen=True)
-class CatchUp:
+class _Mark:
+    """A step with no fields. They share this, since each dataclass slows the start."""
+
+    kind: ClassVar[str]
+
+
+class CatchUp(_Mark):
     """The later steps depend on what the earlier ones do. A run plans them here; until then they are a guess."""
 
-    kind: ClassVar[str] = "catch-up"
+    kind = "catch-up"
 
 
-@dataclass(frozen=True)
-class Background:
+class Background(_Mark):
     """The steps up to the matching Foreground are one job, which runs beside the later steps."""
 
-    kind: ClassVar[str] = "background"
+    kind = "background"
 
 
-@dataclass(frozen=True)
-class Foreground:
-    kind: ClassVar[str] = "foreground"
+class Foreground(_Mark):
+    kind = "foreground"
 
 
-@dataclass(frozen=True)
-class Wait:
+class Wait(_Mark):
     """For every job."""
 
-    kind: ClassVar[str] = "wait"
+    kind = "wait"
 
 
 Step = (

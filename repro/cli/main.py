@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -32,7 +33,13 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return guarded(lambda: _dispatch(list(sys.argv[1:] if argv is None else argv)))
+    if argv is not None:
+        return guarded(lambda: _dispatch(list(argv)))
+    # Looking for cycles among what the imports make, and again at the exit, is a good part of a dry run.
+    gc.set_threshold(50_000)
+    status = guarded(lambda: _dispatch(sys.argv[1:]))
+    gc.freeze()
+    return status
 
 
 def _dispatch(argv: list[str]) -> int:

@@ -49,6 +49,8 @@ class Commands:
         )
         if program == "read" and len(commands) == 1:
             return self._declarations.read(first, node)
+        if is_alone and program in ("source", ".") and len(first.words) == 2:
+            return self._source(first.words[1], first, stops)
         if is_alone and (lines := self._builtin(program, first, node, comment)) is not None:
             return lines
         if program == "eval":
@@ -68,8 +70,6 @@ class Commands:
 
     def _builtin(self, program: str | None, command: SimpleCommand, node: Node, comment: str | None) -> Lines | None:
         words = command.words[1:]
-        if program in ("source", ".") and len(words) == 1:
-            return self._source(words[0], command)
         if command.assignments:
             return None
         if program in self._scope.functions:
@@ -174,14 +174,14 @@ class Commands:
             return [Group(f"script.{program}(", [item.code(True) for item in items_of(words, self._expander)], ")")]
         return None
 
-    def _source(self, word: str, command: SimpleCommand) -> Lines:
+    def _source(self, word: str, command: SimpleCommand, stops: bool) -> Lines:
         scope = self._scope
         if word.rstrip("\"'").endswith("parse_options.sh") and scope.awaits_options:
             return self._take_options()
         scope.look_at_results()
         scope.has_sourced = True
         given = [f"{name}={code}" for name, code in self._assigner.own_variables(command).items()]
-        given[:0] = ["export_all=True"] * scope.exports_all
+        given[:0] = ["required=True"] * stops + ["export_all=True"] * scope.exports_all
         # The file may set those that the script assigns only later, or only sometimes.
         unassigned = () if scope.loops or scope.function else (scope.facts.inherited & scope.facts.read) - scope.seen
         call = Group("script.source(", [as_text(self._expander.value(word)).code, *given], ")")

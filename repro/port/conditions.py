@@ -8,7 +8,7 @@ from repro.compat.shell_values import COMPARISONS
 from repro.port.arithmetic import as_number
 from repro.port.expansions import Expander
 from repro.port.python_text import Value, as_text, as_word, operand, string
-from repro.port.shell_calls import question
+from repro.port.questions import question
 from repro.port.syntax import Node, Uncovered
 from repro.port.words import literal, pieces, tokens
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from repro.port.arithmetic import computed
 from repro.port.python_text import Value, as_text, constant, joined, operand, string
+from repro.port.questions import question
 from repro.port.scope import Scope
-from repro.port.shell_calls import question
 from repro.port.syntax import Uncovered
 from repro.port.words import Piece, here_document, literal, pieces, tokens
 

@@ -50,8 +50,7 @@ def port(setup: Setup, workers: int = 1) -> Port:
             name, f"no launch to compare with: {doubts.why_no_launch(done)}", "give it its arguments or --env"
         )
     # The recipe does not go on in the wrong folder, so the proof makes one that is missing here.
-    missing = ["missing-folder"] * bool(done.of_kind("missing-folder"))
-    own = replace(done.setup, sandbox=done.level, forgiven=(*done.setup.forgiven, *missing))
+    own = replace(done.setup, sandbox=done.level, forgiven=(*done.setup.forgiven, "missing-folder"))
     failed_sums = set(map(int, re.findall(_FAILED_SUM, done.result.stderr)))
     lines = {event.line or 0 for event in done.of_kind("launch")}
     try:

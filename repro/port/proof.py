@@ -15,9 +15,9 @@ from repro.errors import ReproError
 from repro.plan import Launch
 from repro.plan.environment import apply_changes, own_variables
 from repro.plan.secrets import mask_text
+from repro.port.questions import TIMELESS
 from repro.port.rehearsal import fixed, is_from_a_question, is_own, rehearse, why_stopped
 from repro.port.scope import Setting
-from repro.port.shell_calls import TIMELESS
 from repro.port.translation import Translation
 from repro.recipes.arguments import read_options, split_arguments
 from repro.recipes.kit.options import options_of

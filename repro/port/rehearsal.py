@@ -9,6 +9,7 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -64,7 +65,7 @@ class _Stage(Context):
         return {**environ, "_REPRO_AT": f"{next(self.turns) + is_question}||"}
 
     def shell(self, argv: Sequence[str], environ: Mapping[str, str], cwd: Path) -> tuple[int, str]:
-        if "missing-folder" in self.forgiven:
+        with suppress(OSError):
             cwd.mkdir(parents=True, exist_ok=True)
         return super().shell(_as_the_script(argv), self._in_turn(environ, True), cwd)
 
@@ -77,6 +78,10 @@ class _Stage(Context):
     ) -> Sourced:
         return super().source(path, self._in_turn(environ, True), variables, commands)
 
+    def exists(self, name: str | Path) -> bool:
+        """`cd` asks this, and the proof makes a folder that is missing."""
+        return True
+
     def random_number(self) -> int:
         return _RANDOM
 
@@ -85,6 +90,8 @@ class _Stage(Context):
             super().give_up(message, status, cause)
 
     def carry_out(self, stage: Plan) -> int:
+        if stage.blockers and "missing-source" not in self.forgiven:
+            raise ReproError(stage.blockers[0])
         steps = list(map(self._marked, stage.steps))
         # The recipe may be asking for its status.
         last = steps.pop() if steps and isinstance(steps[-1], Command) and steps[-1].may_fail else None

@@ -32,14 +32,18 @@ def execute(plan: Plan, environ: Mapping[str, str], grace: float | None = None, 
 
 
 def start_plan(plan: Plan, environ: Mapping[str, str], manner: Manner) -> tuple[int, Attendant]:
-    if manner.check and plan.blockers:
-        raise ReproError("\nrepro: error: ".join(plan.blockers))
+    _require_no_blocker(plan, manner.check)
     if not plan.live and any(isinstance(step, CatchUp) for step in plan.steps):
         raise ReproError(f"the later steps of {plan.target} are a guess; start its recipe with `repro run`")
     # Such a run is recorded step by step, since what starts is not known before, or passes through bash.
     unfolds = any(isinstance(step, CatchUp | Background) for step in plan.steps)
     attendant = Attendant(replace(plan, steps=()) if unfolds else plan, environ, manner)
-    return attendant.attend(_Execution(plan, environ, attendant, unfolds).run), attendant
+    return attendant.attend(_Execution(plan, environ, attendant, unfolds, manner.check).run), attendant
+
+
+def _require_no_blocker(plan: Plan, check: bool) -> None:
+    if check and plan.blockers:
+        raise ReproError("\nrepro: error: ".join(plan.blockers))
 
 
 class _Failed(BaseException):
@@ -47,7 +51,10 @@ class _Failed(BaseException):
 
 
 class _Execution:
-    def __init__(self, plan: Plan, environ: Mapping[str, str], attendant: Attendant, unfolds: bool) -> None:
+    def __init__(
+        self, plan: Plan, environ: Mapping[str, str], attendant: Attendant, unfolds: bool, check: bool
+    ) -> None:
+        self._check = check
         self._plan, self._environ, self._attendant, self._unfolds = plan, environ, attendant, unfolds
         self._workdir = plan.launches[0].cwd if plan.launches else os.getcwd()
         self._snapshots: dict[Chmod, Snapshot] = {}
@@ -70,6 +77,7 @@ class _Execution:
         return 0
 
     def _stage(self, stage: Plan) -> int:
+        _require_no_blocker(stage, self._check)
         status = 0
         self._attendant.secrets.add(set(stage.secrets))
         for warning in stage.warnings:
@@ -173,6 +181,8 @@ class _Execution:
 
     def _start(self, step: Launch | Command) -> Outcome:
         environ = apply_changes(step.env, self._environ)
+        if not os.path.isdir(step.cwd):
+            raise ReproError(f"the folder {step.cwd} is missing, so {step.argv[0]} cannot start there")
         program = find_program(step.argv[0], environ, Path(step.cwd))
         if not program:
             raise ReproError(f"{step.argv[0]} is not on PATH; activate the training environment that has it", 127)

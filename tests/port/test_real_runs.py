@@ -67,3 +67,12 @@ def test_the_golden_does_not_depend_on_what_a_run_left(project):
     succeeded(project.run(sys.executable, "-m", "pytest", "-q", "--repro-update"))
     succeeded(really_run(project)[0])
     succeeded(project.run(sys.executable, "-m", "pytest", "-q"))
+
+
+@pytest.mark.parametrize("guard", [". ./$NAME.sh || exit 1", "set -e; source $NAME.sh", "cd $NAME; mkdir -p out"])
+def test_a_missing_file_or_folder_stops_a_run_and_only_warns_in_a_dry_run(project, guard):
+    project.write("here.sh"), project.write("here/t.py")
+    ported(project, f"NAME=here\n{guard}\npython t.py")
+    assert "gone" in succeeded(project.repro("run", "--dry-run", "recipe.py", "--name", "gone")).stderr
+    assert_refused(project.repro("run", "recipe.py", "--name", "gone"), "gone", "is missing")
+    assert not (project.path / "gone").exists()

@@ -100,11 +100,16 @@ class Questions(ShellState):
         text = f"export -n {private}; " * bool(private) + "".join(arrays) + command
         return ["bash", "-c", text, self.target, *(self._arguments if arguments is None else arguments)], texts
 
-    def source(self, path: str | Path, /, export_all: bool = False, **variables: object) -> None:
-        """`export_all` is `set -a`, and the file sees `variables` too. One that is missing only warns, as in bash."""
+    def source(
+        self, path: str | Path, /, required: bool = False, export_all: bool = False, **variables: object
+    ) -> None:
+        """`export_all` is `set -a`, and the file sees `variables` too. Unless `required`, a missing one only warns."""
         if self._will_write:
             self.catch_up()
         file = Path(self.cwd, path)
+        if not file.is_file() and required:
+            self.block(f"{file} is missing, and {self.target} needs what it sets")
+            return
         if not file.is_file():
             self.warn(f"{file} is missing, so the run goes on without what it sets")
             return

@@ -102,6 +102,8 @@ class ShellState(StagedBuilder):
 
     def cd(self, folder: str) -> None:
         self._previous, self.cwd = self.cwd, self.absolute(folder)
+        if not (self._will_write or self.cwd in self._folders or self.context.exists(self.cwd)):
+            self.block(f"the folder {self.cwd} is missing; make it, or start {self.target} where it expects to")
 
     def cd_back(self) -> None:
         """`cd -`."""

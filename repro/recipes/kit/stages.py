@@ -54,7 +54,7 @@ class StagedBuilder(PlanBuilder):
             raise ReproError(f"{self.target} asks for results while a job runs in the background; wait() comes first")
         if self.context.perform:
             status = self.context.perform(self._stage(is_last=False))
-            self.steps, self.warnings = [], []
+            self.steps, self.warnings, self.blockers = [], [], []
         else:
             self.steps.append(CatchUp())
         self._has_caught_up = True
@@ -127,5 +127,7 @@ def in_stages(plan: Callable[[Perform], Plan], guesses: bool) -> Plan:
         stages[-1],
         steps=tuple(step for stage in stages for step in stage.steps),
         warnings=tuple(warning for stage in stages for warning in stage.warnings),
+        # Those of a later stage are a guess, and the run judges them in their turn.
+        blockers=stages[0].blockers,
         live=plan,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -44,6 +45,8 @@ def port(setup: Setup, workers: int = 1) -> Port:
     source, name = read_shell_file(setup.cwd / setup.script, SIZE_LIMIT_BYTES), setup.script
     for fault in saving_faults(name, setup.cwd):
         raise Refusal(name, fault, "then port it again")
+    if not source.isascii() and sys.getfilesystemencoding() != "utf-8":
+        raise Refusal(name, "it has characters that this locale lacks", "set LC_ALL=C.UTF-8")
     done, first = attempts(replace(setup, stable=True))
     if done.result.limit or not done.of_kind("launch"):
         raise Refusal(

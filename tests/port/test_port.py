@@ -168,6 +168,11 @@ def test_the_proof_catches_a_frozen_value(project, monkeypatch):
         porting.port(Setup("train.sh", (), project.path, project.env))
 
 
+def test_a_locale_that_cannot_hold_the_script_is_named(project):
+    project.write("train.sh", "python t.py café")
+    assert_refused(project.repro("port", "train.sh", env={"LC_ALL": "C", "PYTHONUTF8": 0}), "LC_ALL=C.UTF-8")
+
+
 def test_nothing_is_overwritten_unasked(project):
     project.write("train.sh", "python t.py"), project.write("train.py", "mine")
     assert_refused(project.repro("port", "train.sh", "-o", "train.py"), "--force")

@@ -68,6 +68,7 @@ def port(setup: Setup, workers: int = 1) -> Port:
         raise Refusal(name, reason, "keep the script under `repro run`") from None
     if len(translation.settings) > MOST_OPTIONS:
         raise Refusal(name, f"it has over {MOST_OPTIONS} settings, the limit", "split it")
+    lacks = [event.argv[0] for event in done.of_kind("missing-source")]
     every, compare = list(cases(source, translation, setup.args)), partial(judge, translation=translation, setup=own)
     verdicts = [compare(every[0])]
     if not verdicts[0].difference and not verdicts[0].own:
@@ -82,8 +83,7 @@ def port(setup: Setup, workers: int = 1) -> Port:
             reason = f"the proof fails with {case.what}: {verdict.difference}"
             may_lack = case is every[0] and "the recipe stops" in reason
             advice = "give it its arguments or --env, or " * may_lack + "keep the script under `repro run`"
-            raise Refusal(name, reason, advice)
-    lacks = [event.argv[0] for event in first.of_kind("missing-source")]
+            raise Refusal(name, reason + "".join(f" ({path} is missing here)" for path in lacks[:1]), advice)
     notes = [f"{path} is missing here, so what it sets is not part of the proof" for path in dict.fromkeys(lacks)]
     notes += [f"the recipe takes {secret} from the environment, and does not hold it" for secret in translation.secrets]
     if hidden := max(verdict.hidden for verdict in verdicts):

@@ -107,7 +107,9 @@ def judge(case: Case, translation: Translation, setup: Setup) -> Verdict:
         *_launch_differences(traced.launches, made.launches, environ),
         *_step_differences(done, rehearsal),
     ]
-    told = differences and differences[0] + (f"; the recipe stops ({stopped})" if stopped else "")
+    told = differences and differences[0] + (
+        f"; the recipe stops ({stopped})" if stopped and len(made.launches) < len(traced.launches) else ""
+    )
     own = sum(map(is_own, rehearsal.of_kind("launch")))
     return Verdict(mask_text(told, {*traced.secrets, *made.secrets}) if told else None, own, len(made.launches) - own)
 
@@ -137,7 +139,8 @@ def _with_the_recipe(case: Case, translation: Translation, setup: Setup) -> Setu
 def _premature(rehearsal: Attempt) -> Iterator[str]:
     for event in rehearsal.of_kind("launch", "watched", *_EFFECTS):
         only_asks = _is_about_the_environment(event) or (event.kind == "watched" and event.argv[0] not in _CHANGE_FILES)
-        if is_from_a_question(event) and not only_asks:
+        finds_a_node = event.argv[0] == "srun" and "hostname" in event.argv
+        if is_from_a_question(event) and not (only_asks or finds_a_node):
             yield f"a substitution or a sourced file runs `{_shown(event.argv)}`, which a dry run would start too"
 
 

@@ -29,7 +29,7 @@ _CHANGE_SOMETHING = r"(^|[;&|({\n]\s*)(rm|mv|cp|ln|mkdir|touch|p?kill|wget|curl|
 def question(text: str, scope: Scope, is_test: bool = False) -> str:
     """A visible shell call, for a substitution or a condition."""
     whole = with_definitions(text, scope)
-    if re.search(_LAUNCH, whole):
+    if re.search(_LAUNCH, whole) and not re.match(r"srun [^;&|]* hostname\b", whole):
         raise Uncovered("a substitution or condition that launches")
     if re.search(r"\$\{?[!?]|PIPESTATUS", text):
         raise Uncovered("the status or the id of a process")

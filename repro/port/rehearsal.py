@@ -136,6 +136,7 @@ def rehearse(
         environ,
         trainer_args=tuple(arguments),
         fixed_time=STABLE_TIME,
+        guesses=False,
         script=script,
         forgiven=forgiven,
     )

@@ -115,8 +115,11 @@ class Scope:
     def name_of(self, variable: str) -> str:
         if variable not in self._names:
             name = identifier(variable)
+            if variable.isupper() and variable.lower() in self.facts.assigned:
+                name = f"{name.rstrip('_')}_upper"
+            # An underscore alone would leave two options with one flag.
             while name in self._names.values():
-                name += "_"
+                name = f"{name.rstrip('_')}_2"
             self._names[variable] = name
         return self._names[variable]
 

@@ -54,6 +54,9 @@ def split_arguments(
         word = rest.pop(0)
         flag, equals, value = ("--help" if word == "-h" else word).partition("=")
         name = flag[2:].lower().replace("_", "-")
+        if name in by_name:
+            # Where a script has both `IDS` and `ids`, the spelling decides.
+            name = next((spec.flag[2:] for spec in specs if spec.variable == flag[2:]), name)
         is_unknown = name not in by_name and name not in HARNESS_OPTIONS
         if takes_arguments and (not flag.startswith("--") or (is_unknown and takes_arguments == "any")):
             rest[:0] = ["--", word]

@@ -80,6 +80,13 @@ def test_parse_options_flags_and_positional_arguments_keep_working(project):
     assert argv_of(project, "--model", "m").endswith("--model m --name none")
 
 
+def test_variables_that_differ_only_in_case_keep_their_own_flags(project):
+    helpers = project.repro("helpers").stdout.strip()
+    ported(project, f"IDS=a\nids=b\n. {helpers}/parse_options.sh\npython t.py $IDS $ids")
+    assert argv_of(project, "--ids", "y", "--IDS", "x") == argv_of(project, "--ids-upper", "x", "--ids", "y")
+    assert argv_of(project, "--ids", "y") == "python t.py a y"
+
+
 def test_a_recipe_that_reads_no_arguments_gives_them_to_its_trainer(project):
     ported(project, "torchrun --nnodes 1 t.py --lr 1 --a 2")
     assert argv_of(project, "--", "--lr", "5", "--b") == "torchrun --nnodes 1 t.py --lr 5 --a 2 --b"

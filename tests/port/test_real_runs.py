@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.porting import ported, really_run
+from tests.support.porting import argv_of, ported, really_run
 from tests.support.project import assert_refused, succeeded
 
 pytestmark = pytest.mark.usefixtures("sandbox")
@@ -76,3 +76,10 @@ def test_a_missing_file_or_folder_stops_a_run_and_only_warns_in_a_dry_run(projec
     assert "gone" in succeeded(project.repro("run", "--dry-run", "recipe.py", "--name", "gone")).stderr
     assert_refused(project.repro("run", "recipe.py", "--name", "gone"), "gone", "is missing")
     assert not (project.path / "gone").exists()
+
+
+def test_the_head_nodes_address_is_asked_only_inside_an_allocation(project):
+    ported(project, 'IP=$(srun --nodes=1 -w a hostname --ip-address)\ntorchrun --rdzv_endpoint "$IP:1" t.py')
+    project.program("srun", "print('10.0.0.1')")
+    assert argv_of(project) == "torchrun --rdzv_endpoint :1 t.py"
+    assert argv_of(project, env={"SLURM_JOB_ID": 1}) == "torchrun --rdzv_endpoint 10.0.0.1:1 t.py"

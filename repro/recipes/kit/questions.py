@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from repro.compat.sourcing import Sourced
+from repro.recipes.kit.nodes import is_allocated
 from repro.recipes.kit.shell_state import ShellState, Unset
 
 # These are programs too, but for what `conda` and `module` below do.
@@ -59,6 +60,9 @@ class Questions(ShellState):
         self, command: str, /, may_fail: bool = True, arguments: Sequence[str] | None = None, **variables: object
     ) -> str:
         """`$(command)`, for one that reads nothing of what the steps write."""
+        if self.context.guesses and re.match(r"(set [^;]*; )*srun ", command) and not is_allocated(self.environ):
+            self.warn(f"{self.target} asks srun, which here would wait in the queue; the plan has an empty answer")
+            return ""
         status, printed = self._ask(command, arguments, variables)
         if status and not may_fail:
             self.context.give_up(f"{self.target}: `{command[:80]}` ended with status {status}", status, "failures")

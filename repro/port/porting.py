@@ -47,7 +47,7 @@ def port(setup: Setup, workers: int = 1) -> Port:
         raise Refusal(name, fault, "then port it again")
     if not source.isascii() and sys.getfilesystemencoding() != "utf-8":
         raise Refusal(name, "it has characters that this locale lacks", "set LC_ALL=C.UTF-8")
-    done, first = attempts(replace(setup, stable=True))
+    done = attempts(replace(setup, stable=True))[0]
     if done.result.limit or not done.of_kind("launch"):
         raise Refusal(
             name, f"no launch to compare with: {doubts.why_no_launch(done)}", "give it its arguments or --env"

@@ -140,10 +140,13 @@ class CatchUp(_Mark):
     kind = "catch-up"
 
 
-class Background(_Mark):
+@dataclass(frozen=True)
+class Background:
     """The steps up to the matching Foreground are one job, which runs beside the later steps."""
 
-    kind = "background"
+    kind: ClassVar[str] = "background"
+    # Its number in the plan, by which later steps name its process id.
+    job: int = 0
 
 
 class Foreground(_Mark):

@@ -89,7 +89,7 @@ def _describe(step: Step, workdir: str) -> Iterator[str]:
         case CatchUp():
             yield "what follows depends on the steps above; a run plans it anew once they are done"
         case Background():
-            yield "from here, as one job"
+            yield f"from here, as job {step.job}"
         case Foreground():
             yield "again, while that job runs"
         case Wait():

@@ -58,7 +58,9 @@ class Assigner:
     ) -> Lines:
         """`comment` is None inside a block, where nothing is a setting. `span` is the place of a setting's default."""
         match = ASSIGNMENT.fullmatch(text)
-        if not match or match[1] in ("IFS", "PWD", "RANDOM", "BASH_ENV", "CDPATH", "GLOBIGNORE"):
+        if text == "OPTIND=1" and not self._scope.has_getopts:
+            return []
+        if not match or match[1] in ("OPTIND", "IFS", "PWD", "RANDOM", "BASH_ENV", "CDPATH", "GLOBIGNORE"):
             raise Uncovered(f"the assignment `{text[:30]}`")
         name, adds, word = match.groups()
         scope, facts = self._scope, self._scope.facts

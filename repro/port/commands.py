@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from repro.port.arguments import argv_of, items_of, needs_the_shell
+from repro.port.arithmetic import as_number
 from repro.port.assignments import Assigner, Lines
 from repro.port.declarations import DECLARING, Declarations, as_assignment
 from repro.port.expansions import Expander
@@ -41,7 +42,7 @@ class Commands:
         if not first.words and len(commands) == 1 and not first.redirections:
             return self._assigner.assign_all(first.assignments, node, comment, stops)
         program = literal(first.words[0]) if first.words else ""
-        is_quiet = program in ("cd", "pushd", "popd", "source", ".", "ulimit") and all(
+        is_quiet = program in ("cd", "pushd", "popd", "source", ".", "ulimit", "wait") and all(
             target in ("", "/dev/null") for _, target in first.redirections
         )
         is_alone = len(commands) == 1 and (
@@ -51,6 +52,8 @@ class Commands:
             return self._declarations.read(first, node)
         if is_alone and program in ("source", ".") and len(first.words) == 2:
             return self._source(first.words[1], first, stops)
+        if is_alone and program == "wait" and first.words[1:]:
+            return self._wait_for(first.words[1:], stops)
         if is_alone and (lines := self._builtin(program, first, node, comment)) is not None:
             return lines
         if program == "eval":
@@ -66,7 +69,7 @@ class Commands:
             return [Group("script.run(", [*parts, *["may_fail=True"] * (not stops)], ")")]
         if assigned_in(node.text) or (calls and not self._steps.stands_alone(node)):
             raise Uncovered(f"`{program}` in this form")
-        return [self._steps.command(node.text, stops)]
+        return [self._steps.command(node, stops)]
 
     def _builtin(self, program: str | None, command: SimpleCommand, node: Node, comment: str | None) -> Lines | None:
         words = command.words[1:]
@@ -88,22 +91,48 @@ class Commands:
             return self._assigner.assign(f'{words[1]}="$(printf {" ".join(words[2:])})"', node, None, False)
         if program in ("echo", "printf"):
             return self._print(program, words)
+        if (program, *words[:1]) == ("set", "--") or (program, *words[:2]) == ("eval", "set", "--"):
+            return self._set_arguments(words[words.index("--") + 1 :], is_evaluated=program == "eval")
+        if program == "shift" and len(words) == 1 and "OPTIND" in words[0] and not self._scope.function:
+            count = as_number(self._expander.value(words[0])).code
+            return [f"script.shift({count}{', required=True' * self._scope.stops_at_failure})"]
         if program in ("exit", "return", "break", "continue", "shift", "wait"):
             return self._control(program, words)
         return self._set(words) if program == "set" else self._on_the_process(program, words)
 
+    def _wait_for(self, words: list[str], stops: bool) -> Lines:
+        if self._scope.subshell or any(word[0] in "-%" for word in words):
+            raise Uncovered("`wait` in this form")
+        jobs = [item.code(True) for item in items_of(words, self._expander)]
+        return [Group("script.wait(", [*jobs, *["may_fail=True"] * (not stops)], ")")]
+
+    def _set_arguments(self, words: list[str], is_evaluated: bool) -> Lines | None:
+        scope = self._scope
+        if scope.function or scope.awaits_options:
+            return None
+        scope.reads_arguments = True
+        if not is_evaluated:
+            return [Group("script.set_arguments(", [argv_of(words, self._expander)], ")")]
+        # What getopt prints is quoted, so that nothing in it expands.
+        variable = re.fullmatch(r"\"?\$\{?(\w+)\}?\"?", " ".join(words))
+        values = re.findall(rf"\b{variable[1]}\+?=(.*)", scope.source) if variable else words
+        if not values or not all(re.match(r"\"?(\$\(|`) *getopt ", value) for value in values):
+            return None
+        line = as_text(self._expander.sentence(words, exactly=True)).code
+        return [Group("script.set_arguments(", [f"script.words({line})"], ")")]
+
     def _set(self, words: list[str]) -> Lines | None:
-        if not all(re.fullmatch(r"[-+][aeuxvEo]+|pipefail|errexit|nounset|xtrace", word) for word in words):
+        if not all(re.fullmatch(r"[-+][aeuxvEo]+|pipefail|errexit|nounset|xtrace|allexport", word) for word in words):
             return None
         scope = self._scope
-        if any("a" in word for word in words if word[0] in "-+") and (scope.subshell or scope.function):
+        if any(re.match(r"[-+].*a|allexport", word) for word in words) and (scope.subshell or scope.function):
             return None
         for word, following in zip(words, [*words[1:], ""], strict=False):
             if word[0] in "-+":
                 named, is_on = following if "o" in word else "", word[0] == "-"
                 scope.stops_at_failure = is_on if "e" in word or named == "errexit" else scope.stops_at_failure
                 scope.forbids_unset = is_on if "u" in word or named == "nounset" else scope.forbids_unset
-                scope.exports_all = is_on if "a" in word else scope.exports_all
+                scope.exports_all = is_on if "a" in word or named == "allexport" else scope.exports_all
                 scope.has_pipefail = is_on if named == "pipefail" else scope.has_pipefail
         return []
 

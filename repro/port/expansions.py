@@ -13,7 +13,7 @@ from repro.port.syntax import Uncovered
 from repro.port.words import Piece, here_document, literal, pieces, tokens
 
 _PARAMETER = (
-    r"(?s)(#?)([A-Za-z_]\w*|[0-9]+|[@*#$])(?:\[((?:[^\[\]]|\[[^\[\]]*\])*)\])?(?:(:?[-+?]|##?|%%?|//?|,,|\^\^|:)(.*))?"
+    r"(?s)(#?)([A-Za-z_]\w*|[0-9]+|[@*#$!])(?:\[((?:[^\[\]]|\[[^\[\]]*\])*)\])?(?:(:?[-+?]|##?|%%?|//?|,,|\^\^|:)(.*))?"
 )
 _BASH_OWN = (
     r"BASH\w*|E?UID|PPID|SECONDS|LINENO|OSTYPE|PIPESTATUS|FUNCNAME|OPT(ARG"
@@ -77,9 +77,13 @@ class Expander:
             if name.isdigit():
                 return Value(f"script.argument({int(name)}{'' if may_be_unset else ', required=True'})")
             return Value("len(script.arguments)", "int", True) if name == "#" else Value("script.arguments", "list")
+        if name == "!":
+            return self.scope.job_id()
+        if name == "OPTIND" and self.scope.has_getopts:
+            return Value("script.next_argument", "int", True)
         if own := _FROM_THE_BUILDER.get(name):
             return own
-        if re.fullmatch(_BASH_OWN, name):
+        if re.fullmatch(_BASH_OWN, name) and not (name == "OPTARG" and self.scope.has_getopts):
             raise Uncovered(f"${name}")
         if index is not None and not (self.scope.knows(name) or name in self.scope.stale):
             array = f'script.array("{name}")'
@@ -105,7 +109,7 @@ class Expander:
         return value
 
     def _parameter(self, piece: Piece, as_words: bool) -> Value:
-        if not (match := re.fullmatch(_PARAMETER, piece.text)):
+        if not (match := re.fullmatch(_PARAMETER, piece.text)) or re.match(r"![^:]", piece.text):
             raise Uncovered(f"${{{piece.text[:30]}}}" if len(piece.text) > 1 else f"${piece.text}")
         length, name, index, operator, word = match.groups()
         if operator in ("-", "+") and not length and index is None:

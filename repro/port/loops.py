@@ -9,6 +9,7 @@ from repro.port.conditions import condition, negated
 from repro.port.declarations import Declarations, has_flag
 from repro.port.expansions import Expander
 from repro.port.python_text import INDENT, Group, Value, as_text, as_word, flat, laid_out, string
+from repro.port.script_flags import GETOPTS
 from repro.port.syntax import Node, Uncovered
 from repro.port.words import commands_in, pieces, programs_in, tokens
 
@@ -16,9 +17,41 @@ from repro.port.words import commands_in, pieces, programs_in, tokens
 def while_head(node: Node, indent: str, expander: Expander) -> list[str]:
     test = condition(node.parts[0], expander)
     # One that waits for the world would never end in a dry run.
-    if test in ("True", "False") or re.search(r"script\.(?!argument)", test):
+    is_endless = test in ("True", "False") and not _only_reads_arguments(node.parts[1])
+    if is_endless or re.search(r"script\.(?!argument)", test):
         raise Uncovered("a loop that waits, or tries again")
     return [f"{indent}while {test if node.kind == 'while' else negated(test)}:"]
+
+
+def _only_reads_arguments(body: Node) -> bool:
+    first, *rest = [part for part in body.parts if part.kind != "comment"]
+    is_over_arguments = first.kind == "case" and re.fullmatch(r"\"?\$(1|\{1(:?-)?\})\"?", first.words[0])
+    has_end = {"shift", "break"} <= set(programs_in(body.text))
+    return bool(is_over_arguments) and has_end and all(part.text == "shift" for part in rest)
+
+
+def getopts_variables(node: Node) -> list[str]:
+    call = node.kind == "while" and re.fullmatch(GETOPTS, node.parts[0].text)
+    return [call[3], "OPTARG"] if call else []
+
+
+def getopts_head(node: Node, indent: str, expander: Expander) -> list[str]:
+    """Nothing for any other `while`."""
+    if not node.parts[0].text.startswith("getopts "):
+        return []
+    scope, variables = expander.scope, getopts_variables(node)
+    # Bash keeps its place from one loop to the next, and in arguments that change meanwhile.
+    is_first = not (scope.has_getopts or scope.function or scope.loops or scope.subshell or scope.exports_all)
+    if not variables or not is_first or {"shift", "set", "eval"} & set(programs_in(node.parts[1].text)):
+        raise Uncovered("`getopts` in this form")
+    scope.has_getopts = scope.reads_arguments = True
+    for variable in variables:
+        scope.facts.reassigned.add(variable)
+        scope.note_assignment(variable)
+        scope.note_value(variable, Value("", "str"))
+    names = ", ".join(scope.name_of(variable) if scope.is_read(variable) else "_" for variable in variables)
+    letters = node.parts[0].text.split()[1].strip("\"'")
+    return [f"{indent}for {names} in script.getopts({string(letters)}):"]
 
 
 def for_head(node: Node, indent: str, expander: Expander) -> list[str]:

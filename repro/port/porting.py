@@ -66,7 +66,7 @@ def port(setup: Setup, workers: int = 1) -> Port:
     except (UnicodeDecodeError, RecursionError, SyntaxError) as error:
         reason = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else "its expressions are nested too deeply"
         raise Refusal(name, reason, "keep the script under `repro run`") from None
-    if len(translation.settings) > MOST_OPTIONS:
+    if len(translation.settings) + len(translation.flags) > MOST_OPTIONS:
         raise Refusal(name, f"it has over {MOST_OPTIONS} settings, the limit", "split it")
     lacks = [event.argv[0] for event in done.of_kind("missing-source")]
     every, compare = list(cases(source, translation, setup.args)), partial(judge, translation=translation, setup=own)

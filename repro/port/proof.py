@@ -62,11 +62,19 @@ def cases(source: bytes, translation: Translation, arguments: Sequence[str]) -> 
             yield Case(flag, source, arguments, {}, options, [f"--{setting.variable}", value])
         else:
             start, end = setting.span
-            yield Case(flag, source[:start] + shlex.quote(value).encode() + source[end:], arguments, {}, options)
+            yield Case(flag, source[:start] + _quoted(value).encode() + source[end:], arguments, {}, options)
     if overrides := {setting.env: _changed(setting) for setting in translation.settings if setting.env}:
         yield Case("the variables that override a default", source, arguments, overrides)
     if translation.reads_arguments:
         yield from (Case(f"{len(more)} more argument(s)", source, [*arguments, *more]) for more in _EXTRA_ARGUMENTS)
+    # parse_options would take them first.
+    for flag_words in () if translation.parses_options else translation.flags:
+        yield Case(f"the script's {flag_words[0]}", source, [*flag_words, *arguments])
+
+
+def _quoted(value: str) -> str:
+    """Single quotes would stay in a default such as "${X:=...}"."""
+    return value if shlex.quote(value) == value else '"' + re.sub(r'[\\"$`]', r"\\\g<0>", value) + '"'
 
 
 def _changed(setting: Setting) -> str:
@@ -174,11 +182,26 @@ def _step_differences(done: Attempt, rehearsal: Attempt) -> Iterator[str]:
 
 def _other_steps(done: Attempt) -> Iterator[tuple[tuple[str, ...], str]]:
     """Those of the script's own text: what another file does follows from how it is called."""
-    for event in done.of_kind("watched", "missing-command", *_EFFECTS):
+    launches = 0
+    jobs: dict[str, int] = {}
+    for event in done.of_kind("launch", "job", "watched", "missing-command", *_EFFECTS):
+        launches += event.kind == "launch"
+        if event.kind == "job":
+            jobs.setdefault(event.argv[0], launches)
+        if event.kind in ("launch", "job"):
+            continue
         is_shell_call = event.argv[0] in ("bash", "sh") and event.argv[1:2] == ("-c",)
         # A recipe asks these before its steps, or not at all where the answer goes unused.
         if not (event.source or is_shell_call or event.argv[0] in TIMELESS or _is_about_the_environment(event)):
-            yield tuple(map(_unnamed, event.argv)), os.path.realpath(event.cwd)
+            argv = _without_ids(event.argv, jobs) if event.kind == "kill" else event.argv
+            yield tuple(map(_unnamed, argv)), os.path.realpath(event.cwd)
+
+
+def _without_ids(argv: Sequence[str], jobs: Mapping[str, int]) -> Iterator[str]:
+    """A process id differs from run to run. After `--`, a negative one is that of a group."""
+    for index, word in enumerate(argv):
+        pid = word.removeprefix("-") if "--" in argv[:index] else word
+        yield word.replace(pid, f"the job after launch {jobs[pid]}") if pid in jobs else word
 
 
 def _unnamed(text: str | None) -> str:

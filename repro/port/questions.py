@@ -13,6 +13,7 @@ from repro.port.words import every_program_in, pieces, programs_in, tokens
 TIMELESS = {
     *("echo", "printf", "date", "hostname", "whoami", "nproc", "uname", "seq", "expr", "bc", "basename", "dirname"),
     *("id", "nvidia-smi", "npu-smi", "scontrol", "ifconfig", "ip", "pwd", "lscpu", "env", "true"),
+    "getopt",
 }
 _FILTERS = {"awk", "sed", "tr", "cut", "wc", "grep", "head", "tail", "sort", "rev", "paste", "xargs", "shuf"}
 # As a condition, these only look.

@@ -16,7 +16,7 @@ from pathlib import Path
 from repro.compat.programs import find_bash
 from repro.compat.sourcing import Sourced
 from repro.errors import ReproError
-from repro.plan import Command, EnvChange, Launch, Plan, Step
+from repro.plan import Background, Command, EnvChange, Launch, Plan, Step, Wait
 from repro.plan.bash_form import as_bash, in_memory
 from repro.recipes import Recipe
 from repro.recipes.kit.context import Context
@@ -32,6 +32,8 @@ _AS_THE_SCRIPT = "_repro_nested=; "
 
 def fixed(text: str) -> str:
     """As text that `bash -c` runs like the file, with one number for every $RANDOM and $$."""
+    # Bash drops a backslash that ends a file.
+    text += "\n" * text.endswith("\\")
     text = re.sub(r"\$\{BASH_SOURCE(\[[0-9]\])?(?=[}#%])", "${0", text.replace("${FUNCNAME[1]}", "main"))
     text = re.sub(r"\$\{RANDOM\}|\$RANDOM\b|\$\$", f"$(({_RANDOM}))", re.sub(r"\$BASH_SOURCE\b", "${0}", text))
     return re.sub(r"\(\([^()]*\bRANDOM\b", lambda match: match[0].replace("RANDOM", str(_RANDOM)), text)
@@ -93,8 +95,9 @@ class _Stage(Context):
         if stage.blockers and "missing-source" not in self.forgiven:
             raise ReproError(stage.blockers[0])
         steps = list(map(self._marked, stage.steps))
-        # The recipe may be asking for its status.
-        last = steps.pop() if steps and isinstance(steps[-1], Command) and steps[-1].may_fail else None
+        # The recipe may be asking for its status, unless a job still runs.
+        is_alone = next((isinstance(step, Wait) for step in steps[::-1] if isinstance(step, Background | Wait)), True)
+        last = steps.pop() if is_alone and steps and isinstance(steps[-1], Command) and steps[-1].may_fail else None
         # A traced launch succeeds, though its redirection may fail for want of what an earlier one would have made.
         if steps and self._run(steps, () if "failures" in self.forgiven else (Command,)):
             raise _Failed

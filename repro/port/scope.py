@@ -10,7 +10,8 @@ from typing import NamedTuple
 from repro.port.python_text import Value, identifier
 from repro.port.syntax import Node, Uncovered
 
-# The variables whose value in Python is not bash's, each with the construct and the line to blame. "&" is a job.
+# The variables whose value in Python is not bash's, each with the construct and the line to blame. "&" is a job,
+# and "!" its id.
 Stale = dict[str, tuple[str, int | None]]
 
 
@@ -99,6 +100,9 @@ class Scope:
         self.stale: Stale = {}
         self.secrets: dict[str, str] = {}
         self.reads_arguments = self.awaits_options = self.has_sourced = self.is_in_report = self.can_break = False
+        self.has_getopts = False
+        # The place of the job that is being translated, where the script may signal it.
+        self.server: int | None = None
         # `set -a`, `-e`, `-u` and `-o pipefail`.
         self.exports_all = self.stops_at_failure = self.forbids_unset = self.has_pipefail = False
         # The substitution whose failure ends the script, while its assignment is translated.
@@ -190,6 +194,11 @@ class Scope:
             self.facts.not_plain.add(variable)
         self.facts.types[variable] = merged
         return merged
+
+    def job_id(self) -> Value:
+        if "!" in self.stale:
+            raise Uncovered(*self.stale["!"])
+        return Value("script.job_id()", "str", True)
 
     def look_at_results(self) -> None:
         """The earlier steps run first, which a job that is still running rules out."""

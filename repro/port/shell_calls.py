@@ -60,6 +60,9 @@ def shell_arguments(text: str, scope: Scope) -> list[str]:
     )
     text = re.sub(r"\$\{BASH_SOURCE(\[[0-9]\])?(?=[}#%])", "${0", with_definitions(text, scope))
     text = re.sub(r"\$BASH_SOURCE\b", "${0}", text)
+    # The bash of a step has started no job.
+    if {"jobs", "fg", "bg"} & every_program_in(text) or re.search(r"\bkill [^;|&\n]*(?<=[ \"'])%", text):
+        raise Uncovered("the shell's table of jobs")
     words = [word.text.strip("\"'") for word in tokens(text)]
     if mask_text(text) != text or any(
         "$" not in one for one in (*secret_values(words or [""], {}), *assigned_secrets(text), *config_secrets(text))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from repro.port.expansions import Expander
 from repro.port.launches import Launches
@@ -14,6 +15,7 @@ from repro.port.syntax import UNREADABLE, Node, Uncovered
 from repro.port.words import commands_in, programs_in, tokens
 
 MOST_LINES = 25
+_JOB_ID = "last_job_id"
 # What may follow the last launch in one shell step: it reads the log, and prints or files the figures.
 _REPORTS = (
     r"\w+\+?=|(echo|printf|grep|awk|sed|cat|tail|head|cut|chmod|find|wait|exit|export"
@@ -57,13 +59,16 @@ class ShellSteps:
     def in_bash(self, nodes: Sequence[Node], indent: str, call: str = "") -> list[str]:
         text, stops = "\n".join(node.text for node in nodes) + call, self._scope.stops_at_failure
         if len(nodes) == 1 and nodes[0].kind == "simple":
-            return laid_out(self.command(text, stops), indent)
+            return laid_out(self.command(replace(nodes[0], text=text), stops), indent)
         # Under `set -e`, a last `a && b` whose first half fails is no failure.
         ending = "true\n" if stops and "&&" in text else ""
         settings = f"set -e{'o pipefail' * self._scope.has_pipefail}\n" if stops else ""
         return laid_out(self._call(f"\n{settings}{text}\n{ending}", stops)._replace(explode=True), indent)
 
-    def command(self, text: str, stops: bool) -> Group:
+    def command(self, node: Node, stops: bool) -> Group:
+        text, job = node.text, []
+        if "$!" in text and not re.search(r"['\\$]\$!|'", text) and _JOB_ID not in self._scope.source:
+            text, job = text.replace("$!", f"${{{_JOB_ID}}}"), [f"{_JOB_ID}={self._scope.job_id().code}"]
         if re.search(r"\$\{?[!?$]|PIPESTATUS", text):
             raise Uncovered("the status or the id of a process")
         # A failed launch ends the run.
@@ -76,11 +81,24 @@ class ShellSteps:
         needs_pipefail = (launches or (stops and self._scope.has_pipefail)) and any(
             word.text == "|" for word in tokens(text)
         )
-        return self._call("set -o pipefail; " * needs_pipefail + text, stops)
+        if node.start == self._scope.server:
+            text = _in_place_of_the_shell(text)
+        return self._call("set -o pipefail; " * needs_pipefail + text, stops, job)
 
-    def _call(self, text: str, stops: bool) -> Group:
+    def _call(self, text: str, stops: bool, more: Sequence[str] = ()) -> Group:
         code, *variables = shell_arguments(text, self._scope)
-        return Group("script.shell(", [code, *["may_fail=True"] * (not stops), *variables], ")")
+        return Group("script.shell(", [code, *["may_fail=True"] * (not stops), *variables, *more], ")")
+
+
+def _in_place_of_the_shell(text: str) -> str:
+    """So that a signal to the job reaches the program."""
+    command = commands_in(text)[0]
+    if not command.words or command.words[0] in ("exec", "time", "command", "echo", "printf", "kill"):
+        return text
+    start = 0
+    for assignment in command.assignments:
+        start = text.index(assignment, start) + len(assignment)
+    return f"{text[:start]} exec {text[start:].lstrip(' ')}".lstrip()
 
 
 def _is_portable(text: str) -> bool:

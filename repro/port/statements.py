@@ -13,15 +13,16 @@ from repro.port.conditions import condition, matching
 from repro.port.expansions import Expander
 from repro.port.functions import Functions
 from repro.port.launches import Launches, Plumbing
-from repro.port.loops import for_head, lines_head, while_head
+from repro.port.loops import for_head, getopts_head, getopts_variables, lines_head, while_head
 from repro.port.python_text import INDENT, laid_out
 from repro.port.shell_steps import ShellSteps, is_report
 from repro.port.status_tests import without_status_tests
 from repro.port.syntax import Node, Uncovered, last_commands
-from repro.port.words import tokens
+from repro.port.words import programs_in, tokens
 
 _CHANGES_THE_SHELL = (
-    r"script\.(export|assign|unset|source|conda|module|cd|cd_back|pushd|popd|shift)\(|^ *(?!script)\w+\("
+    r"script\.(export|assign|unset|source|conda|module|cd|cd_back|pushd|popd|shift|set_arguments)\("
+    r"|^ *(?!script)\w+\("
 )
 
 
@@ -88,7 +89,7 @@ class Body:
         before = self._scope.snapshot()
         try:
             if node.background:
-                return self._subshell(replace(node, background=False), indent, "job")
+                return self._job(replace(node, background=False), indent)
             return self._statement(node, indent, comment)
         except Uncovered as refusal:
             refusal.line = refusal.line or node.line
@@ -123,6 +124,20 @@ class Body:
         if node.kind in ("for", "while", "until", "lines"):
             return self._loop(node, indent)
         raise Uncovered(node.kind)
+
+    def _job(self, node: Node, indent: str) -> list[str]:
+        """A signal to `$!` reaches the same process in the recipe only where the job is one program."""
+        scope, programs = self._scope, programs_in(node.text)
+        is_one_program = node.kind == "simple" and len(programs) == 1 and programs[0] not in scope.functions
+        may_be_signalled = "$!" in scope.source and "kill" in scope.source
+        scope.server = node.start if is_one_program and may_be_signalled else None
+        lines = self._subshell(node, indent, "job")
+        scope.stale.pop("!", None)
+        if scope.subshell:
+            scope.stale["!"] = ("the id of a job that a subshell starts", node.line)
+        elif may_be_signalled and not is_one_program:
+            scope.stale["!"] = ("the id of a pipeline, a block or a function, in a script that kills", node.line)
+        return lines
 
     def _subshell(self, node: Node, indent: str, kind: str) -> list[str]:
         scope, before = self._scope, self._scope.snapshot()
@@ -203,7 +218,7 @@ class Body:
 
     def _loop(self, node: Node, indent: str) -> list[str]:
         scope, before = self._scope, self._scope.snapshot()
-        head = {"for": for_head, "lines": lines_head}.get(node.kind, lambda *_: [])(node, indent, self._expander)
+        head = {"for": for_head, "lines": lines_head}.get(node.kind, getopts_head)(node, indent, self._expander)
         left_over = scope.facts.stale_in_loop.setdefault(node.start, {})
         scope.stale |= {
             name: why for name, why in left_over.items() if name not in scope.assignments[len(before.assignments) :]
@@ -217,11 +232,13 @@ class Body:
             ]
         finally:
             scope.loops, scope.can_break = outer
-        if head and not re.search(rf"\b{head[0].split()[1]}\b", "".join(lines[1:])) and "for _ " not in head[0]:
+        own = re.findall(r"\b(?!_\b)\w+", head[0].partition(" in ")[0])[1:] if head else []
+        if not all(re.search(rf"\b{name}\b", "".join(lines[1:])) for name in own):
             # A function, or a later line, reads the variable.
             lines[0] += "  # noqa: B007"
         left_over |= scope.stale
         scope.sure, scope.stale = before.sure, {**before.stale, **scope.stale}
+        scope.stale |= dict.fromkeys(getopts_variables(node), ("a variable of `getopts` after its loop", node.line))
         return lines
 
 

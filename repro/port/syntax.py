@@ -59,7 +59,7 @@ def last_commands(node: Node) -> set[int]:
 
 def parse(source: bytes) -> list[Node]:
     # A backslash before an empty line or the end continues nothing, and the grammar trips over it.
-    tidy = re.sub(rb"(?<=[ \t])\\(?=\n(\n|\s*\Z))", b" ", source)
+    tidy = re.sub(rb"(?<=[ \t])\\(?=\n(\n|\s*\Z)|\Z)", b" ", source)
     parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
     root = parser.parse(_without_long_pipelines(tidy) + b"\n").root_node
     return _Reader(source).block(root.children, 0).parts

@@ -6,7 +6,7 @@ import ast
 import copy
 import os
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from repro import api
@@ -14,6 +14,7 @@ from repro.port.expansions import Expander
 from repro.port.launches import Launches
 from repro.port.python_text import Group, laid_out, string
 from repro.port.scope import Facts, Scope, Setting
+from repro.port.script_flags import flags_of
 from repro.port.statements import Body
 from repro.port.syntax import Uncovered, parse
 
@@ -27,6 +28,8 @@ class Translation(NamedTuple):
     reads_arguments: bool
     # The values that the recipe takes from the environment rather than hold.
     secrets: dict[str, str]
+    # Each flag that the script parses itself, with a value if it takes one.
+    flags: Sequence[tuple[str, ...]] = ()
 
     @property
     def parses_options(self) -> bool:
@@ -60,7 +63,8 @@ def translate(
             raise refusal
         elif facts == before:
             text = _module(name, scope, body)
-            return Translation(text, list(scope.settings.values()), scope.reads_arguments, scope.secrets)
+            flags = flags_of(nodes) if scope.reads_arguments else ()
+            return Translation(text, list(scope.settings.values()), scope.reads_arguments, scope.secrets, flags)
     raise Uncovered("variables that depend on each other in too long a chain")
 
 

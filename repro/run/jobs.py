@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from repro.compat.programs import find_bash
-from repro.plan import Background, Foreground, Launch, Step, Wait
+from repro.plan import Background, Command, Foreground, Launch, Step, Wait
 from repro.plan.bash_form import as_bash, in_memory
 from repro.run.attendant import Attendant
 from repro.run.output import move_aside
 from repro.run.script import run_in_bash
+
+# This bash leads a process group of its own.
+_STOP_JOBS_AT_FAILURE = """trap '(($?)) && { trap "" TERM; kill 0 $(jobs -p) 2>/dev/null; }' EXIT\n"""
 
 
 def in_turns(steps: Sequence[Step]) -> Iterator[Step | list[Step]]:
@@ -35,7 +39,11 @@ def run_together(steps: Sequence[Step], target: str, environ: Mapping[str, str],
     launches = [step for step in steps if isinstance(step, Launch)]
     for log in {log for launch in launches if not launch.appends for log in (launch.log, launch.error_log) if log}:
         move_aside(log)
-    handle = in_memory(as_bash(steps, environ))
+    # A failure skips the step that stops a server, which the run would then await forever.
+    stops_a_job = any(
+        isinstance(step, Command) and re.search(r"\bp?kill(all)?\b", " ".join(step.argv)) for step in steps
+    )
+    handle = in_memory(_STOP_JOBS_AT_FAILURE * stops_a_job + as_bash(steps, environ))
     try:
         argv = [find_bash(), "-c", f'eval "$(</proc/{os.getpid()}/fd/{handle})"', target]
         launchers = [os.path.basename(launch.argv[0]) for launch in launches]

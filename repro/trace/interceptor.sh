@@ -14,7 +14,7 @@ _repro_self=${BASH_SOURCE[0]} _repro_armed='' _repro_count=0 _repro_pid=$$
 _repro_order=${_REPRO_AT:+${_REPRO_AT%%|*}.$$.}
 _repro_nested=${_REPRO_AT:+yes}
 export _REPRO_AT=${_REPRO_AT:-0||}
-_repro_origin=${_REPRO_AT#*|} _repro_last_sleep='' _repro_sleeps=0
+_repro_origin=${_REPRO_AT#*|} _repro_last_sleep='' _repro_sleeps=0 _repro_job=''
 if [[ $_repro_stable ]]; then
   # Bash reseeds its own RANDOM in every fork. Once unset, it is a plain variable.
   unset RANDOM
@@ -106,6 +106,7 @@ _repro_look() {
     printf '%s\0' "${_REPRO_AT#*|}" >>"$_repro_session/visited"
   fi
   if [[ $_repro_mode == trace ]]; then
+    [[ ! $_repro_watched || ${!:-} == "$_repro_job" ]] || _repro_note_job
     [[ ${PATH-} == "$_repro_session/bin:"* ]] || PATH=$_repro_session/bin:${PATH//"$_repro_session/bin:"/}
     [[ $_repro_forgiven != *' failures '* || $_repro_nested ]] || set +e
     [[ $_repro_forgiven != *' variables '* ]] || set +u
@@ -161,6 +162,8 @@ _repro_arm() {
     _repro_define "$name" _repro_unwrap
   elif [[ $_repro_mode == trace ]]; then
     _repro_arm_for_trace "$@"
+  elif [[ $base == pkill ]]; then
+    _repro_define "$name" _repro_pkill
   fi
   return 0
 }
@@ -221,6 +224,8 @@ _repro_watch() {
   if [[ $1 == */* && $_repro_forgiven == *' failures '* ]]; then _repro_forgive "$@"; else builtin command "$@"; fi
 }
 _repro_limit() { builtin "$@" 2>/dev/null || _repro_record limit "$@"; }
+# `pkill -P $!` passes pass_through.py by and reaches its child, so it is told here.
+_repro_pkill() { printf '%s ' "${@//[!0-9]/ }" >>"$_repro_session/pkilled"; builtin command "$@"; }
 _repro_forgive() { builtin command "$@" || :; }
 
 _repro_intercept() {
@@ -231,13 +236,20 @@ _repro_intercept() {
   fi
 }
 
+# For a port's proof, where a recipe's `kill` runs in a bash of its own.
+_repro_note_job() {
+  _repro_job=$!
+  _repro_record job "$!"
+  export _REPRO_JOBS="${_REPRO_JOBS-} $!"
+}
+
 # The script's own background loops must end, or its `wait` never would. They get a moment to reach their launch.
 _repro_kill() {
   [[ ${1-} != -[0lL] ]] || { builtin kill "$@"; return; }
   _repro_record kill kill "$@"
   local job
-  for job in $(jobs -pr); do
-    [[ " $* " != *" $job "* ]] || { command -p sleep 0.2; builtin kill "$job" 2>/dev/null || :; }
+  for job in $(jobs -pr) ${_REPRO_JOBS-}; do
+    [[ " $* " != *" $job "* || ! -e /proc/$job ]] || { command -p sleep 0.2; builtin kill "$job" 2>/dev/null || :; }
   done
 }
 

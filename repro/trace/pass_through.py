@@ -88,6 +88,9 @@ def main() -> int:
             os.kill(child, received.si_signo)
     code = os.waitstatus_to_exitcode(ended[1])
     record["status"] = status = 128 - code if code < 0 else code
+    if status and os.path.exists(pkilled := f"{session}/pkilled"):
+        with open(pkilled) as numbers:
+            record["stopped_by_script"] = record["stopped_by_script"] or str(os.getpid()) in numbers.read().split()
     if os.path.isdir(session):
         save()
     return status

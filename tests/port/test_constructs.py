@@ -135,6 +135,15 @@ COVERED = {
         "script.lines(",
     ),
     "exported-default": ("N=${N:-1}\nN=$((N + 1))\npython t.py", "script.assign("),
+    "allexport": ("set -o allexport\nA=1\nset +o allexport\nB=2\npython t.py", "script.export(A=1)"),
+    "backslash-at-the-end": ("python t.py \\\n  --a 1 \\", '"--a", "1"]'),
+    "default-that-needs-quotes": (": \"${URLS:=['a', 'b']}\"\npython t.py \"$URLS\"", "urls: str"),
+    "server": ("python s.py &\nP=$!\npython t.py\nkill $P $!\nwait $P", "script.wait(p,"),
+    "getopts": (
+        'while getopts n: f; do N=$OPTARG; done\nshift $((OPTIND - 1))\npython t.py $N "$@"',
+        "script.getopts(",
+    ),
+    "getopt": ('eval set -- "$(getopt n: "$@")"\npython t.py "$@"', "script.set_arguments("),
 }
 
 
@@ -169,7 +178,13 @@ def test_their_recipes_pass_ruff_and_mypy(project):
         ('eval "A=1"\npython t.py $A', "train.sh:1: no port for `eval` of anything but a launch"),
         ('c="python a.py; python b.py"\neval $c', "train.sh:2: no port for `eval` of c"),
         ('A=1\nc="python a.py"\n[ $A != 5 ] || c="$c \\$A"\neval $c', "train.sh:4: no port for `eval` of c"),
-        ("python a.py &\nP=$!\npython b.py\nkill $P", r"train.sh:2: no port for \$!"),
+        ("python a.py | tee a.log &\nP=$!\npython b.py\nkill $P", "train.sh:1: no port for the id of a pipeline"),
+        ("(python a.py &)\npython b.py\nkill $!", "no port for the id of"),
+        ("python a.py &\npython b.py\nkill %1", "train.sh:3: no port for the shell's table of jobs"),
+        ("python a.py &\npython b.py\njobs -p | xargs kill", "train.sh:3: no port for the shell's table of jobs"),
+        ("while getopts a: f; do shift; done\npython t.py $1", "train.sh:1: no port for `getopts` in this form"),
+        ("while getopts a: f; do :; done\npython t.py $f", "train.sh:1: no port for a variable of `getopts`"),
+        ("python t.py\nwhile true; do shift; [ -f x ] || break; sleep 1; done\npython u.py $1", "a loop that waits"),
         ("python a.py &\nif [ -f x ]; then python b.py; fi\nwait", "while a job runs in the background"),
         ("f() { python a.py; f; }\n[ -z $X ] || f\npython t.py", "a function that calls itself"),
         ("g() { python t.py $x; }\nf() { local x=1; g; }\nf", "its caller's local variable"),

@@ -66,6 +66,13 @@ class Script(Questions):
         """A step in bash, for a pipeline or for a report on the trainer's log. `arguments` replace the script's."""
         self.run(*self._in_bash(command, arguments, variables), may_fail)
 
+    def wait(self, *jobs: str, may_fail: bool = False) -> None:
+        """For all jobs in the background, or for those of these ids. The last of these gives the status."""
+        if not jobs:
+            self._wait_for_all()
+        elif self._has_jobs:
+            self.add(Command(("wait", *jobs), self.cwd, self.env_changes, may_fail=may_fail))
+
     def tries(self, command: str, /, arguments: Sequence[str] | None = None, **variables: object) -> bool:
         """`if command`, for one that changes something: it is a step, which a dry run takes to succeed."""
         self.shell(command, True, arguments, **variables)
@@ -91,8 +98,8 @@ class Script(Questions):
         if self._will_write and re.search(r"[*?`]|\$\(", re.sub(r"\\.|'[^']*'", "", line)):
             self.catch_up()
         command, sign, file = without_log(line)
-        words = self._words_of(command)
-        for path in self._words_of(file) if file else ():
+        words = self.words(command)
+        for path in self.words(file) if file else ():
             is_data = sign == ">" and not re.search(LOOKS_LIKE_A_LOG, path)
             details |= {"output": path} if is_data else {"log": path, "appends": sign.endswith(">>")}
         env = {}
@@ -102,7 +109,8 @@ class Script(Questions):
         if words:
             self.launch(words, env=env, **details)
 
-    def _words_of(self, text: str) -> list[str]:
+    def words(self, text: str) -> list[str]:
+        """As `eval` reads the words of one command."""
         # Inside an array, an operator is a syntax error, so that no command of the text starts.
         reader = (
             'set -u; eval "words=($text\n)" 2>/dev/null && for word in "${words[@]}"; do printf "%s\\0" "$word"; done'

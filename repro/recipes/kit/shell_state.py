@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from repro.compat.getopts import getopts
 from repro.errors import ReproError
 from repro.plan.secrets import mask_text
 from repro.recipes.kit.context import Context
@@ -29,6 +30,8 @@ class ShellState(StagedBuilder):
         self.cwd = self._previous = str(context.workdir)
         self._arguments = list(context.trainer_args)
         self._looks = 0
+        # `$OPTIND`.
+        self.next_argument = 1
         self._pushed: list[str] = []
         # What sourced files have set, exported or not.
         self._sourced: dict[str, str] = {}
@@ -52,11 +55,25 @@ class ShellState(StagedBuilder):
 
     def shift(self, count: int = 1, required: bool = False) -> None:
         """With too few arguments it does nothing, or with `required` is an error, as under `set -e`."""
-        if count <= len(self.arguments):
+        if 0 <= count <= len(self.arguments):
             del self._arguments[:count]
             self._looks = 0
         elif required:
             raise ReproError(f"{self.target} needs {count - len(self._arguments)} more argument(s)")
+
+    def set_arguments(self, words: Iterable[object]) -> None:
+        """`set -- WORDS`."""
+        self._arguments = list(map(str, words))
+
+    def getopts(self, letters: str) -> Iterator[tuple[str, str]]:
+        """`while getopts LETTERS`: each flag's letter and its value."""
+        found, end = getopts(letters, self.arguments)
+        for flag, value, position in found:
+            self.next_argument = position
+            if flag == "?" and not letters.startswith(":"):
+                self.warn(f"{self.target} got an unknown flag, or one without its value; its flags are {letters}")
+            yield flag, value
+        self.next_argument = end
 
     def is_set(self, name: str) -> bool:
         return name in self.environ or name in self._sourced

@@ -11,6 +11,7 @@ from repro.errors import ReproError
 from repro.plan import Background, CatchUp, Command, Foreground, Launch, Mkdir, Perform, Plan, Step, Wait
 from repro.plan.arguments import is_key
 from repro.plan.job import job_of
+from repro.plan.job_ids import job_mark, jobs_named_in
 from repro.recipes.kit.builder import PlanBuilder
 from repro.recipes.kit.context import Context
 from repro.recipes.kit.trainer_args import Flags, Overrides
@@ -25,6 +26,8 @@ class StagedBuilder(PlanBuilder):
         # A recipe that reads no arguments gives them to its trainer.
         self._for_the_trainer = () if context.reads_arguments else context.trainer_args
         self._count = 0
+        # The numbers of the newest job, of the one that `$!` means, and of the last that is known to have ended.
+        self._jobs = self._last_job = self._ended_jobs = 0
         self._has_jobs = self._has_caught_up = False
         self._begin_stage()
 
@@ -38,6 +41,8 @@ class StagedBuilder(PlanBuilder):
         if self._count > MOST_STEPS:
             raise ReproError(f"{self.target} has over {MOST_STEPS:,} steps, the limit; does it loop?")
         for step in steps:
+            if self._ended_jobs and any(job <= self._ended_jobs for job in jobs_named_in(step)):
+                raise ReproError(f"{self.target} uses a job's id after wait(), when it has none; use it before")
             self._will_launch |= isinstance(step, Launch)
             self._will_write |= isinstance(step, Launch | Command) and step.argv[0] not in WRITE_NO_FILE
             self._will_run |= isinstance(step, Launch | Command | Mkdir)
@@ -63,19 +68,23 @@ class StagedBuilder(PlanBuilder):
 
     @contextmanager
     def _as_a_job(self) -> Iterator[None]:
-        self.add(Background())
+        self._jobs = job = self._jobs + 1
+        self.add(Background(job))
         self._has_jobs = True
         try:
             yield
         finally:
             self.add(Foreground())
-            self._has_jobs = True
+            self._has_jobs, self._last_job = True, job
 
-    def wait(self) -> None:
-        """For the jobs in the background."""
+    def job_id(self) -> str:
+        """`$!`: a mark, which the run replaces in the words and variables of the steps up to `wait()`."""
+        return job_mark(self._last_job) if self._last_job else ""
+
+    def _wait_for_all(self) -> None:
         if self._has_jobs:
             self.add(Wait())
-        self._has_jobs = False
+        self._has_jobs, self._ended_jobs = False, self._jobs
 
     def build(self) -> Plan:
         return self._stage(is_last=True)

@@ -1,0 +1,24 @@
+"""The flags that a script parses itself, as arguments with which the proof reaches their branches."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from repro.port.syntax import Node
+
+GETOPTS = r"getopts +([\"']?)([\w:?]+)\1 +(\w+)"
+_VALUE = "2"
+
+
+def flags_of(nodes: Sequence[Node]) -> list[tuple[str, ...]]:
+    return list(dict.fromkeys(flag for top in nodes for node in top.walk() for flag in _flags(node)))
+
+
+def _flags(node: Node) -> Iterator[tuple[str, ...]]:
+    if node.kind == "simple" and (call := re.fullmatch(GETOPTS, node.text)):
+        for letter, takes_value in re.findall(r"(\w)(:?)", call[2]):
+            yield f"-{letter}", *[_VALUE] * bool(takes_value)
+    if node.kind == "item" and (flag := re.search(r"(?:^|\|)\s*[\"']?(--?\w[\w.-]*)(=?)", node.words[0])):
+        takes_value = not flag[2] and re.search(r"(?s)\$\{?2|shift +2|shift.*\$\{?1", node.parts[0].text)
+        yield flag[1] + f"={_VALUE}" * bool(flag[2]), *[_VALUE] * bool(takes_value)

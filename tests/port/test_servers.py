@@ -1,0 +1,112 @@
+"""A server in the background, which the script stops after its trainer."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from repro.api import Context, ReproError, Script
+from tests.support.porting import NOTING, planned, ported, really_run
+from tests.support.project import assert_refused, succeeded
+
+pytestmark = pytest.mark.usefixtures("sandbox")
+SERVER = """
+import os, time
+open("draft", "w").write(str(os.getpid()))
+os.rename("draft", "up")
+time.sleep(40)
+open("outlived", "w")
+"""
+TRAIN = "python train.py --await up $MORE\n"
+
+
+def with_a_server(project, start, stop):
+    project.program("swift", SERVER), project.program("redis-server", SERVER)
+    return f'MORE=""\n{start} &\nPID=$!\necho "server $PID"\n{TRAIN}{stop}\n'
+
+
+def assert_server_was_stopped(project):
+    stat = Path(f"/proc/{(project.path / 'up').read_text()}/stat")
+    assert not (project.path / "outlived").exists() and (not stat.exists() or ") Z" in stat.read_text())
+
+
+@pytest.mark.parametrize(
+    ("start", "stop"),
+    [
+        ("swift deploy", "kill $PID"),
+        ("A=1 nohup swift deploy > server.log 2>&1", "kill -9 $! || true"),
+        ("swift deploy", 'pkill -P "$PID"\nsleep 0.3'),
+        ("redis-server", "kill $PID\nwait $PID 2>/dev/null"),
+        ("A=1 redis-server >/dev/null 2>&1", "echo $PID > id\nkill $(cat id)"),
+    ],
+)
+def test_the_server_is_stopped_by_its_id(project, start, stop):
+    assert "script.job_id()" in ported(project, with_a_server(project, start, stop))
+    done, calls = really_run(project)
+    assert calls == ["train.py --await up"] and succeeded(done).stdout.split()[1].isdigit()
+    assert_server_was_stopped(project)
+
+
+@pytest.mark.parametrize("stop", ["kill $PID", "pkill -f 'swift deploy {}'"])
+def test_a_failed_trainer_does_not_wait_for_its_server(project, stop):
+    mark = f"only-{os.getpid()}"
+    ported(project, with_a_server(project, f"swift deploy {mark} > server.log", stop.format(mark)))
+    assert_refused(really_run(project, "--more=--fail")[0], "train.py", status=3)
+    assert_server_was_stopped(project)
+
+
+def test_an_unported_script_may_stop_its_server_through_pkill(project):
+    project.write("train.sh", with_a_server(project, "swift deploy", "pkill -P $PID\nsleep 0.3"))
+    project.program("python", NOTING)
+    succeeded(project.repro("run", "--no-check", "train.sh"))
+
+
+def test_jobs_are_waited_for_one_by_one(project):
+    script = """
+        HELPER=true
+        pids=()
+        for name in a b; do
+          python $name.py --write $name x 2>&1 | tee $name.log &
+          pids+=($!)
+        done
+        { echo checking; $HELPER; } &
+        for pid in "${pids[@]}" $!; do wait $pid || exit 1; done
+        python last.py --await a
+    """
+    ported(project, script)
+    done, calls = really_run(project)
+    assert calls[2:] == ["last.py --await a"] and "b.py" in succeeded(done).stdout
+    done, calls = really_run(project, "--helper", "false")
+    assert done.returncode and len(calls) == 2
+
+
+def test_a_dry_run_shows_which_job_is_meant(project):
+    ported(project, with_a_server(project, "swift deploy", "pkill -P $PID"))
+    steps = planned(project)["steps"]
+    assert steps[0] == {"kind": "background", "job": 1} and steps[-1]["argv"] == ["pkill", "-P", "<job-1>"]
+
+
+def test_the_proof_tells_two_servers_apart(project, monkeypatch):
+    from repro.port import porting
+    from repro.trace.setup import Setup
+
+    def wrong(*arguments):
+        made = translate(*arguments)
+        return made._replace(text=made.text.replace("a=a", "a=b"))
+
+    translate = porting.translate
+    monkeypatch.setattr(porting, "translate", wrong)
+    project.write("train.sh", "python a.py &\na=$!\npython b.py &\nb=$!\necho $b\npython t.py\nkill $a")
+    with pytest.raises(porting.Refusal, match=r"job after launch 1.*job after launch 2"):
+        porting.port(Setup("train.sh", (), project.path, project.env))
+
+
+def test_an_id_is_refused_once_its_job_has_ended(project):
+    script = Script("train", Context(project.path, project.env))
+    assert script.job_id() == ""
+    with script.background():
+        script.run(["server"])
+    job = script.job_id()
+    script.wait()
+    with pytest.raises(ReproError, match="after wait"):
+        script.run(["rm", "-r", f"/tmp/{job}"])

@@ -12,7 +12,7 @@ from repro.port.arguments import holds_glob, items_in_text, items_of, members
 from repro.port.arithmetic import as_number
 from repro.port.expansions import Expander
 from repro.port.python_text import Group, Value, as_text, as_word, constant, joined, string
-from repro.port.scope import Setting
+from repro.port.scope import Scope, Setting
 from repro.port.syntax import Node, Uncovered
 from repro.port.words import ASSIGNMENT, SimpleCommand, literal, pieces, tokens
 from repro.recipes.arguments import HARNESS_OPTIONS
@@ -100,7 +100,7 @@ class Assigner:
             lines = self._store(name, value)
             if is_first and comment is not None and scope.awaits_options and self._scope.is_read(name):
                 scope.settings[name] = Setting(
-                    name, _option_name(scope.name_of(name)), Value("None"), comment, None, (0, 0), True
+                    name, _option_name(name, scope), Value("None"), comment, None, (0, 0), True
                 )
                 scope.note_value(name, Value("", "str", True))
         scope.note_assignment(name)
@@ -219,7 +219,7 @@ class Assigner:
         is_real = re.fullmatch(r"[0-9]", default) and re.search(_REAL_NUMBER, name)
         value = constant(default) if is_real else typed(default)
         value = value._replace(is_plain=False) if value.type == "int" and name not in facts.divided else value
-        return Setting(name, _option_name(scope.name_of(name)), value, comment, env, span, scope.awaits_options)
+        return Setting(name, _option_name(name, scope), value, comment, env, span, scope.awaits_options)
 
 
 def _span(name: str, text: str, node: Node) -> tuple[int, int]:
@@ -227,8 +227,10 @@ def _span(name: str, text: str, node: Node) -> tuple[int, int]:
     return start + len(name) + 1, start + len(text.encode())
 
 
-def _option_name(name: str) -> str:
-    return f"set_{name.rstrip('_')}" if name.rstrip("_").replace("_", "-") in HARNESS_OPTIONS else name
+def _option_name(variable: str, scope: Scope) -> str:
+    name = scope.name_of(variable)
+    bare = name.rstrip("_")
+    return f"set_{bare}" if bare.replace("_", "-") in HARNESS_OPTIONS or bare in scope.own_flags else name
 
 
 def exporting(name: str, value: Value) -> str:

@@ -53,7 +53,8 @@ class Commands:
         if is_alone and program in ("source", ".") and len(first.words) == 2:
             return self._source(first.words[1], first, stops)
         if is_alone and program == "wait" and first.words[1:]:
-            return self._wait_for(first.words[1:], stops)
+            is_last = must_succeed is None and node.start == self._scope.last_statement
+            return self._wait_for(first.words[1:], stops or is_last)
         if is_alone and (lines := self._builtin(program, first, node, comment)) is not None:
             return lines
         if program == "eval":

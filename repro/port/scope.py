@@ -101,6 +101,9 @@ class Scope:
         self.secrets: dict[str, str] = {}
         self.reads_arguments = self.awaits_options = self.has_sourced = self.is_in_report = self.can_break = False
         self.has_getopts = False
+        # The names of the flags that the script parses itself; the place of its last statement.
+        self.own_flags: Container[str] = ()
+        self.last_statement: int | None = None
         # The place of the job that is being translated, where the script may signal it.
         self.server: int | None = None
         # `set -a`, `-e`, `-u` and `-o pipefail`.

@@ -15,6 +15,12 @@ def flags_of(nodes: Sequence[Node]) -> list[tuple[str, ...]]:
     return list(dict.fromkeys(flag for top in nodes for node in top.walk() for flag in _flags(node)))
 
 
+def long_names(nodes: Sequence[Node]) -> set[str]:
+    """As an option's field would be named."""
+    patterns = " ".join(node.words[0] for top in nodes for node in top.walk() if node.kind == "item")
+    return {name.lower().replace("-", "_") for name in re.findall(r"--(\w[\w-]*)", patterns)}
+
+
 def _flags(node: Node) -> Iterator[tuple[str, ...]]:
     if node.kind == "simple" and (call := re.fullmatch(GETOPTS, node.text)):
         for letter, takes_value in re.findall(r"(\w)(:?)", call[2]):

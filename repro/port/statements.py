@@ -35,6 +35,7 @@ class Body:
         self._commands = Commands(expander, launches, self._steps, self._functions)
 
     def whole(self, nodes: Sequence[Node]) -> list[str]:
+        self._scope.last_statement = next((node.start for node in nodes[::-1] if node.kind != "comment"), None)
         return list(self._functions.filled_in(self._block(nodes, INDENT, is_top=True)))
 
     def _report_start(self, nodes: Sequence[Node]) -> int:

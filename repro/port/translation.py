@@ -14,7 +14,7 @@ from repro.port.expansions import Expander
 from repro.port.launches import Launches
 from repro.port.python_text import Group, laid_out, string
 from repro.port.scope import Facts, Scope, Setting
-from repro.port.script_flags import flags_of
+from repro.port.script_flags import flags_of, long_names
 from repro.port.statements import Body
 from repro.port.syntax import Uncovered, parse
 
@@ -45,7 +45,7 @@ def translate(
     )
     for _ in range(_MOST_PASSES):
         before, scope = copy.deepcopy(facts), Scope(facts, source.decode(), failed_sums)
-        scope.awaits_options = parses_options
+        scope.awaits_options, scope.own_flags = parses_options, () if parses_options else long_names(nodes)
         expander = Expander(scope)
         refusal = None
         try:

@@ -47,6 +47,7 @@ def run_together(steps: Sequence[Step], target: str, environ: Mapping[str, str],
     try:
         argv = [find_bash(), "-c", f'eval "$(</proc/{os.getpid()}/fd/{handle})"', target]
         launchers = [os.path.basename(launch.argv[0]) for launch in launches]
-        return run_in_bash(argv, target, Path.cwd(), environ, launchers, attendant)
+        # Bash has waited for the jobs, so a launch that still runs is the orphan of a killed one.
+        return run_in_bash(argv, target, Path.cwd(), environ, launchers, attendant, awaits_launches=not stops_a_job)
     finally:
         os.close(handle)

@@ -47,7 +47,13 @@ def start_script(
 
 
 def run_in_bash(
-    argv: list[str], script: str, cwd: Path, environ: Mapping[str, str], launchers: Sequence[str], attendant: Attendant
+    argv: list[str],
+    script: str,
+    cwd: Path,
+    environ: Mapping[str, str],
+    launchers: Sequence[str],
+    attendant: Attendant,
+    awaits_launches: bool = True,
 ) -> int:
     running: list[int] = []
 
@@ -61,7 +67,7 @@ def run_in_bash(
         (session.folder / "runner").write_bytes(marshal.dumps((os.getpid(), own)))
 
         def unfinished() -> bool:
-            return any(
+            return awaits_launches and any(
                 launch["status"] is None and os.path.exists(f"/proc/{launch['pid']}") for launch in _launches(session)
             )
 

@@ -14,7 +14,7 @@ _repro_self=${BASH_SOURCE[0]} _repro_armed='' _repro_count=0 _repro_pid=$$
 _repro_order=${_REPRO_AT:+${_REPRO_AT%%|*}.$$.}
 _repro_nested=${_REPRO_AT:+yes}
 export _REPRO_AT=${_REPRO_AT:-0||}
-_repro_origin=${_REPRO_AT#*|} _repro_last_sleep='' _repro_sleeps=0 _repro_job=''
+_repro_origin=${_REPRO_AT#*|} _repro_last_sleep='' _repro_sleeps=0 _repro_job='' _repro_asked='' _repro_polled=''
 if [[ $_repro_stable ]]; then
   # Bash reseeds its own RANDOM in every fork. Once unset, it is a plain variable.
   unset RANDOM
@@ -106,7 +106,7 @@ _repro_look() {
     printf '%s\0' "${_REPRO_AT#*|}" >>"$_repro_session/visited"
   fi
   if [[ $_repro_mode == trace ]]; then
-    [[ ! $_repro_watched || ${!:-} == "$_repro_job" ]] || _repro_note_job
+    [[ ${!:-} == "$_repro_job" ]] || _repro_note_job
     [[ ${PATH-} == "$_repro_session/bin:"* ]] || PATH=$_repro_session/bin:${PATH//"$_repro_session/bin:"/}
     [[ $_repro_forgiven != *' failures '* || $_repro_nested ]] || set +e
     [[ $_repro_forgiven != *' variables '* ]] || set +u
@@ -126,7 +126,10 @@ _repro_look() {
       [[ $_repro_rest != *' RETURN'* ]] || { set +T; [[ $_repro_mode == run ]] || _repro_record return-trap trap; }
       return 1
       ;;
-    sleep) ! _repro_waits_in_vain || { _repro_then='break'; return 0; } ;;
+    sleep)
+      _repro_polled=$_repro_asked
+      ! _repro_waits_in_vain || { _repro_then='break'; return 0; }
+      ;;
     echo | local | printf | '[' | '[['* | '(('* | for | case | set | shift | declare | true | :) return 1 ;;
     "$_repro_rest") [[ $_repro_rest != *=* ]] || return 1 ;;
   esac
@@ -169,7 +172,7 @@ _repro_arm() {
 }
 
 _repro_arm_for_trace() {
-  if [[ $_repro_watched && ! $_repro_nested && ($_repro_watched == *" $1 "* || $1 == */* && -e $1) ]]; then
+  if _repro_is_watched "$1"; then
     _repro_define "$1" _repro_watch
     return
   fi
@@ -199,6 +202,10 @@ _repro_arm_for_trace() {
       fi
       ;;
   esac
+}
+
+_repro_is_watched() {
+  [[ $_repro_watched && ! $_repro_nested && ($_repro_watched == *" $1 "* || $1 == */* && -e $1) ]]
 }
 
 _repro_is_intercepted() {
@@ -236,15 +243,21 @@ _repro_intercept() {
   fi
 }
 
-# For a port's proof, where a recipe's `kill` runs in a bash of its own.
+# Exported, since a recipe's `kill` runs in a bash of its own.
 _repro_note_job() {
   _repro_job=$!
-  _repro_record job "$!"
+  [[ ! $_repro_watched ]] || _repro_record job "$!"
   export _REPRO_JOBS="${_REPRO_JOBS-} $!"
 }
 
 # The script's own background loops must end, or its `wait` never would. They get a moment to reach their launch.
 _repro_kill() {
+  # A traced server ends at once, so the true answer would be a race. It lives until a line asks again after a sleep.
+  if [[ ${1-} == -0 && ${2-} && "${_REPRO_JOBS-} " == *" $2 "* ]]; then
+    _repro_asked="${BASH_LINENO[*]} $2"
+    [[ $_repro_asked != "$_repro_polled" ]]
+    return
+  fi
   [[ ${1-} != -[0lL] ]] || { builtin kill "$@"; return; }
   _repro_record kill kill "$@"
   local job
@@ -266,7 +279,20 @@ _repro_unwrap() {
     fi
     ! type -t -- "$_repro_one" >/dev/null || break
   done
+  [[ $_repro_mode:$1 != trace:exec || ${2-} != [!-]* ]] || _repro_before_exec "${@:2}"
   _repro_start 0 "$@"
+}
+
+# Records what the same command would leave without `exec`.
+_repro_before_exec() {
+  if [[ $1 == */* && ! -e $1 ]]; then
+    _repro_record missing-command "$1"
+  elif [[ $1 != */* ]] && ! type -P -- "$1" >/dev/null; then
+    command_not_found_handle "$@"
+    exit
+  elif _repro_is_watched "$1"; then
+    _repro_record watched "$@"
+  fi
 }
 
 # _repro_start INDEX WORDS: runs the words, with the stub in front of the one at INDEX, unless that is 0.

@@ -138,7 +138,7 @@ COVERED = {
     "allexport": ("set -o allexport\nA=1\nset +o allexport\nB=2\npython t.py", "script.export(A=1)"),
     "backslash-at-the-end": ("python t.py \\\n  --a 1 \\", '"--a", "1"]'),
     "default-that-needs-quotes": (": \"${URLS:=['a', 'b']}\"\npython t.py \"$URLS\"", "urls: str"),
-    "server": ("python s.py &\nP=$!\npython t.py\nkill $P $!\nwait $P", "script.wait(p,"),
+    "server": ("python s.py &\nP=$!\npython t.py\nkill $P $!\nwait $P", "script.wait(p)"),
     "getopts": (
         'while getopts n: f; do N=$OPTARG; done\nshift $((OPTIND - 1))\npython t.py $N "$@"',
         "script.getopts(",

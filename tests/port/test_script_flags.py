@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from repro.compat.getopts import getopts
 from repro.port import porting
 from repro.trace.setup import Setup
-from tests.support.porting import planned, ported
+from tests.support.porting import argv_of, planned, ported
 from tests.support.project import launches
 
 pytestmark = pytest.mark.usefixtures("sandbox")
@@ -83,3 +83,16 @@ def test_getopts_is_that_of_bash(letters, words):
     printed = subprocess.run(["bash", "-c", f"{text}; echo $OPTIND", "bash", *words], capture_output=True, text=True)
     found, end = getopts(letters, words)
     assert [*(" ".join(map(str, one)) for one in found), str(end)] == printed.stdout.splitlines()
+
+
+def test_an_option_does_not_take_the_name_of_the_scripts_flag(project):
+    script = """
+        MODEL_NAME=base
+        while [ $# -gt 0 ]; do
+          case $1 in -m | --model_name) MODEL_NAME=/models/$2; shift 2 ;; esac
+        done
+        python t.py $MODEL_NAME
+    """
+    ported(project, script)
+    assert argv_of(project, "--model_name", "7b") == "python t.py /models/7b"
+    assert argv_of(project, "--set-model-name", "7b") == "python t.py 7b"

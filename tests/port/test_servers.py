@@ -1,13 +1,15 @@
 """A server in the background, which the script stops after its trainer."""
 
+import json
 import os
+import signal
 from pathlib import Path
 
 import pytest
 
 from repro.api import Context, ReproError, Script
 from tests.support.porting import NOTING, planned, ported, really_run
-from tests.support.project import assert_refused, succeeded
+from tests.support.project import assert_refused, launches, succeeded
 
 pytestmark = pytest.mark.usefixtures("sandbox")
 SERVER = """
@@ -36,7 +38,7 @@ def assert_server_was_stopped(project):
         ("swift deploy", "kill $PID"),
         ("A=1 nohup swift deploy > server.log 2>&1", "kill -9 $! || true"),
         ("swift deploy", 'pkill -P "$PID"\nsleep 0.3'),
-        ("redis-server", "kill $PID\nwait $PID 2>/dev/null"),
+        ("redis-server", "kill $PID\nwait $PID 2>/dev/null\necho done"),
         ("A=1 redis-server >/dev/null 2>&1", "echo $PID > id\nkill $(cat id)"),
     ],
 )
@@ -110,3 +112,37 @@ def test_an_id_is_refused_once_its_job_has_ended(project):
     script.wait()
     with pytest.raises(ReproError, match="after wait"):
         script.run(["rm", "-r", f"/tmp/{job}"])
+
+
+@pytest.mark.parametrize("start", ["no-such-server > s.log", "no-such-server", "bash serve.sh", "./serve.sh > s.log"])
+def test_a_server_that_is_no_launch_ports(project, start):
+    project.write("serve.sh", "#!/bin/bash\necho up").chmod(0o755)
+    assert "script.job_id()" in ported(project, f"{start} &\nPID=$!\npython t.py\nkill $PID")
+
+
+def test_a_launch_that_outlives_its_killed_job_is_not_awaited(project):
+    project.write("serve.sh", "swift deploy\necho ended")
+    ported(project, with_a_server(project, "bash serve.sh >/dev/null 2>&1", "kill $PID"))
+    succeeded(really_run(project)[0])
+    assert not (project.path / "outlived").exists()
+    os.kill(int((project.path / "up").read_text()), signal.SIGKILL)
+
+
+def test_a_traced_server_counts_as_alive_until_it_is_polled(project):
+    script = """
+        python serve.py &
+        PID=$!
+        wait $PID
+        kill -0 $PID || exit 1
+        python train.py
+        while kill -0 $PID; do sleep 1; done
+        python last.py
+    """
+    project.write("train.sh", script)
+    plan = json.loads(succeeded(project.repro("trace", "--format", "json", "train.sh")).stdout)
+    assert len(launches(plan)) == 3 and len(plan["steps"]) == 4
+
+
+def test_a_last_wait_gives_the_status(project):
+    ported(project, "HELPER=true\n$HELPER &\nPID=$!\npython t.py\nwait $PID\n# The end.")
+    assert [really_run(project, "--helper", name)[0].returncode for name in ("true", "false")] == [0, 1]

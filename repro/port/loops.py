@@ -30,28 +30,31 @@ def _only_reads_arguments(body: Node) -> bool:
     return bool(is_over_arguments) and has_end and all(part.text == "shift" for part in rest)
 
 
+def _getopts_call(node: Node) -> re.Match[str] | None:
+    return re.fullmatch(GETOPTS, node.parts[0].text) if node.kind == "while" else None
+
+
 def getopts_variables(node: Node) -> list[str]:
-    call = node.kind == "while" and re.fullmatch(GETOPTS, node.parts[0].text)
-    return [call[3], "OPTARG"] if call else []
+    return [call["variable"], "OPTARG"] if (call := _getopts_call(node)) else []
 
 
 def getopts_head(node: Node, indent: str, expander: Expander) -> list[str]:
     """Nothing for any other `while`."""
     if not node.parts[0].text.startswith("getopts "):
         return []
-    scope, variables = expander.scope, getopts_variables(node)
+    scope, call = expander.scope, _getopts_call(node)
     # Bash keeps its place from one loop to the next, and in arguments that change meanwhile.
     is_first = not (scope.has_getopts or scope.function or scope.loops or scope.subshell or scope.exports_all)
-    if not variables or not is_first or {"shift", "set", "eval"} & set(programs_in(node.parts[1].text)):
+    if not call or not is_first or {"shift", "set", "eval"} & set(programs_in(node.parts[1].text)):
         raise Uncovered("`getopts` in this form")
     scope.has_getopts = scope.reads_arguments = True
+    variables = getopts_variables(node)
     for variable in variables:
         scope.facts.reassigned.add(variable)
         scope.note_assignment(variable)
         scope.note_value(variable, Value("", "str"))
     names = ", ".join(scope.name_of(variable) if scope.is_read(variable) else "_" for variable in variables)
-    letters = node.parts[0].text.split()[1].strip("\"'")
-    return [f"{indent}for {names} in script.getopts({string(letters)}):"]
+    return [f"{indent}for {names} in script.getopts({string(call['letters'])}):"]
 
 
 def for_head(node: Node, indent: str, expander: Expander) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from repro.port.syntax import Node
 
-GETOPTS = r"getopts +([\"']?)([\w:?]+)\1 +(\w+)"
+GETOPTS = r"getopts +([\"']?)(?P<letters>[\w:?]+)\1 +(?P<variable>\w+)"
 _VALUE = "2"
 
 
@@ -23,7 +23,7 @@ def long_names(nodes: Sequence[Node]) -> set[str]:
 
 def _flags(node: Node) -> Iterator[tuple[str, ...]]:
     if node.kind == "simple" and (call := re.fullmatch(GETOPTS, node.text)):
-        for letter, takes_value in re.findall(r"(\w)(:?)", call[2]):
+        for letter, takes_value in re.findall(r"(\w)(:?)", call["letters"]):
             yield f"-{letter}", *[_VALUE] * bool(takes_value)
     if node.kind == "item" and (flag := re.search(r"(?:^|\|)\s*[\"']?(--?\w[\w.-]*)(=?)", node.words[0])):
         takes_value = not flag[2] and re.search(r"(?s)\$\{?2|shift +2|shift.*\$\{?1", node.parts[0].text)

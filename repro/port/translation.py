@@ -43,9 +43,10 @@ def translate(
     parses_options = any(
         re.match(r"(\.|source) .*parse_options\.sh", one.text) for node in nodes for one in node.walk()
     )
+    own_flags = () if parses_options else long_names(nodes)
     for _ in range(_MOST_PASSES):
         before, scope = copy.deepcopy(facts), Scope(facts, source.decode(), failed_sums)
-        scope.awaits_options, scope.own_flags = parses_options, () if parses_options else long_names(nodes)
+        scope.awaits_options, scope.own_flags = parses_options, own_flags
         expander = Expander(scope)
         refusal = None
         try:

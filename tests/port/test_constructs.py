@@ -6,9 +6,8 @@ import textwrap
 
 import pytest
 
-from repro.port.porting import Refusal, port
-from repro.trace.setup import Setup
-from tests.support.porting import argv_of, ported, really_run
+from repro.port.porting import Refusal
+from tests.support.porting import argv_of, mistranslate, port_of, ported, really_run
 from tests.support.tools import need_package
 
 pytestmark = pytest.mark.usefixtures("sandbox")
@@ -147,16 +146,16 @@ COVERED = {
 }
 
 
-def port_of(project, script):
-    for name, text in {**FILES, "train.sh": textwrap.dedent(script)}.items():
+def port_among_files(project, script):
+    for name, text in FILES.items():
         project.write(name, text)
-    return port(Setup("train.sh", (), project.path, project.env))
+    return port_of(project, script)
 
 
 @pytest.mark.parametrize("name", COVERED)
 def test_a_construct_ports(project, name):
     script, line = COVERED[name]
-    assert line in port_of(project, script).translation.text
+    assert line in port_among_files(project, script).translation.text
 
 
 def test_their_recipes_pass_ruff_and_mypy(project):
@@ -199,20 +198,13 @@ def test_their_recipes_pass_ruff_and_mypy(project):
 )
 def test_what_has_no_port_is_refused(project, script, told):
     with pytest.raises(Refusal, match=told):
-        port_of(project, script)
+        port_among_files(project, script)
 
 
 def test_the_proof_compares_what_is_deleted(project, monkeypatch):
-    from repro.port import porting
-
-    def wrong(*arguments):
-        made = translate(*arguments)
-        return made._replace(text=made.text.replace("/old", ""))
-
-    translate = porting.translate
-    monkeypatch.setattr(porting, "translate", wrong)
+    mistranslate(monkeypatch, "/old", "")
     with pytest.raises(Refusal, match="runs `rm -rf data/old`, and the recipe `rm -rf data`"):
-        port_of(project, "D=data\nrm -rf $D/old\npython t.py")
+        port_among_files(project, "D=data\nrm -rf $D/old\npython t.py")
     assert (project.path / "data/a.txt").exists()
 
 

@@ -5,9 +5,8 @@ import sys
 
 import pytest
 
-from repro.port import porting
-from repro.trace.setup import Setup
-from tests.support.porting import argv_of, ported
+from repro.port.porting import Refusal
+from tests.support.porting import argv_of, mistranslate, port_of, ported
 from tests.support.project import LEGACY, OCR, RECORDER, RETOOL, assert_refused, succeeded
 from tests.support.runs import shown
 from tests.support.tools import need_package, shared_folder
@@ -164,15 +163,9 @@ def test_a_refusal_names_its_reason_and_writes_nothing(project, script, told):
 
 
 def test_the_proof_catches_a_frozen_value(project, monkeypatch):
-    def frozen(*arguments):
-        made = translate(*arguments)
-        return made._replace(text=made.text.replace("options.gpus * 4", "8"))
-
-    translate = porting.translate
-    monkeypatch.setattr(porting, "translate", frozen)
-    project.write("train.sh", TYPICAL)
-    with pytest.raises(porting.Refusal, match="fails with --gpus: word 9 of launch 1 is '16' in the script, and '8'"):
-        porting.port(Setup("train.sh", (), project.path, project.env))
+    mistranslate(monkeypatch, "options.gpus * 4", "8")
+    with pytest.raises(Refusal, match="fails with --gpus: word 9 of launch 1 is '16' in the script, and '8'"):
+        port_of(project, TYPICAL)
 
 
 def test_a_locale_that_cannot_hold_the_script_is_named(project):

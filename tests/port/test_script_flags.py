@@ -7,9 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from repro.compat.getopts import getopts
-from repro.port import porting
-from repro.trace.setup import Setup
-from tests.support.porting import argv_of, planned, ported
+from repro.port.porting import Refusal
+from tests.support.porting import argv_of, mistranslate, planned, port_of, ported
 from tests.support.project import launches
 
 pytestmark = pytest.mark.usefixtures("sandbox")
@@ -65,15 +64,9 @@ def test_the_flags_work_as_in_bash(project, name):
 
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_the_proof_tries_each_flag(project, monkeypatch, name):
-    def wrong(*arguments):
-        made = translate(*arguments)
-        return made._replace(text=made.text.replace('"yes"', '"no"'))
-
-    translate = porting.translate
-    monkeypatch.setattr(porting, "translate", wrong)
-    project.write("train.sh", SCRIPTS[name] + LAUNCH)
-    with pytest.raises(porting.Refusal, match="the proof fails with the script's -f"):
-        porting.port(Setup("train.sh", (), project.path, project.env))
+    mistranslate(monkeypatch, '"yes"', '"no"')
+    with pytest.raises(Refusal, match="the proof fails with the script's -f"):
+        port_of(project, SCRIPTS[name] + LAUNCH)
 
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)

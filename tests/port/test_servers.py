@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from repro.api import Context, ReproError, Script
-from tests.support.porting import NOTING, planned, ported, really_run
+from repro.port.porting import Refusal
+from tests.support.porting import NOTING, mistranslate, planned, port_of, ported, really_run
 from tests.support.project import assert_refused, launches, succeeded
 
 pytestmark = pytest.mark.usefixtures("sandbox")
@@ -89,18 +90,9 @@ def test_a_dry_run_shows_which_job_is_meant(project):
 
 
 def test_the_proof_tells_two_servers_apart(project, monkeypatch):
-    from repro.port import porting
-    from repro.trace.setup import Setup
-
-    def wrong(*arguments):
-        made = translate(*arguments)
-        return made._replace(text=made.text.replace("a=a", "a=b"))
-
-    translate = porting.translate
-    monkeypatch.setattr(porting, "translate", wrong)
-    project.write("train.sh", "python a.py &\na=$!\npython b.py &\nb=$!\necho $b\npython t.py\nkill $a")
-    with pytest.raises(porting.Refusal, match=r"job after launch 1.*job after launch 2"):
-        porting.port(Setup("train.sh", (), project.path, project.env))
+    mistranslate(monkeypatch, "a=a", "a=b")
+    with pytest.raises(Refusal, match=r"job after launch 1.*job after launch 2"):
+        port_of(project, "python a.py &\na=$!\npython b.py &\nb=$!\necho $b\npython t.py\nkill $a")
 
 
 def test_an_id_is_refused_once_its_job_has_ended(project):

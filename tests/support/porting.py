@@ -3,6 +3,8 @@
 import json
 import textwrap
 
+from repro.port import porting
+from repro.trace.setup import Setup
 from tests.support.project import launches, succeeded
 
 # It notes its words. `python NAME.py --write FILE TEXT` also writes a file, and `--await FILE` waits for one.
@@ -26,6 +28,22 @@ def ported(project, script, *options):
     project.write("train.sh", textwrap.dedent(script))
     succeeded(project.repro("port", "train.sh", "-o", "recipe.py", *options))
     return (project.path / "recipe.py").read_text()
+
+
+def port_of(project, script):
+    project.write("train.sh", textwrap.dedent(script))
+    return porting.port(Setup("train.sh", (), project.path, project.env))
+
+
+def mistranslate(monkeypatch, right, wrong):
+    """Puts a fault into every recipe, for the proof to find."""
+    translate = porting.translate
+
+    def faulty(*arguments):
+        made = translate(*arguments)
+        return made._replace(text=made.text.replace(right, wrong))
+
+    monkeypatch.setattr(porting, "translate", faulty)
 
 
 def planned(project, *args, **details):

@@ -21,7 +21,7 @@ class MissingSetting(ReproError):
 
 
 def guarded(command: Callable[[], int]) -> int:
-    """Turn what is no bug of ours into a message and an exit status."""
+    """Turn what is not a bug of ours into a message and an exit status."""
     try:
         return command()
     except ReproError as error:

@@ -46,7 +46,7 @@ def _json_lines(path: str) -> Table:
     try:
         return Table(path, rows, list(json.loads(lines[0])) if lines else [])
     except (ValueError, TypeError, RecursionError):
-        return Table(path, rows, [], "its first line is no JSON object" if rows else None)
+        return Table(path, rows, [], "its first line is not a JSON object" if rows else None)
 
 
 def row_count(found_tables: list[Table]) -> int | None:

@@ -58,7 +58,7 @@ def output_faults(job: Job) -> Iterator[Finding]:
             folder = os.path.dirname(folder)
         named = f"{argument.spelling} is {argument.value}, and {folder}"
         if not os.path.isdir(folder):
-            yield found("output-not-writable", f"{named} is no folder", argument.spelling)
+            yield found("output-not-writable", f"{named} is not a folder", argument.spelling)
         elif not os.access(folder, os.W_OK | os.X_OK) or folder.split("/")[1] in ("proc", "sys"):
             yield found("output-not-writable", f"{named} is not writable", argument.spelling)
         elif (usage := shutil.disk_usage(folder)).total and usage.free < LEAST_FREE_BYTES:

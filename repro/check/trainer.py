@@ -20,7 +20,7 @@ _READ_BYTES = 1 << 20
 
 
 def ask(job: Job, *question: object) -> Any:
-    return interpreter.ask(job, Path(__file__).with_name("questions.py"), question, ANSWER_SECONDS)
+    return interpreter.ask(job, Path(__file__).with_name("in_trainer_python.py"), question, ANSWER_SECONDS)
 
 
 def missing_script(job: Job, made: Container[str]) -> Iterator[Finding]:

@@ -37,7 +37,7 @@ def typos(names: Iterable[str], own: Container[str] = ()) -> Iterator[Finding]:
     """`own` are the names that the script itself reads."""
     for name in names:
         if name not in own and (meant := meant_variable(name)):
-            yield found("env-typo", f"{name} is no known variable, but {meant} is", name, fix=f"write {meant}")
+            yield found("env-typo", f"{name} is not a known variable, but {meant} is", name, fix=f"write {meant}")
 
 
 def meant_variable(name: str) -> str | None:
@@ -109,7 +109,7 @@ def bad_values(variables: Mapping[str, str]) -> Iterator[Finding]:
             # A wrong log level cannot be shown to stop a run.
             doubt = {"severity": WARNING, "consequence": "the logs are not as you meant"} if "LOG" in name else {}
             wanted = f"from {lowest}" + (f" to {highest}" if highest < 2**31 - 1 else " up")
-            yield found("value-range", f"{name}={text} is no whole number {wanted}", name, at=None, **doubt)
+            yield found("value-range", f"{name}={text} is not a whole number {wanted}", name, at=None, **doubt)
         elif name == "HCCL_EXEC_TIMEOUT" and number and number > _OLDER_CHIPS_EXEC_TIMEOUT:
             message = f"{name}={text} is over {_OLDER_CHIPS_EXEC_TIMEOUT}, the most that older chips take"
             yield found("value-range", message, name, severity=WARNING, consequence="HCCL refuses to start on those")

@@ -24,11 +24,9 @@ def main(argv: list[str]) -> int:
     add("--format", choices=list(FORMATS), default="text")
     add("--ignore", metavar="CODE", action="append", default=[], help="do not report this code")
     add("--strict", action="store_true", help="exit with 1 for a warning too")
-    manner = parser.add_mutually_exclusive_group().add_argument
-    manner("--each", action="store_true", help="every word is a script or a folder, to check with no arguments")
-    manner(
-        "--nodes", action="store_true", help="every word is one node of a job: a saved plan, a run or a quoted target"
-    )
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--each", action="store_true", help="every word is a script or a folder, to check with no arguments")
+    mode("--nodes", action="store_true", help="every word is one node of a job: a saved plan, a run or a quoted target")
     parser.add_target("TARGET")
     options = parser.parse_args(argv)
     try:

@@ -6,23 +6,25 @@ import argparse
 from dataclasses import replace
 
 from repro.cli.parser import count, seconds
-from repro.cli.run_options import add_manner_options, manner_from
+from repro.cli.run_options import add_run_options, run_options_from
 from repro.cli.script_options import ScriptParser, setup_from
 from repro.errors import ReproError
 from repro.recipes import is_recipe
 from repro.record.store import Store
 
 # As long as torchrun itself waits.
-_MEETING_SECONDS = 900
+_NODE_CHECK_SECONDS = 900
 
 
 def add_node_options(parser: argparse.ArgumentParser) -> None:
-    add_manner_options(parser)
+    add_run_options(parser)
     add = parser.add_mutually_exclusive_group().add_argument
     add("--gpus", "--gpus-per-node", metavar="N", type=count, help="NVIDIA GPUs on each node")
     add("--npus", "--npus-per-node", metavar="N", type=count, help="Ascend NPUs on each node")
-    help_ = f"how long the nodes wait for each other before a launch (default: {_MEETING_SECONDS})"
-    parser.add_argument("--meeting-timeout", metavar="SECONDS", type=seconds, help=help_)
+    help_ = f"how long the nodes wait for each other before a launch (default: {_NODE_CHECK_SECONDS})"
+    parser.add_argument(
+        "--node-check-timeout", "--meeting-timeout", dest="meeting_timeout", metavar="SECONDS", type=seconds, help=help_
+    )
 
 
 def devices_of(options: argparse.Namespace) -> tuple[str, int] | None:
@@ -32,7 +34,7 @@ def devices_of(options: argparse.Namespace) -> tuple[str, int] | None:
 def main(argv: list[str]) -> int:
     from repro.cluster.node import run_node
     from repro.compat.allocation import allocation_of
-    from repro.run.guardian import with_guardian
+    from repro.run.watchdog import with_watchdog
 
     parser = ScriptParser("node", traces=False)
     add_node_options(parser)
@@ -44,12 +46,12 @@ def main(argv: list[str]) -> int:
     setup = setup_from(options, [target, *overrides, *args])
     if not (allocation := allocation_of(setup.environ)):
         raise ReproError(
-            "this is no node of a Slurm job or of our Kubernetes Job; use `repro submit` or `repro run`", 2
+            "this is not a node of a Slurm job or of our Kubernetes Job; use `repro submit` or `repro run`", 2
         )
     # `--env REPRO_HOME=...` and `--workdir` are how a pod is told of a volume.
     store = Store(setup.cwd, setup.environ)
-    manner, wait = (
-        replace(manner_from(options, ["node", *argv]), store=store),
-        options.meeting_timeout or _MEETING_SECONDS,
+    run_options, wait = (
+        replace(run_options_from(options, ["node", *argv]), store=store),
+        options.meeting_timeout or _NODE_CHECK_SECONDS,
     )
-    return with_guardian(lambda: run_node(setup, manner, allocation, devices_of(options), wait))
+    return with_watchdog(lambda: run_node(setup, run_options, allocation, devices_of(options), wait))

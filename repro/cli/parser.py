@@ -38,5 +38,5 @@ def age(text: str) -> float:
     """Seconds, from `90m`, `12h`, `30d` or `2w`."""
     unit = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}.get(text[-1:].lower())
     if not unit or not text[:-1].replace(".", "", 1).isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is no age such as 12h or 30d")
+        raise argparse.ArgumentTypeError(f"{text!r} is not an age such as 12h or 30d")
     return float(text[:-1]) * unit

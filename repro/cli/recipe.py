@@ -40,12 +40,12 @@ def run_recipe(name: str, argv: Sequence[str], entry_point: str | None = None, w
         print_plan(plan, output_format, arguments.harness.get("shell"), environ)
         return 0
     from repro.record.store import Store
-    from repro.run.attendant import Manner
     from repro.run.executor import start_plan
-    from repro.run.guardian import with_guardian
+    from repro.run.observer import RunOptions
+    from repro.run.watchdog import with_watchdog
 
     store = Store(current_folder(), environ)
-    manner = Manner(
+    run_options = RunOptions(
         grace,
         check,
         stall_timeout,
@@ -53,7 +53,7 @@ def run_recipe(name: str, argv: Sequence[str], entry_point: str | None = None, w
         store,
         [*["run"] * bool(recipe.takes_arguments), name, *argv],
     )
-    return with_guardian(lambda: start_plan(plan, environ, manner)[0])
+    return with_watchdog(lambda: start_plan(plan, environ, run_options)[0])
 
 
 def _seconds(arguments: Arguments, option: str) -> float | None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from repro import messages
 from repro.cli.caller import caller_environ
 from repro.cli.parser import Parser
-from repro.cli.run_options import RUN_HELP, add_manner_options, add_output_options, caller_store, manner_from
+from repro.cli.run_options import RUN_HELP, add_output_options, add_run_options, caller_store, run_options_from
 from repro.errors import ReproError
 from repro.record.curves import compare_curves
 from repro.record.extraction import points_of
@@ -17,7 +17,7 @@ from repro.record.metrics import first_steps, step_count
 from repro.record.model import Record, Run
 from repro.record.recorder import new_id
 from repro.run.executor import start_plan
-from repro.run.guardian import with_guardian
+from repro.run.watchdog import with_watchdog
 from repro.workflows.fresh_output import FreshOutput
 from repro.workflows.replay import Replay, node_of
 from repro.workflows.running import output_to_stderr
@@ -29,10 +29,10 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--strict", action="store_true", help="refuse where anything has drifted")
     parser.add_argument("--dry-run", action="store_true", help="only list the drift")
     add_output_options(parser)
-    add_manner_options(parser)
+    add_run_options(parser)
     parser.add_argument("run", metavar="RUN", help=RUN_HELP)
     options = parser.parse_args(argv)
-    return with_guardian(lambda: _replay(options, ["replay", *argv]))
+    return with_watchdog(lambda: _replay(options, ["replay", *argv]))
 
 
 def _replay(options: argparse.Namespace, command: list[str]) -> int:
@@ -55,18 +55,18 @@ def _replay(options: argparse.Namespace, command: list[str]) -> int:
     if fresh:
         replay.require_known_output()
         messages.note(f"repro: writing to {fresh.folder}")
-    manner = manner_from(options, command)
-    is_deterministic = manner.deterministic or bool(record.summary.get("deterministic"))
-    manner = replace(manner, adjust=fresh, deterministic=is_deterministic, details={"replay_of": record.id})
+    run_options = run_options_from(options, command)
+    is_deterministic = run_options.deterministic or bool(record.summary.get("deterministic"))
+    run_options = replace(run_options, adjust=fresh, deterministic=is_deterministic, details={"replay_of": record.id})
     with output_to_stderr(is_json):
-        status, attendant = start_plan(replay.plan(fresh), replay.environ, manner)
-    if attendant.recorder and attendant.recorder.folder:
-        before, now = points_of(Run([record])), points_of(Run([Record(str(attendant.recorder.folder))]))
+        status, observer = start_plan(replay.plan(fresh), replay.environ, run_options)
+    if observer.recorder and observer.recorder.folder:
+        before, now = points_of(Run([record])), points_of(Run([Record(str(observer.recorder.folder))]))
         # A run that was stopped is compared as far as it went.
         curves = compare_curves(
             before, now if record.summary["status"] == "succeeded" else first_steps(now, step_count(before))
         )
-        report |= {"run": attendant.recorder.id, "curves": curves._asdict()}  # type: ignore[dict-item]
+        report |= {"run": observer.recorder.id, "curves": curves._asdict()}  # type: ignore[dict-item]
         failed = f"The replay ended with status {status}. " if status else ""
         messages.say(json.dumps(report, indent=2) if is_json else f"{failed}Losses: {curves.message}")
     return status

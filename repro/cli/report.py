@@ -26,7 +26,7 @@ def main(argv: list[str]) -> int:
     page = render_html([store.find(name) for name in options.runs])
     try:
         if options.output.is_file() and os.path.getsize(options.output) and not is_report(options.output):
-            raise ReproError(f"{options.output} is there and is no report; name another file with -o")
+            raise ReproError(f"{options.output} is there and is not a report; name another file with -o")
         options.output.write_text(page, encoding="utf-8", errors="replace")
     except OSError as error:
         raise ReproError(f"cannot write {options.output}: {error.strerror}; name another file with -o") from None

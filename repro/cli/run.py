@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from repro.cli.run_options import add_manner_options, manner_from
+from repro.cli.run_options import add_run_options, run_options_from
 from repro.cli.script_options import ScriptParser, setup_from
 from repro.recipes import is_recipe
 
@@ -11,7 +11,7 @@ def main(argv: list[str]) -> int:
     parser = ScriptParser("run")
     parser.add_argument("--dry-run", action="store_true", help="print the plan, and run nothing")
     parser.add_argument("--format", choices=["text", "json", "shell"], help="how to print the plan; implies --dry-run")
-    add_manner_options(parser)
+    add_run_options(parser)
     parser.add_target("TARGET")
     options = parser.parse_args(argv)
     target, *args = parser.target(options)
@@ -34,8 +34,8 @@ def main(argv: list[str]) -> int:
         from repro.cli.trace import print_trace
 
         return print_trace(setup, output_format)
-    from repro.run.guardian import with_guardian
     from repro.run.script import start_script
+    from repro.run.watchdog import with_watchdog
 
-    manner = manner_from(options, ["run", *argv])
-    return with_guardian(lambda: start_script(target, args, setup.cwd, setup.environ, setup.launchers, manner)[0])
+    run_options = run_options_from(options, ["run", *argv])
+    return with_watchdog(lambda: start_script(target, args, setup.cwd, setup.environ, setup.launchers, run_options)[0])

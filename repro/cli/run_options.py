@@ -13,7 +13,7 @@ from repro.record.model import Run
 from repro.record.store import Listing, Store
 
 if TYPE_CHECKING:
-    from repro.run.attendant import Manner
+    from repro.run.observer import RunOptions
 
 RUN_HELP = "an id, its start or its last part; `last` or `last~N`; or an exported archive"
 
@@ -35,7 +35,7 @@ def ask_schedulers(runs: Sequence[Run]) -> None:
         refresh(runs, caller_environ())
 
 
-def add_manner_options(parser: argparse.ArgumentParser) -> None:
+def add_run_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--grace", metavar="SECONDS", type=seconds, help="time to stop after a signal (default: 20)")
     add("--stall-timeout", metavar="SECONDS", type=seconds, help="stop a run that prints nothing for so long")
@@ -49,9 +49,9 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
     add("--output", metavar="DIR", type=lambda text: Path(text).absolute(), help="where to make the fresh folder")
 
 
-def manner_from(options: argparse.Namespace, command: Sequence[str]) -> Manner:
-    from repro.run.attendant import Manner
+def run_options_from(options: argparse.Namespace, command: Sequence[str]) -> RunOptions:
+    from repro.run.observer import RunOptions
 
-    return Manner(
+    return RunOptions(
         options.grace, not options.no_check, options.stall_timeout, options.deterministic, caller_store(), command
     )

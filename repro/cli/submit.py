@@ -23,7 +23,7 @@ from repro.recipes import RECIPES, is_recipe, load_recipe
 from repro.recipes.arguments import env_override, read_options, split_arguments
 from repro.recipes.kit.options import options_of
 from repro.record.model import Record
-from repro.run.attendant import DEFAULT_GRACE_SECONDS
+from repro.run.observer import DEFAULT_GRACE_SECONDS
 
 DEVICE_FLAGS = ("--gpus", "--npus")
 _FOR_THE_NODES = (

@@ -52,7 +52,7 @@ def _sorted_out(
         )
         name = flag[2:] if is_long else slurm.SHORT.get(flag[1:], "")
         if flag not in takes_value and not re.fullmatch(r"[a-z][a-z0-9-]*", name):
-            raise ReproError(f"{flag} is no option that repro knows; give sbatch's options by their long names", 2)
+            raise ReproError(f"{flag} is not an option that repro knows; give sbatch's options by their long names", 2)
         if value is None and takes_value.get(flag, name not in slurm.SWITCHES):
             if not rest:
                 raise ReproError(f"{flag} needs a value", 2)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from repro import messages
 from repro.cli.parser import CANNOT_JUDGE, count
-from repro.cli.run_options import add_manner_options, add_output_options, caller_store, manner_from
+from repro.cli.run_options import add_output_options, add_run_options, caller_store, run_options_from
 from repro.cli.script_options import ScriptParser, setup_from
 from repro.errors import ReproError
 from repro.record.curves import read_curve, write_curve
 from repro.record.text_form import printable
-from repro.run.guardian import with_guardian
+from repro.run.watchdog import with_watchdog
 from repro.workflows.verify import Trial, verify
 
 _STATUSES = {"identical": 0, "close": 0, "differs": 1, "nan": 1}
@@ -35,11 +35,11 @@ def main(argv: list[str]) -> int:
     golden("--save", metavar="FILE", type=Path, help="keep the curve as a golden, if the two runs are identical")
     golden("--against", metavar="FILE", type=Path, help="run once, and compare with this golden")
     add_output_options(parser)
-    add_manner_options(parser)
+    add_run_options(parser)
     parser.add_target("TARGET")
     options = parser.parse_args(argv)
     words = parser.target(options)
-    return with_guardian(lambda: _verify(options, words, ["verify", *argv]))
+    return with_watchdog(lambda: _verify(options, words, ["verify", *argv]))
 
 
 def _verify(options: argparse.Namespace, words: list[str], command: list[str]) -> int:
@@ -49,7 +49,9 @@ def _verify(options: argparse.Namespace, words: list[str], command: list[str]) -
         # Only a golden is replaced, and that is known before two runs are spent.
         if options.save and options.save.exists() and options.save.stat().st_size:
             read_curve(options.save)
-        found = verify(setup_from(options, words), Trial(manner_from(options, command), caller_store(), *how), golden)
+        found = verify(
+            setup_from(options, words), Trial(run_options_from(options, command), caller_store(), *how), golden
+        )
     except (ReproError, OSError) as error:
         raise ReproError(str(error), CANNOT_JUDGE) from None
     comparison = found.comparison

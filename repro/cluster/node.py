@@ -13,7 +13,7 @@ from repro import messages
 from repro.check.findings import ERROR, Finding, ignored_in
 from repro.check.nodes import Node, check_nodes
 from repro.check.report import one_line
-from repro.cluster.meeting import meet
+from repro.cluster.node_check import check_with_nodes
 from repro.cluster.placement import job_variables, placed
 from repro.compat.allocation import Allocation
 from repro.devices.kinds import CUDA, NPU
@@ -27,13 +27,13 @@ from repro.record.code import code_state, code_version
 from repro.record.model import job_name
 from repro.record.provenance import python_facts
 from repro.record.store import Store
-from repro.run.attendant import Manner
+from repro.run.observer import RunOptions
 from repro.trace.setup import Setup
 from repro.workflows.running import run_target
 
 
 def run_node(
-    setup: Setup, manner: Manner, allocation: Allocation, devices: tuple[str, int] | None, meeting_seconds: float
+    setup: Setup, run_options: RunOptions, allocation: Allocation, devices: tuple[str, int] | None, check_seconds: float
 ) -> int:
     environ, scheduler = dict(setup.environ), {"name": allocation.scheduler, "job": allocation.job}
     kind = NPU if devices and devices[0] == "npus" else CUDA
@@ -41,19 +41,19 @@ def run_node(
         # A container is given its devices with no such list.
         environ[kind.visible_variable or ""] = ",".join(map(str, range(devices[1])))
     processes = len(visible_ids(kind, environ) or ()) or None
-    if environ.get("SLURM_RESTART_COUNT", "0") != "0" and manner.store:
-        environ["REPRO_RESUME_SINCE"] = str(_first_start(manner.store, scheduler))
+    if environ.get("SLURM_RESTART_COUNT", "0") != "0" and run_options.store:
+        environ["REPRO_RESUME_SINCE"] = str(_first_start(run_options.store, scheduler))
     # Its record joins the others even if it never gets to a launch.
     job = {"key": f"{job_name(scheduler)} {environ.get('SLURM_RESTART_COUNT', 0)}", "nodes": allocation.nodes}
-    manner = replace(manner, details={"scheduler": scheduler, "node_rank": allocation.rank, "job": job})
+    run_options = replace(run_options, details={"scheduler": scheduler, "node_rank": allocation.rank, "job": job})
     if setup.script not in RECIPES:
         environ |= job_variables(allocation, processes)
-        manner = replace(manner, adjust=lambda launch: placed(launch, allocation, processes))
-    if manner.check and allocation.nodes > 1:
-        manner = replace(manner, approve=_Agreement(allocation, setup.cwd, environ, meeting_seconds))
+        run_options = replace(run_options, adjust=lambda launch: placed(launch, allocation, processes))
+    if run_options.check and allocation.nodes > 1:
+        run_options = replace(run_options, approve=_NodeCheck(allocation, setup.cwd, environ, check_seconds))
     status = 1
     try:
-        status = run_target(replace(setup, environ=environ), manner)[0]
+        status = run_target(replace(setup, environ=environ), run_options)[0]
     except ReproError as error:
         status = error.status
         raise ReproError(f"node {allocation.rank} ({allocation.hosts[allocation.rank]}): {error}", status) from None
@@ -76,7 +76,7 @@ def _leave_status(path: str | None, status: int) -> None:
                 file.write(f"{status}\n")
 
 
-class _Agreement:
+class _NodeCheck:
     def __init__(self, allocation: Allocation, workdir: Path, environ: Mapping[str, str], seconds: float) -> None:
         self._allocation, self._workdir, self._environ, self._seconds = allocation, workdir, environ, seconds
         self._ignored = ignored_in(workdir)
@@ -95,7 +95,8 @@ class _Agreement:
         }
         self._round += 1
         findings = [
-            Finding(*fields) for fields in meet(self._allocation, self._round, message, self._judge, self._seconds)
+            Finding(*fields)
+            for fields in check_with_nodes(self._allocation, self._round, message, self._judge, self._seconds)
         ]
         errors = [one_line(finding, self._workdir) for finding in findings if finding.severity == ERROR]
         for finding in findings if self._allocation.rank == 0 else ():

@@ -35,7 +35,7 @@ class Allocation(NamedTuple):
         return self.hosts[0]
 
     @property
-    def meeting_port(self) -> int:
+    def node_check_port(self) -> int:
         return self.port + 1
 
     def paddle_variables(self) -> dict[str, str]:
@@ -98,6 +98,6 @@ def _expanded(pattern: str) -> Iterator[str]:
         yield start
     for part in ranges.split(",") if bracket else ():
         if not (bounds := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", part)) or pattern.count("[") > 9:
-            raise ReproError(f"Slurm's list of nodes has {pattern!r}, which is no range of hosts")
+            raise ReproError(f"Slurm's list of nodes has {pattern!r}, which is not a range of hosts")
         for number in range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1):
             yield from (f"{start}{number:0{len(bounds[1])}}{end}" for end in _expanded(rest))

@@ -43,7 +43,7 @@ def lower(switch: bool) -> str:
 def number(text: str) -> int:
     """As in `$((...))`, where nothing counts as 0."""
     if not re.fullmatch(r"\s*([-+]?(0|[1-9][0-9]{0,17}))?\s*", text):
-        raise ReproError(f"the recipe computes with {text[:80]!r}, which is no whole number")
+        raise ReproError(f"the recipe computes with {text[:80]!r}, which is not a whole number")
     return int(text.strip() or 0)
 
 
@@ -57,7 +57,7 @@ def remainder(a: int, b: int) -> int:
 
 
 def compares(a: object, comparison: str, b: object) -> bool:
-    """As `[ a -lt b ]`, which is false where a side is no whole number."""
+    """As `[ a -lt b ]`, which is false where a side is not a whole number."""
     are_numbers = all(re.fullmatch(r"\s*[-+]?[0-9]{1,18}\s*", str(side)) for side in (a, b))
     return are_numbers and bool(getattr(operator, comparison[1:])(int(str(a)), int(str(b))))
 

@@ -20,7 +20,7 @@ def visible_ids(kind: DeviceKind, environ: Mapping[str, str]) -> list[str] | Non
         if re.fullmatch(r"-[0-9]+|NoDevFiles", entry):
             break
         if not re.fullmatch(r"[0-9]+|(GPU|MIG)-[\w/-]+", entry):
-            raise ReproError(f"{kind.visible_variable}={text}: {entry!r} is no device id; list ids such as 0,1,3")
+            raise ReproError(f"{kind.visible_variable}={text}: {entry!r} is not a device id; list ids such as 0,1,3")
         if entry in ids:
             raise ReproError(f"{kind.visible_variable}={text} names device {entry} twice; list each once")
         ids.append(entry)

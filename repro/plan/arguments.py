@@ -83,7 +83,7 @@ class Arguments:
         return found.value if found else None
 
     def number(self, *names: str, default: int | None = None) -> int | None:
-        """`default` where it is absent, and None where it is no whole number."""
+        """`default` where it is absent, and None where it is not a whole number."""
         return as_number(self.text(*names)) if self.find(*names) else default
 
     def is_on(self, *names: str) -> bool:

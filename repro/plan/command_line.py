@@ -38,7 +38,7 @@ def _split(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str], Sequence
 
 
 def _is_value(before: Sequence[str]) -> bool:
-    """In `swift sft --plugin x.py`, the file is no trainer."""
+    """In `swift sft --plugin x.py`, the file is not a trainer."""
     if not before or before[0] in ("launch", "run", "job", "python"):
         return False
     return before[0].isalpha() and before[-1].startswith("--")

@@ -79,8 +79,8 @@ def _describe(step: Step, workdir: str) -> Iterator[str]:
         case Mkdir():
             yield step.path
         case Download():
-            manner = "replacing its contents" if step.overwrite else "unless it is filled already"
-            yield f"{step.url} into {step.folder}, {manner}"
+            mode = "replacing its contents" if step.overwrite else "unless it is filled already"
+            yield f"{step.url} into {step.folder}, {mode}"
         case Chmod():
             folders = f" (folders {step.dir_mode})" if step.dir_mode else ""
             yield f"{step.file_mode}{folders} on this run's output at {step.path}"

@@ -8,7 +8,7 @@ from repro.compat.shell_values import COMPARISONS
 from repro.port.arithmetic import as_number
 from repro.port.expansions import Expander
 from repro.port.python_text import Value, as_text, as_word, operand, string
-from repro.port.questions import question
+from repro.port.shell_query import shell_query
 from repro.port.syntax import Node, Uncovered
 from repro.port.words import literal, pieces, tokens
 
@@ -34,12 +34,12 @@ def condition(node: Node, expander: Expander) -> str:
         try:
             return _Test(words[1:] if words[0] == "test" else words[1:-1], words[0] == "[[", expander).whole()
         except _NoPythonForm:
-            return question(text, expander.scope, is_test=True)
+            return shell_query(text, expander.scope, is_test=True)
     if len(words) == 1 and (value := expander.value(words[0])).type == "switch":
         return value.code
     if words in (["true"], ["false"]):
         return words[0].title()
-    return question(text, expander.scope, is_test=True)
+    return shell_query(text, expander.scope, is_test=True)
 
 
 def is_condition(node: Node) -> bool:

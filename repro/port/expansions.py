@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from repro.port.arithmetic import computed
 from repro.port.python_text import Value, as_text, constant, joined, operand, string
-from repro.port.questions import question
 from repro.port.scope import Scope
+from repro.port.shell_query import shell_query
 from repro.port.syntax import Uncovered
 from repro.port.words import Piece, here_document, literal, pieces, tokens
 
@@ -105,7 +105,7 @@ class Expander:
             at = self.arithmetic(index or "0")
             return Value(f'"".join({value.code}[{at.code}:][:1])')
         if index is not None:
-            raise Uncovered(f"an index into {name}, which is no array")
+            raise Uncovered(f"an index into {name}, which is not an array")
         return value
 
     def _parameter(self, piece: Piece, as_words: bool) -> Value:
@@ -201,7 +201,7 @@ class Expander:
             if program == "echo" and len(arguments) == 1 and arguments[0].startswith(("$", '"$')):
                 inner = as_text(self.value(arguments[0]))
                 return inner if inner.is_plain or arguments[0][0] == '"' else Value(f'" ".join(split({inner.code}))')
-        return Value(question(text, self.scope))
+        return Value(shell_query(text, self.scope))
 
     def arithmetic(self, text: str, is_condition: bool = False) -> Value:
         operands: list[Value] = []

@@ -14,7 +14,7 @@ from repro.errors import ReproError
 from repro.port.proof import cases, judge
 from repro.port.syntax import Uncovered
 from repro.port.translation import Translation, translate
-from repro.trace import doubts, programs
+from repro.trace import programs, trace_warnings
 from repro.trace.parallel import map_in_processes
 from repro.trace.script_file import saving_faults
 from repro.trace.setup import Setup
@@ -50,7 +50,7 @@ def port(setup: Setup, workers: int = 1) -> Port:
     done = attempts(replace(setup, stable=True))[0]
     if done.result.limit or not done.of_kind("launch"):
         raise Refusal(
-            name, f"no launch to compare with: {doubts.why_no_launch(done)}", "give it its arguments or --env"
+            name, f"no launch to compare with: {trace_warnings.why_no_launch(done)}", "give it its arguments or --env"
         )
     # The recipe does not go on in the wrong folder, so the proof makes one that is missing here.
     own = replace(done.setup, sandbox=done.level, forgiven=(*done.setup.forgiven, "missing-folder"))

@@ -1,4 +1,4 @@
-"""Comparing a recipe's rehearsal with the script's trace: at the defaults, and with each option changed in turn."""
+"""Comparing a recipe's trial run with the script's trace: at the defaults, and with each option changed in turn."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from repro.errors import ReproError
 from repro.plan import Launch
 from repro.plan.environment import apply_changes, own_variables
 from repro.plan.secrets import mask_text
-from repro.port.questions import TIMELESS
-from repro.port.rehearsal import fixed, is_from_a_question, is_own, rehearse, why_stopped
 from repro.port.scope import Setting
+from repro.port.shell_query import TIMELESS
 from repro.port.translation import Translation
+from repro.port.trial_run import fixed, is_from_a_query, is_own, run_recipe, why_stopped
 from repro.recipes.arguments import read_options, split_arguments
 from repro.recipes.kit.options import options_of
 from repro.recipes.recipe_file import recipe_from
@@ -95,8 +95,8 @@ def judge(case: Case, translation: Translation, setup: Setup) -> Verdict:
         setup, environ=environ, args=args, text=fixed(case.source.decode()), watched=(*_CHANGE_FILES, "bash", "sh")
     )
     try:
-        rehearsal = _traced(_with_the_recipe(case, translation, setup))
-        stopped, launches = why_stopped(rehearsal), rehearsal.of_kind("launch")
+        trial = _traced(_with_the_recipe(case, translation, setup))
+        stopped, launches = why_stopped(trial), trial.of_kind("launch")
     except ReproError as error:
         stopped, launches = str(error), []
     if stopped and not launches:
@@ -104,21 +104,21 @@ def judge(case: Case, translation: Translation, setup: Setup) -> Verdict:
         done = _traced(replace(setup, timeout=min(setup.timeout, _REFUSAL_SECONDS)))
         is_alike = not done.of_kind("launch") and case.what != _DEFAULTS
         return Verdict(None if is_alike else f"the recipe stops ({stopped}), and the script launches")
-    done = _traced(replace(setup, mirrored=rehearsal.setup.mirrored))
-    if done.setup.mirrored and not rehearsal.setup.mirrored:
-        rehearsal = attempt(replace(rehearsal.setup, mirrored=True))
-    if limit := done.result.limit or rehearsal.result.limit:
+    done = _traced(replace(setup, mirrored=trial.setup.mirrored))
+    if done.setup.mirrored and not trial.setup.mirrored:
+        trial = attempt(replace(trial.setup, mirrored=True))
+    if limit := done.result.limit or trial.result.limit:
         return Verdict(limit)
-    traced, made = to_plan(done, done), to_plan(rehearsal, rehearsal)
+    traced, made = to_plan(done, done), to_plan(trial, trial)
     differences = [
-        *_premature(rehearsal),
+        *_premature(trial),
         *_launch_differences(traced.launches, made.launches, environ),
-        *_step_differences(done, rehearsal),
+        *_step_differences(done, trial),
     ]
     told = differences and differences[0] + (
         f"; the recipe stops ({stopped})" if stopped and len(made.launches) < len(traced.launches) else ""
     )
-    own = sum(map(is_own, rehearsal.of_kind("launch")))
+    own = sum(map(is_own, trial.of_kind("launch")))
     return Verdict(mask_text(told, {*traced.secrets, *made.secrets}) if told else None, own, len(made.launches) - own)
 
 
@@ -141,14 +141,14 @@ def _with_the_recipe(case: Case, translation: Translation, setup: Setup) -> Setu
     outside = {**setup.environ, "SLURM_JOB_ID": "", "SLURM_JOBID": ""}
     options = read_options(recipe.options, arguments, outside, setup.cwd)[0]
     passed = case.arguments[leading:] if translation.reads_arguments else ()
-    return replace(setup, work=partial(rehearse, recipe, options, passed, setup.script, setup.forgiven))
+    return replace(setup, work=partial(run_recipe, recipe, options, passed, setup.script, setup.forgiven))
 
 
-def _premature(rehearsal: Attempt) -> Iterator[str]:
-    for event in rehearsal.of_kind("launch", "watched", *_EFFECTS):
+def _premature(trial: Attempt) -> Iterator[str]:
+    for event in trial.of_kind("launch", "watched", *_EFFECTS):
         only_asks = _is_about_the_environment(event) or (event.kind == "watched" and event.argv[0] not in _CHANGE_FILES)
         finds_a_node = event.argv[0] == "srun" and "hostname" in event.argv
-        if is_from_a_question(event) and not (only_asks or finds_a_node):
+        if is_from_a_query(event) and not (only_asks or finds_a_node):
             yield f"a substitution or a sourced file runs `{_shown(event.argv)}`, which a dry run would start too"
 
 
@@ -169,8 +169,8 @@ def _launch_differences(theirs: Sequence[Launch], ours: Sequence[Launch], enviro
         yield f"the script makes {len(theirs)} launch(es), and the recipe {len(ours)}"
 
 
-def _step_differences(done: Attempt, rehearsal: Attempt) -> Iterator[str]:
-    for a, b in zip_longest(_other_steps(done), _other_steps(rehearsal)):
+def _step_differences(done: Attempt, trial: Attempt) -> Iterator[str]:
+    for a, b in zip_longest(_other_steps(done), _other_steps(trial)):
         if a != b:
             where = f" in {b[1]}" if a and b and a[0] == b[0] else ""
             theirs, ours = (f"`{_shown(step[0])}`" if step else "nothing more" for step in (a, b))

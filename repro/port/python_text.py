@@ -127,7 +127,7 @@ def laid_out(member: str | Group, indent: str, ending: str = "") -> list[str]:
 
 
 def _as_call(code: str) -> str | Group:
-    """Where it is a question to the shell, or assigns one."""
+    """Where it is a query to the shell, or assigns one."""
     if not (match := re.fullmatch(r"(?s)(\w+ = )?(script\.(?:output|evaluate)\(.*\))", code)):
         return code
     call = ast.parse(match[2], mode="eval").body

@@ -86,8 +86,8 @@ def shell_arguments(text: str, scope: Scope) -> list[str]:
         value = scope.read(name)
         code = value.code if scope.facts.types.get(name) == "array" else as_word(value)
         passed.append(f'**{{"{name}": {code}}}' if keyword.iskeyword(name) else f"{name}={code}")
-    is_doubtful = (name not in scope.sure | own | counters and not re.match("BASH|FUNCNAME", name) for name in expanded)
-    return [long_string("set -u; " * (scope.forbids_unset and any(is_doubtful)) + text), *passed]
+    unsure = (name not in scope.sure | own | counters and not re.match("BASH|FUNCNAME", name) for name in expanded)
+    return [long_string("set -u; " * (scope.forbids_unset and any(unsure)) + text), *passed]
 
 
 def _unless_single(quoted: re.Match[str]) -> str:

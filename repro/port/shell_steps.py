@@ -28,7 +28,7 @@ class ShellSteps:
         self._expander, self._scope, self._launches = expander, expander.scope, launches
 
     def stands_alone(self, node: Node) -> bool:
-        """It may hold a launch only as one line of Python that is no trainer, such as a filter in a pipeline."""
+        """It may hold a launch only as one line of Python that is not a trainer, such as a filter in a pipeline."""
         text = with_definitions(node.text, self._scope)
         programs = programs_in(text)
         if not programs or text.count("\n") > MOST_LINES or not _is_portable(text) or "$?" in text.split("\n")[0]:

@@ -140,7 +140,9 @@ def _read_config(
     if options.yaml_reader == "grep":
         return by_grep
     settings = pglbox_config.from_yaml(config, path)
-    script.warnings += (f"{path}: {doubt}" for doubt in pglbox_config.doubts(config, settings, by_grep, several_nodes))
+    script.warnings += (
+        f"{path}: {warning}" for warning in pglbox_config.reading_warnings(config, settings, by_grep, several_nodes)
+    )
     # The trainer's `-o key=number` replaces a key of the config, and the exports must follow.
     return pglbox_config.from_yaml({**config, **dict(re.findall(r"(\w+)=(\S+)", overrides))}, path)
 

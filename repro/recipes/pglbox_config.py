@@ -108,7 +108,9 @@ def _gpus(value: Any, path: Path) -> str:
     return ",".join(ids)
 
 
-def doubts(config: Mapping[str, Any], settings: Settings, by_grep: Settings, several_nodes: bool) -> Iterator[str]:
+def reading_warnings(
+    config: Mapping[str, Any], settings: Settings, by_grep: Settings, several_nodes: bool
+) -> Iterator[str]:
     """Where the original script, or the trainer, reads the config in another way."""
     differing = [name for name in Settings._fields if getattr(settings, name) != getattr(by_grep, name)]
     if not several_nodes or "sage_mode" in differing:

@@ -49,7 +49,9 @@ def open_archive(path: Path) -> Run:
     except OSError as error:
         raise ReproError(f"cannot read {path}: {error.strerror}", 2) from None
     except zipfile.BadZipFile:
-        raise ReproError(f"{path} is no archive of a run, or is cut short; make one with `repro export`", 2) from None
+        raise ReproError(
+            f"{path} is not an archive of a run, or is cut short; make one with `repro export`", 2
+        ) from None
     folders = [name.removesuffix("run.json") for name in archive.namelist() if name.endswith("/run.json")]
     if not 0 < len(folders) <= MOST_NODES:
         raise ReproError(f"{path} holds no run; make an archive with `repro export`", 2)

@@ -113,7 +113,7 @@ def read_curve(path: Path) -> Curve:
         cause = (
             f"has format {version}, and this repro reads {FORMAT}; upgrade it"
             if version and points
-            else "is no golden curve"
+            else "is not a golden curve"
         )
         raise ReproError(f"{path} {cause}", 2)
     return Curve(stack, points)

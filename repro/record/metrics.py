@@ -129,7 +129,7 @@ def own_pattern(pattern: str) -> re.Pattern[str]:
     try:
         compiled = re.compile(pattern)
     except (re.error, RecursionError, OverflowError) as error:
-        raise ReproError(f"--pattern is no regular expression: {error}", 2) from None
+        raise ReproError(f"--pattern is not a regular expression: {error}", 2) from None
     if not compiled.groups:
         raise ReproError(r"--pattern needs a group for the loss, as in 'it=(?P<step>\d+) L=(?P<loss>\S+)'", 2)
     return compiled

@@ -140,7 +140,7 @@ class Record:
         except (ValueError, RecursionError):
             document = None
         if not isinstance(document, dict):
-            raise Damaged(self.folder, f"{name} is no JSON object")
+            raise Damaged(self.folder, f"{name} is not a JSON object")
         return document
 
     def _optional(self, name: str) -> dict[str, Any]:
@@ -154,7 +154,7 @@ class Record:
         try:
             return from_document(self._optional("plan.json") or {"steps": []})
         except (LookupError, TypeError, ValueError, AttributeError):
-            raise Damaged(self.folder, "plan.json is no plan") from None
+            raise Damaged(self.folder, "plan.json is not a plan") from None
 
     @cached_property
     def environment(self) -> dict[str, str]:

@@ -15,10 +15,10 @@ from repro.errors import ReproError
 from repro.plan import Background, CatchUp, Chmod, Command, Download, Echo, Launch, Mkdir, Plan, Step, Summary, Ulimit
 from repro.plan.environment import apply_changes
 from repro.plan.secrets import mask_argv, mask_text, secret_values
-from repro.run.attendant import Attendant, Manner
 from repro.run.folders import DataFolder
 from repro.run.jobs import in_turns, run_together
 from repro.run.limits import set_limit
+from repro.run.observer import LaunchObserver, RunOptions
 from repro.run.output import Logs
 from repro.run.permissions import Snapshot
 from repro.run.signals import Stopped, raising_on_stop
@@ -28,17 +28,17 @@ from repro.run.supervisor import Outcome, supervise
 
 def execute(plan: Plan, environ: Mapping[str, str], grace: float | None = None, check: bool = True) -> int:
     """Run the plan and return the status of its first failure, or 0. It handles signals: call it in the main thread."""
-    return start_plan(plan, environ, Manner(grace, check))[0]
+    return start_plan(plan, environ, RunOptions(grace, check))[0]
 
 
-def start_plan(plan: Plan, environ: Mapping[str, str], manner: Manner) -> tuple[int, Attendant]:
-    _require_no_blocker(plan, manner.check)
+def start_plan(plan: Plan, environ: Mapping[str, str], run_options: RunOptions) -> tuple[int, LaunchObserver]:
+    _require_no_blocker(plan, run_options.check)
     if not plan.live and any(isinstance(step, CatchUp) for step in plan.steps):
         raise ReproError(f"the later steps of {plan.target} are a guess; start its recipe with `repro run`")
     # Such a run is recorded step by step, since what starts is not known before, or passes through bash.
     unfolds = any(isinstance(step, CatchUp | Background) for step in plan.steps)
-    attendant = Attendant(replace(plan, steps=()) if unfolds else plan, environ, manner)
-    return attendant.attend(_Execution(plan, environ, attendant, unfolds, manner.check).run), attendant
+    observer = LaunchObserver(replace(plan, steps=()) if unfolds else plan, environ, run_options)
+    return observer.observe(_Execution(plan, environ, observer, unfolds, run_options.check).run), observer
 
 
 def _require_no_blocker(plan: Plan, check: bool) -> None:
@@ -52,10 +52,10 @@ class _Failed(BaseException):
 
 class _Execution:
     def __init__(
-        self, plan: Plan, environ: Mapping[str, str], attendant: Attendant, unfolds: bool, check: bool
+        self, plan: Plan, environ: Mapping[str, str], observer: LaunchObserver, unfolds: bool, check: bool
     ) -> None:
         self._check = check
-        self._plan, self._environ, self._attendant, self._unfolds = plan, environ, attendant, unfolds
+        self._plan, self._environ, self._observer, self._unfolds = plan, environ, observer, unfolds
         self._workdir = plan.launches[0].cwd if plan.launches else os.getcwd()
         self._snapshots: dict[Chmod, Snapshot] = {}
         self._warned = set(plan.warnings)
@@ -70,7 +70,7 @@ class _Execution:
         except _Failed:
             return self._status
         except Stopped as stop:
-            self._attendant.was_stopped = True
+            self._observer.was_stopped = True
             return stop.status
         for line in self._plan.closing_lines:
             messages.say(line)
@@ -79,7 +79,7 @@ class _Execution:
     def _stage(self, stage: Plan) -> int:
         _require_no_blocker(stage, self._check)
         status = 0
-        self._attendant.secrets.add(set(stage.secrets))
+        self._observer.secrets.add(set(stage.secrets))
         for warning in stage.warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
@@ -87,7 +87,7 @@ class _Execution:
         for step in in_turns(stage.steps):
             if not self._status or (isinstance(step, Chmod) and step.always):
                 status = self._attempt(step)
-                is_forgiven = isinstance(step, Command) and step.may_fail and not self._attendant.was_stopped
+                is_forgiven = isinstance(step, Command) and step.may_fail and not self._observer.was_stopped
                 self._status = self._status or (0 if is_forgiven else status)
         if self._status:
             raise _Failed
@@ -96,19 +96,19 @@ class _Execution:
     def _attempt(self, step: Step | list[Step]) -> int:
         try:
             if isinstance(step, list):
-                return run_together(step, self._plan.target, self._environ, self._attendant)
-            if self._unfolds and self._attendant.recorder and not isinstance(step, Launch):
-                self._attendant.recorder.add_step(step)
+                return run_together(step, self._plan.target, self._environ, self._observer)
+            if self._unfolds and self._observer.recorder and not isinstance(step, Launch):
+                self._observer.recorder.add_step(step)
             return self._perform(step)
         except Stopped as stop:
-            self._attendant.was_stopped = True
+            self._observer.was_stopped = True
             return stop.status
         except ReproError as error:
-            self._attendant.tell(str(error))
+            self._observer.tell(str(error))
             return error.status
         except OSError as error:
             kind = Background.kind if isinstance(step, list) else step.kind
-            self._attendant.tell(
+            self._observer.tell(
                 f"the {kind} step failed: {error.strerror}" + (f": {error.filename}" if error.filename else "")
             )
             return 1
@@ -120,7 +120,7 @@ class _Execution:
             case Command():
                 return self._command(step)
             case Echo():
-                messages.say(mask_text(step.line, tuple(self._attendant.secrets.values)))
+                messages.say(mask_text(step.line, tuple(self._observer.secrets.values)))
             case Mkdir():
                 os.makedirs(step.path, exist_ok=True)
                 if step.git_ignored:
@@ -139,7 +139,7 @@ class _Execution:
         return 0
 
     def _launch(self, planned: Launch) -> int:
-        if not (step := self._attendant.admit(planned)):
+        if not (step := self._observer.admit(planned)):
             return 1
         if not self._snapshots:
             self._snapshots = {chmod: Snapshot(chmod) for chmod in self._plan.steps if isinstance(chmod, Chmod)}
@@ -148,7 +148,7 @@ class _Execution:
             if step.failure_line:
                 messages.say(step.failure_line)
             messages.error(f"the trainer ended with status {outcome.status}" + _where_logged(step))
-        elif outcome.stopped and not self._attendant.reason:
+        elif outcome.stopped and not self._observer.reason:
             messages.note(f"repro: stopped by a signal, with status {outcome.status}")
         return outcome.status
 
@@ -175,8 +175,8 @@ class _Execution:
                 if is_shell_call
                 else shlex.join(mask_argv(step.argv))
             )
-            shown = mask_text(" ".join(text.split()), tuple(self._attendant.secrets.values))[:100]
-            self._attendant.tell(f"`{shown}` ended with status {outcome.status}")
+            shown = mask_text(" ".join(text.split()), tuple(self._observer.secrets.values))[:100]
+            self._observer.tell(f"`{shown}` ended with status {outcome.status}")
         return outcome.status or int(failed or unfinished)
 
     def _start(self, step: Launch | Command) -> Outcome:
@@ -189,8 +189,8 @@ class _Execution:
         if isinstance(step, Launch):
             if step.print_program_path:
                 messages.say(str(program))
-            messages.note(f"+ {mask_text(shlex.join(mask_argv(step.argv)), tuple(self._attendant.secrets.values))}")
-        self._attendant.secrets.add(secret_values(step.argv, environ))
+            messages.note(f"+ {mask_text(shlex.join(mask_argv(step.argv)), tuple(self._observer.secrets.values))}")
+        self._observer.secrets.add(secret_values(step.argv, environ))
         if "PWD" in environ and os.path.realpath(environ["PWD"]) != os.path.realpath(step.cwd):
             environ["PWD"] = step.cwd
         raise_core_limit = isinstance(step, Launch) and step.raise_core_limit
@@ -199,8 +199,8 @@ class _Execution:
         logs = Logs(step.log, step.error_log, step.appends) if isinstance(step, Launch) else Logs(step.log)
         if isinstance(step, Launch) and step.output:
             redirected = ["sh", "-c", 'exec "$@" >"$0"', step.output, str(program), *step.argv[1:]]
-            return supervise(Path("/bin/sh"), redirected, step.cwd, environ, logs, self._attendant)
-        return supervise(program, step.argv, step.cwd, environ, logs, self._attendant, raise_core_limit, unfinished)
+            return supervise(Path("/bin/sh"), redirected, step.cwd, environ, logs, self._observer)
+        return supervise(program, step.argv, step.cwd, environ, logs, self._observer, raise_core_limit, unfinished)
 
 
 def _where_logged(step: Launch | Command) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from repro.compat.programs import find_bash
 from repro.plan import Background, Command, Foreground, Launch, Step, Wait
 from repro.plan.bash_form import as_bash, in_memory
-from repro.run.attendant import Attendant
+from repro.run.observer import LaunchObserver
 from repro.run.output import move_aside
 from repro.run.script import run_in_bash
 
@@ -35,7 +35,7 @@ def in_turns(steps: Sequence[Step]) -> Iterator[Step | list[Step]]:
         yield together
 
 
-def run_together(steps: Sequence[Step], target: str, environ: Mapping[str, str], attendant: Attendant) -> int:
+def run_together(steps: Sequence[Step], target: str, environ: Mapping[str, str], observer: LaunchObserver) -> int:
     launches = [step for step in steps if isinstance(step, Launch)]
     for log in {log for launch in launches if not launch.appends for log in (launch.log, launch.error_log) if log}:
         move_aside(log)
@@ -48,6 +48,6 @@ def run_together(steps: Sequence[Step], target: str, environ: Mapping[str, str],
         argv = [find_bash(), "-c", f'eval "$(</proc/{os.getpid()}/fd/{handle})"', target]
         launchers = [os.path.basename(launch.argv[0]) for launch in launches]
         # Bash has waited for the jobs, so a launch that still runs is the orphan of a killed one.
-        return run_in_bash(argv, target, Path.cwd(), environ, launchers, attendant, awaits_launches=not stops_a_job)
+        return run_in_bash(argv, target, Path.cwd(), environ, launchers, observer, awaits_launches=not stops_a_job)
     finally:
         os.close(handle)

@@ -14,9 +14,9 @@ from repro import messages
 from repro.plan import Launch, Plan
 from repro.plan.secrets import assigned_secrets, mask_argv
 from repro.record.processes import process_start
-from repro.run.attendant import Attendant, Manner
-from repro.run.gate import open_gate
+from repro.run.observer import LaunchObserver, RunOptions
 from repro.run.output import Logs
+from repro.run.prelaunch import prelaunch_server
 from repro.run.supervisor import supervise
 from repro.trace.script_file import bash_command, saving_faults, script_text
 from repro.trace.session import Session, open_session
@@ -32,18 +32,23 @@ def run_script(
     check: bool = True,
 ) -> int:
     """The status of the first launch that failed, else the script's own."""
-    return start_script(script, args, cwd, environ, launchers, Manner(grace, check))[0]
+    return start_script(script, args, cwd, environ, launchers, RunOptions(grace, check))[0]
 
 
 def start_script(
-    script: str, args: Sequence[str], cwd: Path, environ: Mapping[str, str], launchers: Sequence[str], manner: Manner
-) -> tuple[int, Attendant]:
+    script: str,
+    args: Sequence[str],
+    cwd: Path,
+    environ: Mapping[str, str],
+    launchers: Sequence[str],
+    run_options: RunOptions,
+) -> tuple[int, LaunchObserver]:
     argv = [*bash_command(script, cwd), *args]
     for fault in saving_faults(script, cwd):
         messages.warn(fault)
     secrets = [value for value in assigned_secrets(script_text(script, cwd)) if not re.search(r"[$`]", value)]
-    attendant = Attendant(Plan(script, (), secrets=tuple(secrets), workdir=str(cwd)), environ, manner, args)
-    return attendant.attend(lambda: run_in_bash(argv, script, cwd, environ, launchers, attendant)), attendant
+    observer = LaunchObserver(Plan(script, (), secrets=tuple(secrets), workdir=str(cwd)), environ, run_options, args)
+    return observer.observe(lambda: run_in_bash(argv, script, cwd, environ, launchers, observer)), observer
 
 
 def run_in_bash(
@@ -52,17 +57,17 @@ def run_in_bash(
     cwd: Path,
     environ: Mapping[str, str],
     launchers: Sequence[str],
-    attendant: Attendant,
+    observer: LaunchObserver,
     awaits_launches: bool = True,
 ) -> int:
     running: list[int] = []
 
     def admit(launch: Launch, pid: int) -> Launch | None:
         running[:] = [*(other for other in running if process_start(other)), pid]
-        attendant.overlapped |= len(running) > 1
-        return attendant.admit(launch)
+        observer.overlapped |= len(running) > 1
+        return observer.admit(launch)
 
-    with open_session("run", environ, launchers) as session, open_gate(session.folder, environ, admit):
+    with open_session("run", environ, launchers) as session, prelaunch_server(session.folder, environ, admit):
         own = {"BASH_ENV": environ["BASH_ENV"]} if "BASH_ENV" in environ else {}
         (session.folder / "runner").write_bytes(marshal.dumps((os.getpid(), own)))
 
@@ -71,7 +76,7 @@ def run_in_bash(
                 launch["status"] is None and os.path.exists(f"/proc/{launch['pid']}") for launch in _launches(session)
             )
 
-        outcome = supervise(Path(argv[0]), argv, str(cwd), session.environ, Logs(), attendant, unfinished=unfinished)
+        outcome = supervise(Path(argv[0]), argv, str(cwd), session.environ, Logs(), observer, unfinished=unfinished)
         failed = _first_failure(_launches(session))
     if outcome.stopped or not failed:
         return outcome.status
@@ -81,7 +86,7 @@ def run_in_bash(
     command = shlex.join(mask_argv(failed["argv"])[:3]) + (" ..." if len(failed["argv"]) > 3 else "")
     hidden = f", though the script ended with {outcome.status}" if outcome.status != failed["status"] else ""
     place = f"{os.path.relpath(source, cwd)}:{line}" if source else script
-    attendant.tell(f"{place}: `{command}` ended with status {failed['status']}{hidden if source else ''}")
+    observer.tell(f"{place}: `{command}` ended with status {failed['status']}{hidden if source else ''}")
     return int(failed["status"])
 
 

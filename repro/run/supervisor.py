@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from repro import messages
 from repro.errors import ReproError
-from repro.run.attendant import Attendant
+from repro.run.observer import LaunchObserver
 from repro.run.output import Capture, Logs
 from repro.run.process_tree import ProcessTree, end_with_parent
 from repro.run.signals import PASSED_ON, STOP_SIGNALS, signal_queue
@@ -35,7 +35,7 @@ def supervise(
     cwd: str,
     environ: Mapping[str, str],
     logs: Logs,
-    attendant: Attendant,
+    observer: LaunchObserver,
     raise_core_limit: bool = False,
     unfinished: Callable[[], bool] | None = None,
 ) -> Outcome:
@@ -47,7 +47,7 @@ def supervise(
             hard_limit = resource.getrlimit(resource.RLIMIT_CORE)[1]
             resource.setrlimit(resource.RLIMIT_CORE, (hard_limit, hard_limit))
 
-    capture = attendant.capture(logs)
+    capture = observer.capture(logs)
     with signal_queue() as wait, ProcessTree() as tree:
         try:
             # In a session of its own, the program gets Ctrl-C once, from us, and not from the terminal as well.
@@ -67,9 +67,9 @@ def supervise(
                 capture.start()
         # The rules load while a script gets to its first launch, which then reports any error of this.
         with suppress(ReproError):
-            _ = attendant.preflight
-        outcome = _Watch(child, tree, wait, attendant).until_all_end(capture, unfinished)
-    attendant.was_stopped |= outcome.stopped
+            _ = observer.preflight
+        outcome = _Watch(child, tree, wait, observer).until_all_end(capture, unfinished)
+    observer.was_stopped |= outcome.stopped
     return outcome
 
 
@@ -79,15 +79,15 @@ class _Watch:
         child: subprocess.Popen[bytes],
         tree: ProcessTree,
         wait: Callable[[float | None], list[int]],
-        attendant: Attendant,
+        observer: LaunchObserver,
     ) -> None:
-        self._child, self._tree, self._wait, self._attendant = child, tree, wait, attendant
+        self._child, self._tree, self._wait, self._observer = child, tree, wait, observer
         self._stop_signal: int | None = None
         self._stopped_at = 0.0
         self._hurried = False
 
     def until_all_end(self, capture: Capture | None, unfinished: Callable[[], bool] | None) -> Outcome:
-        grace = self._attendant.grace
+        grace = self._observer.grace
         while self._child.poll() is None and not self._stop_signal:
             # Listing the processes is dear, and only the end of one leaves something to reap.
             if signal.SIGCHLD in self._handle_signals(_WATCH_SECONDS):
@@ -117,7 +117,7 @@ class _Watch:
 
     def _handle_signals(self, timeout: float | None) -> list[int]:
         received = self._wait(timeout)
-        if self._attendant.should_stop() and not self._stop_signal:
+        if self._observer.should_stop() and not self._stop_signal:
             received.append(signal.SIGTERM)
         for number in received:
             if number in PASSED_ON:
@@ -169,7 +169,7 @@ class _Watch:
 
 
 def _exit_status(returncode: int, stop_signal: int | None) -> int:
-    # A stopped run is no success, and torchrun reports every signal as 1. Any other status is the trainer's message.
+    # A stopped run is not a success, and torchrun reports every signal as 1. Any other status is the trainer's message.
     if stop_signal and returncode <= 1:
         return 128 + stop_signal
     return 128 - returncode if returncode < 0 else returncode

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from repro.errors import ReproError
 from repro.trace.mirror import mirror
-from repro.trace.sandbox.keeper import Request
+from repro.trace.sandbox.sandbox_init import Request
 from repro.trace.sandbox.watcher import Result, Unavailable, run_contained
 from repro.trace.script_file import bash_command
 from repro.trace.session import Event, Session, open_session

@@ -26,18 +26,18 @@ def ask_runner(session: str, place: str, argv: list[str], environ: dict[str, str
         "environ": environ,
         "streams": streams,
     }
-    handle, gate = os.open(session, os.O_PATH), _socket.socket(_socket.AF_UNIX)
+    handle, runner = os.open(session, os.O_PATH), _socket.socket(_socket.AF_UNIX)
     try:
-        gate.connect(f"/proc/self/fd/{handle}/gate")
-        gate.sendall(marshal.dumps(asked))
-        gate.shutdown(_socket.SHUT_WR)
-        with open(gate.fileno(), "rb", closefd=False) as reader:
+        runner.connect(f"/proc/self/fd/{handle}/prelaunch")
+        runner.sendall(marshal.dumps(asked))
+        runner.shutdown(_socket.SHUT_WR)
+        with open(runner.fileno(), "rb", closefd=False) as reader:
             argv, environ = marshal.loads(reader.read())
     except (OSError, EOFError):
         # The runner has ended, and this is a job that the script left behind.
         pass
     os.close(handle)
-    gate.close()
+    runner.close()
     return argv, environ
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from repro.plan import Launch, Plan, Recorded, ScriptEnd, Step
 from repro.plan.environment import SEARCH_PATHS, changes_between, own_variables
 from repro.plan.secrets import assigned_secrets, mask_text, secret_values
-from repro.trace import doubts, programs
+from repro.trace import programs, trace_warnings
 from repro.trace.attempt import Attempt
 from repro.trace.script_file import saving_faults, script_text
 from repro.trace.session import Event
@@ -32,8 +32,8 @@ def to_plan(done: Attempt, first: Attempt) -> Plan:
         stderr=stderr,
         sandbox=done.level,
         limit=result.limit,
-        inexact=tuple(mask_text(note, secrets) for note in dict.fromkeys(doubts.inexact(done, first))),
-        why_no_launch=None if done.of_kind("launch") else mask_text(doubts.why_no_launch(done), secrets),
+        inexact=tuple(mask_text(note, secrets) for note in dict.fromkeys(trace_warnings.inexact(done, first))),
+        why_no_launch=None if done.of_kind("launch") else mask_text(trace_warnings.why_no_launch(done), secrets),
     )
     warnings = tuple(saving_faults(setup.script, setup.cwd))
     return Plan(

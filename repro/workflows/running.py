@@ -11,24 +11,24 @@ from dataclasses import replace
 from repro import messages
 from repro.errors import ReproError
 from repro.plan import Summary
-from repro.run.attendant import Attendant, Manner
 from repro.run.executor import start_plan
+from repro.run.observer import LaunchObserver, RunOptions
 from repro.run.script import start_script
 from repro.trace.setup import Setup
 from repro.workflows.targets import is_script, plan_of
 
 
-def run_target(setup: Setup, manner: Manner) -> tuple[int, Attendant]:
+def run_target(setup: Setup, run_options: RunOptions) -> tuple[int, LaunchObserver]:
     if is_script(setup):
-        return start_script(setup.script, setup.args, setup.cwd, setup.environ, setup.launchers, manner)
+        return start_script(setup.script, setup.args, setup.cwd, setup.environ, setup.launchers, run_options)
     if setup.script.lower().endswith(".json"):
         raise ReproError(f"{setup.script} is a saved plan, which cannot be run; name its script or recipe", 2)
     plan = plan_of(setup, will_run=True)
     for warning in plan.warnings:
         messages.warn(warning)
     # A summary would read the log in its usual place.
-    steps = tuple(step for step in plan.steps if not (manner.adjust and isinstance(step, Summary)))
-    return start_plan(replace(plan, steps=steps), setup.environ, manner)
+    steps = tuple(step for step in plan.steps if not (run_options.adjust and isinstance(step, Summary)))
+    return start_plan(replace(plan, steps=steps), setup.environ, run_options)
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from repro.record.model import Record, Run
 from repro.record.recorder import new_id
 from repro.record.stack import IN_A_GOLDEN
 from repro.record.store import Store
-from repro.run.attendant import Manner
+from repro.run.observer import RunOptions
 from repro.run.signals import Stopped
 from repro.trace.setup import Setup
 from repro.workflows.fresh_output import FreshOutput
@@ -36,7 +36,7 @@ _FEW_DIGITS = 4
 class Trial:
     """How each run is made and read."""
 
-    manner: Manner
+    run_options: RunOptions
     store: Store
     steps: int | None = None
     in_place: bool = False
@@ -91,15 +91,15 @@ def measure(setup: Setup, trial: Trial, number: int) -> Measured:
     name = new_id()
     fresh = None if trial.in_place else FreshOutput((trial.output or trial.store.outputs()) / name)
     limit = StepLimit(trial.steps, trial.pattern, trial.tensorboard, fresh, setup.environ)
-    manner = replace(trial.manner, store=trial.store, adjust=limit.adjust, is_enough=limit.is_enough)
+    run_options = replace(trial.run_options, store=trial.store, adjust=limit.adjust, is_enough=limit.is_enough)
     messages.note(f"repro: run {number}" + (f", writing to {fresh.folder}" if fresh else ""))
     with output_to_stderr():
-        status, attendant = run_target(setup, manner)
-    if attendant.was_stopped and not attendant.reason:
+        status, observer = run_target(setup, run_options)
+    if observer.was_stopped and not observer.reason:
         raise Stopped(status - 128 if status > 128 else 15)
-    if not attendant.recorder or not attendant.recorder.folder:
+    if not observer.recorder or not observer.recorder.folder:
         raise ReproError("the losses are read from the run's record, so set REPRO_HOME to a writable folder", 2)
-    record = Record(str(attendant.recorder.folder))
+    record = Record(str(observer.recorder.folder))
     points = first_steps(_points(record, trial), trial.steps)
     return Measured(record, Curve(stack_of(record), points), _fault(record, status, points, trial, number))
 
@@ -158,7 +158,7 @@ def _likely_causes(comparison: Comparison, first: Measured, second: Measured, tr
         yield "the runs cover different steps: one may have resumed from the other's checkpoint, or stopped early"
         return
     is_tiny = (comparison.difference or 0) <= 1e-3 * abs(float(comparison.a or 0))
-    if trial.manner.deterministic:
+    if trial.run_options.deterministic:
         yield "a seed from the clock or the system, or data that is listed or loaded in a varying order"
         yield "a kernel outside the framework's switches, or a Python that does not get our PYTHONPATH"
     elif is_tiny:

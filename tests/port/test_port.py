@@ -176,7 +176,7 @@ def test_a_locale_that_cannot_hold_the_script_is_named(project):
 def test_nothing_is_overwritten_unasked(project):
     project.write("train.sh", "python t.py"), project.write("train.py", "mine")
     assert_refused(project.repro("port", "train.sh", "-o", "train.py"), "--force")
-    assert_refused(project.repro("run", "train.py"), "no recipe")
+    assert_refused(project.repro("run", "train.py"), "not a recipe")
     succeeded(project.repro("port", "train.sh", "-o", "train.py", "--shim", "--force"))
     assert (project.path / "train.sh").read_text() == "python t.py"
 

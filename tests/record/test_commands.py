@@ -84,7 +84,7 @@ def test_a_report_in_a_real_browser(project):
 def test_a_report_replaces_only_a_report(project):
     train(training_project(project))
     succeeded(project.repro("report", "last")), succeeded(project.repro("report", "last"))
-    assert_refused(project.repro("report", "-o", "train.py", "last"), "no report")
+    assert_refused(project.repro("report", "-o", "train.py", "last"), "not a report")
 
 
 def test_an_archive_opens_without_the_store(project):

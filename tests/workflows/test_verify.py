@@ -69,7 +69,7 @@ def test_with_no_known_output_it_stops(project):
 def test_a_pattern_of_ones_own(project):
     training_project(project, f"{LAUNCH} | sed 's/loss/L/'")
     assert verdict(project, "--pattern", r"step (\d+) L (\S+)")["verdict"] == "identical"
-    assert_refused(project.repro("verify", "--pattern", "(", "train.sh"), "no regular expression", status=2)
+    assert_refused(project.repro("verify", "--pattern", "(", "train.sh"), "not a regular expression", status=2)
 
 
 def test_a_golden_curve(project):

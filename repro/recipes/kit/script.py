@@ -12,13 +12,13 @@ from repro.compat.command_text import LOOKS_LIKE_A_LOG, without_log
 from repro.errors import ReproError
 from repro.plan import Command, Echo, EnvChange, Launch, Mkdir, Ulimit
 from repro.plan.secrets import mask_argv, mask_text
-from repro.recipes.kit.questions import Questions
+from repro.recipes.kit.shell_queries import ShellQueries
 
 # As `declare -f` prints a function, with one command to a line.
 _LASTS = r"(?m)^\s*((export|cd|source|\.|unset|exit)\s|[A-Z_0-9]+\+?=\S*;?$)"
 
 
-class Script(Questions):
+class Script(ShellQueries):
     def require(self, value: str, complaint: str) -> str:
         if not value:
             raise ReproError(complaint)
@@ -48,7 +48,7 @@ class Script(Questions):
         self.add(Ulimit(flag, str(value)))
 
     def run(self, argv: Iterable[object], env: Mapping[str, object] | None = None, may_fail: bool = False) -> None:
-        """A program that is no trainer."""
+        """A program that is not a trainer."""
         words = tuple(map(str, argv))
         if words and words[0] in self._functions:
             if re.search(_LASTS, self._functions[words[0]]):

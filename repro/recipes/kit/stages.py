@@ -130,8 +130,8 @@ def in_stages(plan: Callable[[Perform], Plan], guesses: bool) -> Plan:
     except ReproError as error:
         if not stages:
             raise
-        doubt = f"the plan ends early, since the steps that it depends on have not run: {error}"
-        stages.append(replace(stages[-1], steps=(), warnings=(doubt,)))
+        warning = f"the plan ends early, since the steps that it depends on have not run: {error}"
+        stages.append(replace(stages[-1], steps=(), warnings=(warning,)))
     return replace(
         stages[-1],
         steps=tuple(step for stage in stages for step in stage.steps),

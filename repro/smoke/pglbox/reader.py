@@ -60,6 +60,6 @@ def node_id(text: str, place: str) -> int:
     value = int(text) if text.isascii() and text.isdigit() and len(text) <= 20 else 0
     if not 0 < value < 2**64:
         raise ReproError(
-            f"{place}: {text[:30]!r} is no node id; ids are whole numbers from 1 to 2^64 - 1, with no header"
+            f"{place}: {text[:30]!r} is not a node id; ids are whole numbers from 1 to 2^64 - 1, with no header"
         )
     return value

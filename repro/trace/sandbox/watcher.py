@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from repro.trace.sandbox.keeper import Request, keep
 from repro.trace.sandbox.namespaces import WRITE_LIMIT_BYTES
+from repro.trace.sandbox.sandbox_init import Request, become_init
 
 PROCESS_LIMIT = 512
 OUTPUT_LIMIT_BYTES = 16 << 20
@@ -44,14 +44,14 @@ def run_contained(request: Request, level: str, seconds: float) -> Result:
     with warnings.catch_warnings():
         # The fork takes no lock that another thread could hold.
         warnings.simplefilter("ignore", DeprecationWarning)
-        keeper = os.fork() or keep(request, level, writers)
+        init_pid = os.fork() or become_init(request, level, writers)
     try:
         for fd in writers:
             os.close(fd)
         outputs = {fd: bytearray() for fd in readers}
-        limit, left_running = _watch(outputs, keeper, request.session, seconds)
+        limit, left_running = _watch(outputs, init_pid, request.session, seconds)
     finally:
-        _end_all(keeper)
+        _end_all(init_pid)
         for fd in readers:
             os.close(fd)
     stdout, stderr, report = (outputs[fd].decode(errors="replace") for fd in readers)
@@ -117,17 +117,17 @@ def _session_limit(session: Path) -> str | None:
     return None
 
 
-def _end_all(keeper: int) -> None:
-    # The keeper may not have made its group yet.
+def _end_all(init_pid: int) -> None:
+    # It may not have made its group yet.
     for send in (os.killpg, os.kill):
         with suppress(ProcessLookupError):
-            send(keeper, signal.SIGKILL)
-    os.waitpid(keeper, 0)
+            send(init_pid, signal.SIGKILL)
+    os.waitpid(init_pid, 0)
     deadline = time.monotonic() + LINGER_SECONDS
     with suppress(ProcessLookupError):
         while time.monotonic() < deadline:
-            os.killpg(keeper, 0)
-            if all(map(_has_ended, _members(keeper))):
+            os.killpg(init_pid, 0)
+            if all(map(_has_ended, _members(init_pid))):
                 break
             time.sleep(0.005)
 

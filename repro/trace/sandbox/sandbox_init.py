@@ -30,7 +30,7 @@ class Request(NamedTuple):
     work: Callable[[Mapping[str, str]], int] | None = None
 
 
-def keep(request: Request, level: str, outputs: Sequence[int]) -> NoReturn:
+def become_init(request: Request, level: str, outputs: Sequence[int]) -> NoReturn:
     """Call in a fresh fork. `outputs` become standard output, standard error and the report."""
 
     def body() -> None:

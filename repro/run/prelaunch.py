@@ -20,12 +20,12 @@ Admit = Callable[[Launch, int], Launch | None]
 
 
 @contextmanager
-def open_gate(folder: Path, environ: Mapping[str, str], admit: Admit) -> Iterator[None]:
+def prelaunch_server(folder: Path, environ: Mapping[str, str], admit: Admit) -> Iterator[None]:
     """`environ` is what the script starts with."""
     with socket.socket(socket.AF_UNIX) as listener:
         # A socket's path has a limit of 108 bytes.
         handle = os.open(folder, os.O_PATH)
-        listener.bind(f"/proc/self/fd/{handle}/gate")
+        listener.bind(f"/proc/self/fd/{handle}/prelaunch")
         os.close(handle)
         listener.listen(128)
         thread = threading.Thread(target=_serve, args=(listener, environ, admit), daemon=True)

@@ -1,4 +1,4 @@
-"""A recipe's run inside the trace's sandbox, where its steps and its questions meet what the script's commands met."""
+"""A recipe's run inside the trace's sandbox, where its steps and its queries see the same files as the script."""
 
 from __future__ import annotations
 
@@ -39,11 +39,11 @@ def fixed(text: str) -> str:
     return re.sub(r"\(\([^()]*\bRANDOM\b", lambda match: match[0].replace("RANDOM", str(_RANDOM)), text)
 
 
-def why_stopped(rehearsal: Attempt) -> str:
-    return rehearsal.result.stderr.partition(_STOPPED)[2]
+def why_stopped(trial: Attempt) -> str:
+    return trial.result.stderr.partition(_STOPPED)[2]
 
 
-def is_from_a_question(event: Event) -> bool:
+def is_from_a_query(event: Event) -> bool:
     return event.order[0] % 2 == 1
 
 
@@ -63,8 +63,8 @@ class _Stage(Context):
     forgiven: Sequence[str] = ()
     turns: Iterator[int] = field(default_factory=lambda: itertools.count(2, 2))
 
-    def _in_turn(self, environ: Mapping[str, str], is_question: bool) -> dict[str, str]:
-        return {**environ, "_REPRO_AT": f"{next(self.turns) + is_question}||"}
+    def _in_turn(self, environ: Mapping[str, str], is_query: bool) -> dict[str, str]:
+        return {**environ, "_REPRO_AT": f"{next(self.turns) + is_query}||"}
 
     def shell(self, argv: Sequence[str], environ: Mapping[str, str], cwd: Path) -> tuple[int, str]:
         with suppress(OSError):
@@ -122,7 +122,7 @@ def _as_the_script(argv: Sequence[str]) -> tuple[str, ...]:
     return (*argv[:2], _AS_THE_SCRIPT + fixed(argv[2]), *argv[3:])
 
 
-def rehearse(
+def run_recipe(
     recipe: Recipe,
     options: object,
     arguments: Sequence[str],

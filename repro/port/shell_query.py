@@ -1,4 +1,4 @@
-"""A substitution or a condition as a question to bash. What it reads and changes decides when it may be asked."""
+"""A substitution or a condition as a query to bash. What it reads and changes decides when it may be asked."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _LAUNCH = r"(^|[;&|({!\n])\s*(\w+=\S* +)*(torchrun|deepspeed|accelerate|srun|uv 
 _CHANGE_SOMETHING = r"(^|[;&|({\n]\s*)(rm|mv|cp|ln|mkdir|touch|p?kill|wget|curl|ray|sbatch|docker)\s"
 
 
-def question(text: str, scope: Scope, is_test: bool = False) -> str:
+def shell_query(text: str, scope: Scope, is_test: bool = False) -> str:
     """A visible shell call, for a substitution or a condition."""
     whole = with_definitions(text, scope)
     if re.search(_LAUNCH, whole) and not re.match(r"srun [^;&|]* hostname\b", whole):

@@ -19,7 +19,7 @@ _MANAGERS = ("conda", "mamba", "micromamba", "module", "command_not_found_handle
 _CONDA_HOOK = 'eval "$("${CONDA_EXE:-conda}" shell.bash hook)"'
 
 
-class Questions(ShellState):
+class ShellQueries(ShellState):
     def date(self, layout: str) -> str:
         """As `date +LAYOUT`."""
         if self._will_launch and not self._has_jobs:

@@ -17,7 +17,7 @@ from repro.run.signals import PASSED_ON, STOP_SIGNALS
 _CLEAN_UP_SECONDS = 5
 
 
-def with_guardian(work: Callable[[], int]) -> int:
+def with_watchdog(work: Callable[[], int]) -> int:
     """`work` runs in a child. If we are killed, it gets SIGTERM and stops the run in good order."""
     forwarded = {number for number in (*STOP_SIGNALS, *PASSED_ON) if signal.getsignal(number) != signal.SIG_IGN}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*forwarded, signal.SIGCHLD})

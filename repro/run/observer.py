@@ -35,7 +35,7 @@ _MOST_FOLLOWED = 64
 
 
 @dataclass(frozen=True)
-class Manner:
+class RunOptions:
     """How a target is run."""
 
     grace: float | None = None
@@ -54,13 +54,15 @@ class Manner:
     is_enough: Callable[[bytes], bool] | None = None
 
 
-class Attendant:
-    def __init__(self, plan: Plan, environ: Mapping[str, str], manner: Manner, passed: Sequence[str] = ()) -> None:
+class LaunchObserver:
+    def __init__(
+        self, plan: Plan, environ: Mapping[str, str], run_options: RunOptions, passed: Sequence[str] = ()
+    ) -> None:
         """`plan` has no steps where they become known as the run goes. `passed` are a script's arguments."""
-        self._plan, self._environ, self._manner = plan, environ, manner
+        self._plan, self._environ, self._options = plan, environ, run_options
         self._workdir = Path(plan.workdir or os.getcwd())
-        self.grace = DEFAULT_GRACE_SECONDS if manner.grace is None else manner.grace
-        self.secrets = Secrets({*plan.secrets, *secret_values(manner.command, environ)})
+        self.grace = DEFAULT_GRACE_SECONDS if run_options.grace is None else run_options.grace
+        self.secrets = Secrets({*plan.secrets, *secret_values(run_options.command, environ)})
         self._passed = passed
         self.recorder: Recorder | None = None
         self._followers: dict[str, Follower] = {}
@@ -74,19 +76,20 @@ class Attendant:
     @cached_property
     def preflight(self) -> Preflight | None:
         """Loaded late, so that a script can start meanwhile."""
-        if not self._manner.check:
+        if not self._options.check:
             return None
         from repro.check.preflight import Preflight
 
         return Preflight(self._workdir, self._passed)
 
-    def attend(self, work: Callable[[], int]) -> int:
-        if store := self._manner.store:
+    def observe(self, work: Callable[[], int]) -> int:
+        if store := self._options.store:
             self.recorder = Recorder(
                 store, self._plan, self._environ, self.secrets.values, load_settings(self._workdir).share_runs
             )
             self.recorder.start(
-                self._manner.command, {"deterministic": self._manner.deterministic, **self._manner.details}
+                self._options.command,
+                {"deterministic": self._options.deterministic, **self._options.details},
             )
             self.secrets.on_new = self.recorder.log.erase if self.recorder.log else None
         status = 1
@@ -130,15 +133,15 @@ class Attendant:
             return None
 
     def _admitted(self, planned: Launch) -> Launch | None:
-        manner = self._manner
-        launch = manner.adjust(planned) if manner.adjust else planned
+        run_options = self._options
+        launch = run_options.adjust(planned) if run_options.adjust else planned
         job = job_of(launch, self._environ)
         self.secrets.add(secret_values(launch.argv, job.environ).union(*map(config_secrets, config_texts(job))))
         if self.preflight and not self.preflight.allows(launch, self._environ, self.keep):
             self._has_refused = True
             return None
-        if manner.approve:
-            manner.approve(launch, self.secrets.values)
+        if run_options.approve:
+            run_options.approve(launch, self.secrets.values)
         self._has_launched = True
         if self.recorder:
             self.recorder.add_launch(launch, planned)
@@ -150,15 +153,15 @@ class Attendant:
                 self._followers[path] = Follower(path, self.secrets)
             while len(self._followers) > _MOST_FOLLOWED:
                 self._followers.pop(next(iter(self._followers))).copy_to(self.keep, is_last=True)
-        if manner.stall_timeout or manner.is_enough:
+        if run_options.stall_timeout or run_options.is_enough:
             # Into a pipe, Python writes only every 8 KB, which would look like silence.
             launch = replace(launch, env=(*launch.env, EnvChange("set", "PYTHONUNBUFFERED", "1")))
-        return with_determinism(launch, job) if manner.deterministic else launch
+        return with_determinism(launch, job) if run_options.deterministic else launch
 
     def capture(self, logs: Logs) -> Capture | None:
         """None where nobody needs the output, so that the program can write to ours."""
         self._heard = time.monotonic()
-        is_needed = logs.main or logs.errors or self.recorder or self._manner.stall_timeout or self._manner.is_enough
+        is_needed = logs.main or logs.errors or self.recorder or self._options.stall_timeout or self._options.is_enough
         return Capture(logs, self.secrets, self.keep) if is_needed else None
 
     def keep(self, output: bytes) -> None:
@@ -168,9 +171,9 @@ class Attendant:
         self._ask_if_enough(output)
 
     def _ask_if_enough(self, output: bytes) -> None:
-        if self._manner.is_enough and not self.reason:
+        if self._options.is_enough and not self.reason:
             with self._lock:
-                self.reason = "enough" if self._manner.is_enough(output) else self.reason
+                self.reason = "enough" if self._options.is_enough(output) else self.reason
 
     def should_stop(self) -> bool:
         """Called several times a second while a program runs."""
@@ -178,7 +181,7 @@ class Attendant:
         self._ask_if_enough(b"")
         if self.recorder:
             self.recorder.beat()
-        limit = self._manner.stall_timeout
+        limit = self._options.stall_timeout
         if limit and not self.reason and time.monotonic() - self._heard > limit:
             self.reason = "stalled"
             self.tell(f"no output for {limit:g} s, the --stall-timeout; stopping the run")

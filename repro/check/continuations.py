@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from repro.check.findings import Finding, found
 from repro.check.scripts import Script
-from repro.check.shell_text import Statement
+from repro.compat.shell_text import Statement
 
 _ONLY_AN_ARGUMENT = r"""["']?(--?[A-Za-z][\w.-]*($|[=\\"'])|[+~]{1,2}\w[\w.@/-]*=|\w[\w-]*([.@/][\w-]+)+=)"""
 _MAYBE_AN_ARGUMENT = r"""["']?\$|\w+=|[0-9&]?>|\||[\w./-]+\.(py|ya?ml|json)$"""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from repro.errors import ReproError
+from repro.launch.settings import Setting
 from repro.settings import load_settings
 
 ERROR, WARNING = "error", "warning"
@@ -27,6 +28,16 @@ CODES = {
     "conflicting-flag": (WARNING, "the later value wins unseen", "remove one of them"),
     "env-typo": (WARNING, "the setting has no effect", "correct the name"),
     "not-exported": (WARNING, "the setting has no effect", "write `export` before it"),
+    "split-value": (WARNING, "the trainer gets a part of the value, and a stray word", "put the value in quotes"),
+    "config-syntax": (ERROR, "the file cannot be read", "correct that line"),
+    "config-duplicate-key": (WARNING, "the later value wins unseen", "remove one of them"),
+    "config-number-as-text": (WARNING, "the trainer gets a string, and fails where it computes", "add a point"),
+    "config-conflict": (
+        ERROR,
+        "the trainer stops, or trains with a value that you did not mean",
+        'make them equal, or write "auto" in DeepSpeed\'s config',
+    ),
+    "devices-ignored": (WARNING, "it runs on other devices than you chose", "choose the devices in one place only"),
     "too-many-processes": (
         ERROR,
         "the extra ranks fail with an invalid device, after start-up",
@@ -71,21 +82,30 @@ class Finding(NamedTuple):
     line: int | None = None
     # The flag or variable whose line a person would look at.
     about: str | None = None
+    # Before a launch, an error that does not stop the run is shown as a warning.
+    stops_run: bool = True
+    # For a finding in a config: the script's line that launches it, where a comment may silence it too.
+    launched_at: tuple[str, int | None] | None = None
 
 
 def found(
     code: str,
     message: str,
-    about: str | None = None,
+    about: Setting | str | None = None,
     *,
+    is_sure: bool = True,
     severity: str | None = None,
     consequence: str | None = None,
     fix: str | None = None,
     at: tuple[str, int | None] | None = None,
 ) -> Finding:
+    """What rests on a guess is not sure, and is only a warning."""
     usual = CODES[code]
+    if isinstance(about, Setting):
+        at, about = at or about.place, about.spelling or about.value
     file, line = at or (None, None)
-    return Finding(code, severity or usual[0], message, consequence or usual[1], fix or usual[2], file, line, about)
+    severity = (severity or usual[0]) if is_sure else WARNING
+    return Finding(code, severity, message, consequence or usual[1], fix or usual[2], file, line, about)
 
 
 def has_error(findings: Iterable[Finding]) -> bool:

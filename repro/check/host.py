@@ -12,18 +12,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from repro.check.findings import WARNING, Finding, found
-from repro.check.topology import hides_every_gpu, listed_devices, process_setting, runs_on_cpu
-from repro.plan.job import Job, is_loopback
+from repro.check.findings import Finding, found
+from repro.check.topology import hides_every_gpu, listed_devices, needs_a_device_each, process_setting, runs_on_cpu
+from repro.launch.job import Job, is_loopback
 
 LOOK_UP_SECONDS = 2
 
 
 def port_taken(job: Job) -> Iterator[Finding]:
-    """Only the first node listens. Alone and with no port named, torchrun may pick a free one."""
-    is_first = job.node_rank == 0 or (job.nodes == 1 and not job.is_dynamic)
-    port = job.port or (job.facts.default_port if job.nodes != 1 or job.launcher != "torchrun" else None)
-    if not is_first or not port or not 0 < port < 65536:
+    """Only the first node listens."""
+    launcher, is_alone = job.launcher, job.nodes == 1
+    is_first = job.node_rank == 0 or (is_alone and not job.is_dynamic)
+    port = job.port or (None if is_alone and launcher.picks_port else launcher.default_port)
+    needs_none = is_alone and (launcher.replaces_taken_port or (launcher.trains and not job.processes))
+    if not is_first or needs_none or not port or not 0 < port < 65536:
         return
     with socket.socket() as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -31,19 +33,21 @@ def port_taken(job: Job) -> Iterator[Finding]:
             listener.bind(("", port))
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
-                yield found(
-                    "port-taken", f"the port {port} is in use on this host", (job.setting("port") or (None,))[0]
-                )
+                message = f"the port {port} is in use on this host"
+                yield found("port-taken", message, job.setting("port"), is_sure=_uses_its_master(job))
+
+
+def _uses_its_master(job: Job) -> bool:
+    """Plain Python and mpirun only hand the variables on."""
+    return job.launcher.framework is not None or job.is_recognised
 
 
 def unknown_master(job: Job) -> Iterator[Finding]:
     master = job.master
-    if (
-        not master
-        or is_loopback(master)
-        or job.options.is_on("--standalone")
-        or not (job.processes or (job.nodes or 1) > 1)
-    ):
+    if not master or is_loopback(master) or job.options.is_on("--standalone"):
+        return
+    # On one machine, the others take 127.0.0.1 whatever they are told.
+    if (job.nodes or 1) < 2 and not (job.launcher.is_master_local and job.processes):
         return
     failures: list[Exception] = []
 
@@ -60,13 +64,8 @@ def unknown_master(job: Job) -> Iterator[Finding]:
     if failures:
         # A pod's name appears only once the pod runs.
         may_appear = "KUBERNETES_SERVICE_HOST" in job.environ or "JOB_COMPLETION_INDEX" in job.environ
-        name = (job.setting("master") or (None,))[0]
-        yield found(
-            "unknown-master",
-            f"the master's name {master} does not resolve",
-            name,
-            severity=WARNING if may_appear else None,
-        )
+        message = f"the master's name {master} does not resolve"
+        yield found("unknown-master", message, job.setting("master"), is_sure=_uses_its_master(job) and not may_appear)
 
 
 def device_counts(root: Path = Path("/")) -> Counter[str]:
@@ -85,14 +84,14 @@ def too_few_devices(job: Job, before_launch: bool, root: Path = Path("/")) -> It
     # AMD's cards, WSL's, and slices of a card have no file each.
     if counts["kfd"] or counts["dxg"] or "MIG-" in (visible or ""):
         return
-    wants_devices = listed_devices(job.environ) or job.arguments.text("trainer.device") in ("cuda", "npu")
+    wants_devices = listed_devices(job.environ) or job.settings.text("trainer.device") in ("cuda", "npu")
     # A launch that works on the CPU must still run, so only a stated wish for devices makes an error.
-    is_sure = wants_devices and (present or not before_launch)
+    is_sure = bool(wants_devices and (present or not before_launch)) and needs_a_device_each(job)
     if wants_devices or present or (job.processes > 1 and not before_launch):
         yield found(
             "too-few-devices",
             f"the launch starts {job.processes} process(es), and this host has {present} GPU(s) or NPU(s)",
             process_setting(job),
-            severity=None if is_sure else WARNING,
+            is_sure=is_sure,
             consequence=None if is_sure else "unless it trains on the CPU, ranks without a device fail",
         )

@@ -6,7 +6,6 @@ import importlib
 import importlib.machinery
 import importlib.util
 import json
-import os
 import re
 import sys
 from typing import Any
@@ -43,21 +42,15 @@ def parquet_shape(paths: list[str]) -> dict[str, Any]:
     return shapes
 
 
-def unknown_keys(trainer: str, config_name: str | None, overrides: list[str]) -> dict[str, str | None]:
+def unknown_keys(folder: str, config_name: str | None, overrides: list[str]) -> dict[str, str | None]:
     """Each key that Hydra refuses, with the closest one that it has."""
-    with open(trainer, encoding="utf-8", errors="replace") as file:
-        call = re.search(r"hydra\.main\(([^)]*)\)", file.read())
-    given = dict(re.findall(r"(config_path|config_name)\s*=\s*['\"]([^'\"]+)", call[1] if call else ""))
-    if "config_path" not in given:
-        return {}
     hydra = importlib.import_module("hydra")
     unknown: dict[str, str | None] = {}
-    folder = os.path.join(os.path.dirname(os.path.abspath(trainer)), given["config_path"])
-    with hydra.initialize_config_dir(os.path.normpath(folder), version_base=None):
+    with hydra.initialize_config_dir(folder, version_base=None):
         for _ in range(len(overrides) + 1):
             kept = [word for word in overrides if word.partition("=")[0] not in unknown]
             try:
-                config = hydra.compose(config_name or given.get("config_name"), kept)
+                config = hydra.compose(config_name, kept)
             except hydra.errors.ConfigCompositionException as error:
                 if not (refused := re.search(r"Could not override '([^']+)'", str(error))):
                     return unknown

@@ -1,4 +1,4 @@
-"""The rules for one launch that need only its command and variables."""
+"""The rules for one launch that need only its command, its variables and its configs."""
 
 from __future__ import annotations
 
@@ -6,15 +6,21 @@ from collections.abc import Container, Iterator, Mapping
 
 from repro.check import topology, variables, words
 from repro.check.batch_size import batch_size
+from repro.check.configs import config_faults
 from repro.check.findings import Finding
+from repro.check.quoting import split_words
+from repro.check.shell_body import body_faults
+from repro.launch.job import Job
 from repro.plan import Launch
 from repro.plan.environment import resulting_values
-from repro.plan.job import Job
 
-_STATIC = (
+_WITH_VARIABLES = (topology.too_many_processes, topology.devices_ignored, topology.rank_out_of_range)
+_OF_THE_JOB = (
     words.carriage_returns,
-    topology.too_many_processes,
-    topology.rank_out_of_range,
+    split_words,
+    body_faults,
+    config_faults,
+    topology.rank_repeated,
     topology.loopback_master,
     topology.impossible_port,
     batch_size,
@@ -24,7 +30,7 @@ _STATIC = (
 def target_variables(launch: Launch, job: Job) -> dict[str, str]:
     """Those that the target sets, without what they inherit."""
     values = resulting_values(launch.env, {})
-    return {**{name: value for name, value in values.items() if value is not None}, **job.handed_on}
+    return {**{name: value for name, value in values.items() if value is not None}, **job.command.handed_on}
 
 
 def static_faults(
@@ -39,5 +45,7 @@ def static_faults(
     yield from words.placeholders(job, own)
     yield from variables.typos(own, read)
     yield from variables.bad_values(effective or own)
-    for rule in _STATIC:
-        yield from rule(job, effective or own)
+    for with_variables in _WITH_VARIABLES:
+        yield from with_variables(job, effective or own)
+    for rule in _OF_THE_JOB:
+        yield from rule(job)

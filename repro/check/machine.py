@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator
 
-from repro.check import checkpoints, data, files, host, trainer
+from repro.check import data, files, host, trainer
 from repro.check.findings import Finding
+from repro.launch.job import Job
 from repro.plan import Launch
-from repro.plan.job import Job
-from repro.plan.launchers import MPI
 
 
 def effective_variables(launch: Launch, job: Job) -> dict[str, str]:
@@ -19,18 +18,18 @@ def effective_variables(launch: Launch, job: Job) -> dict[str, str]:
 
 def machine_faults(job: Job, before_launch: bool, made: Container[str] = ()) -> Iterator[Finding]:
     """`before_launch` leaves out what takes longer than a moment. `made` are files that the script will write."""
-    # These may start it on another machine, or in another folder.
-    if job.carrier in ("srun", "ray", *MPI) and (before_launch or job.carrier == "ray"):
+    # A carrier may start it on another machine.
+    if job.runs_elsewhere or (job.carrier and before_launch):
         return
-    if not job.carrier or not {"--directory", "--cwd", "--chdir", "-D"} & {w.partition("=")[0] for w in job.words}:
+    if job.sees_our_files:
         yield from trainer.missing_script(job, made)
-        yield from files.missing_inputs(job, made, before_launch)
+        yield from files.missing_inputs(job, made)
         yield from files.output_faults(job)
-        yield from checkpoints.nothing_to_train(job)
-    if job.carrier != "srun":
+        yield from data.nothing_to_train(job)
+    if not job.is_under_srun:
         yield from host.port_taken(job)
         yield from host.too_few_devices(job, before_launch)
     yield from host.unknown_master(job)
-    if not before_launch:
+    if not before_launch and not job.command.has_unknown_starter:
         yield from trainer.installed_trainer(job)
         yield from data.data_faults(job)

@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
-import re
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from repro.check.findings import WARNING, Finding, found
+from repro.launch.argv import plain_name
+from repro.launch.job import Job, is_loopback, job_of
+from repro.launch.plans import main_launch
+from repro.launch.roles import OUTPUTS, Role, role_of
+from repro.launch.settings import lookup_name
 from repro.messages import some
-from repro.plan import Plan
-from repro.plan.job import Job, is_loopback, job_of, main_launch
-from repro.plan.paths import outputs
+from repro.plan import Launch, Plan
 from repro.plan.portable import portable
 from repro.record.stack import must_agree
 
-_OWN_TO_A_NODE = ("--node-rank", "--rank", "--local-rank", "--machine-rank", "--gpus", "--gpu", "--device")
+_OWN_TO_A_NODE = (
+    "node_rank",
+    "rank",
+    "local_rank",
+    "machine_rank",
+    "gpus",
+    "gpu",
+    "gpu_ids",
+    "device",
+    "main_process_ip",
+)
 _MOST_NAMED = 8
 
 
@@ -28,16 +42,19 @@ class Node(NamedTuple):
 
 
 def check_nodes(nodes: Sequence[Node]) -> Iterator[Finding]:
-    jobs = {node.name: job_of(launch, {}) for node in nodes if (launch := main_launch(portable(node.plan)))}
+    launches = {node.name: launch for node in nodes if (launch := main_launch(portable(node.plan)))}
+    jobs = {name: _job(launch) for name, launch in launches.items()}
     settings = {name: _settings(job) for name, job in jobs.items()}
+    if all(launch.configs is not None for launch in launches.values()):
+        for name, launch in launches.items():
+            settings[name] |= _config_values(launch)
     # Node 0 may call itself localhost.
     for name, job in jobs.items():
         if job.node_rank == 0 and is_loopback(job.master or "localhost") and len(jobs) > 1:
             settings[name]["the master"] = next(other["the master"] for key, other in settings.items() if key != name)
-    places = {argument.name for job in jobs.values() for argument in outputs(job)}
     for what, told in _differences(settings):
         # Nodes may write to disks of their own, and name the run by their own clocks.
-        is_harmless = what in places or re.search(r"(run|exp|experiment|job)[-_]name$", what)
+        is_harmless = role_of(what.rpartition(" ")[2]) in (*OUTPUTS, Role.SCRATCH, Role.LABEL)
         yield found("nodes-disagree", f"{what} differs: {told}", severity=WARNING if is_harmless else None)
     for _, told in _differences({node.name: {"code": node.code} for node in nodes if node.code}):
         yield found("nodes-disagree", f"the code differs: {told}", fix="check out the same commit on every node")
@@ -48,11 +65,32 @@ def check_nodes(nodes: Sequence[Node]) -> Iterator[Finding]:
 
 
 def _settings(job: Job) -> dict[str, str]:
-    shape = {"the number of nodes": job.nodes, "the master": job.master, "the port": job.port or job.facts.default_port}
+    shape = {
+        "the number of nodes": job.nodes,
+        "the master": job.master,
+        "the port": job.port or job.launcher.default_port,
+    }
     shape |= {"the world size": job.world_size if job.setting("world_size") else None, "the trainer": job.trainer}
-    shape |= {"the rendezvous id": job.options.text("--rdzv-id")}
-    flags = {a.name: a.value or "(present)" for a in job.arguments.effective() if a.name not in _OWN_TO_A_NODE}
+    shape |= {"the rendezvous id": job.options.text(*job.launcher.rendezvous_id)}
+    typed = (one for one in job.settings.effective() if one.origin in ("flag", "key"))
+    flags = {plain_name(one.name): one.value or "(present)" for one in typed if not _is_own_to_a_node(one.name)}
     return {name: "(absent)" if value is None else str(value) for name, value in shape.items()} | flags
+
+
+def _job(launch: Launch) -> Job:
+    """With the node's own configs, and not those of this machine."""
+    texts = {config.path: json.dumps(dict(config.values or ())).encode() for config in launch.configs or ()}
+    return job_of(replace(launch, traced_files=tuple(texts.items())), {})
+
+
+def _config_values(launch: Launch) -> dict[str, str]:
+    """By what names each file, since a node may have its launcher's config under a name of its own."""
+    pairs = ((config.named_by, *pair) for config in launch.configs or () for pair in config.values or ())
+    return {f"{label}: {key}": value for label, key, value in pairs if not _is_own_to_a_node(key)}
+
+
+def _is_own_to_a_node(name: str) -> bool:
+    return lookup_name(name) in _OWN_TO_A_NODE
 
 
 def _differences(values: Mapping[str, Mapping[str, str | None]]) -> Iterator[tuple[str, str]]:

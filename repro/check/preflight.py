@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container
 from pathlib import Path
 
 from repro import messages
@@ -12,8 +12,9 @@ from repro.check.launch import static_faults, target_variables
 from repro.check.machine import effective_variables, machine_faults
 from repro.check.report import masked, one_line
 from repro.check.scripts import Scripts
+from repro.launch.configs.snapshot import secrets_in
+from repro.launch.job import Job
 from repro.plan import Launch
-from repro.plan.job import job_of
 from repro.plan.secrets import secret_values
 
 
@@ -24,19 +25,19 @@ class Preflight:
         self._ignored = ignored_in(workdir)
         self._told: set[Finding] = set()
 
-    def allows(self, launch: Launch, environ: Mapping[str, str], keep: Callable[[bytes], None]) -> bool:
-        """Print the findings, which `keep` gets too. `environ` is what the launch's changes start from."""
-        job, script = job_of(launch, environ), self._scripts.get(launch.source)
+    def allows(self, launch: Launch, job: Job, keep: Callable[[bytes], None]) -> bool:
+        """Print the findings, which `keep` gets too."""
+        script = self._scripts.get(launch.source)
         read = {match[1] for _, match in script.search(r"\$\{?(\w+)")} if script else set()
         findings = [
             *static_faults(job, target_variables(launch, job), effective_variables(launch, job), self._passed, read),
             *(lost_arguments(script, launch.line or 0) if script else ()),
             *machine_faults(job, before_launch=True),
         ]
-        # A trainer may accept a placeholder's text. Where it cannot, another rule says so.
-        findings = [f._replace(severity=WARNING) if f.code == "placeholder" else f for f in findings]
+        findings = [one if one.stops_run else one._replace(severity=WARNING) for one in findings]
         placed = (self._scripts.place(finding, launch.source, launch.line) for finding in findings)
-        findings = masked(self._scripts.unsilenced(placed, self._ignored), secret_values(launch.argv, job.environ))
+        secrets = secret_values(launch.argv, job.environ).union(*map(secrets_in, job.configs))
+        findings = masked(self._scripts.unsilenced(placed, self._ignored), secrets)
         for finding in findings:
             if finding.severity == ERROR or finding not in self._told:
                 messages.note(line := f"repro: {finding.severity}: {one_line(finding, self._workdir)}")

@@ -10,7 +10,7 @@ from dataclasses import replace
 from repro.check.findings import Finding, found
 from repro.check.scripts import Scripts
 from repro.check.words import unfilled_part
-from repro.plan.job import Job
+from repro.launch.job import Job
 from repro.trace.attempt import Attempt, attempt
 from repro.trace.session import Event, Probe
 
@@ -108,7 +108,7 @@ def hidden_exit_statuses(done: Attempt, scripts: Scripts) -> Iterator[Finding]:
     trainers = [event for event in candidates if Job(event.argv, event.environ).looks_like_training] or candidates[-1:]
     sites = list({(event.source, event.line): event for event in trainers}.values())
     for event in sites[-MOST_FAILED_LAUNCHES:]:
-        probe = Probe(f"{event.line}|{event.source}")
+        probe = Probe(f"{event.line or ''}|{event.source}")
         failed = attempt(replace(done.setup, sandbox=done.level, probe=probe))
         # More launches than before mean that the script tried again.
         if failed.result.status == 0 and failed.of_kind("failed") and len(failed.of_kind("launch")) <= len(launches):
@@ -133,6 +133,6 @@ def _hidden(event: Event, done: Attempt, scripts: Scripts) -> Finding:
         fix = 'keep `pid=$!`, and end with `wait "$pid"`'
     elif words[:1] in (["if"], ["!"]):
         fix = "end the branch for failure with `exit 1`"
-    name = Job(event.argv, {}).trainer or os.path.basename(event.argv[0])
+    name = Job(event.argv, {}).command.name
     message = f"if {name} fails, the script still ends with status 0"
     return scripts.place(found("hidden-exit-status", message, fix=fix), event.source, event.line)

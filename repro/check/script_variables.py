@@ -9,8 +9,9 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from repro.check.findings import Finding, found
 from repro.check.scripts import ASSIGNMENT, Script
 from repro.check.variables import LAUNCHER_VARIABLES, library_variables, meant_variable
-from repro.plan.arguments import Argument, plain_name
-from repro.plan.job import Job
+from repro.launch.argv import plain_name
+from repro.launch.job import Job
+from repro.launch.settings import Setting
 
 _EXPANSION = r"\$\{?([A-Za-z_]\w*|[0-9@*])\}?"
 # A flag or key, and on the same line a value that starts with a variable.
@@ -40,12 +41,13 @@ class Variables:
         return any((script.path, number) in self._ran for number in lines)
 
     def empty_values(self, job: Job, variables: Mapping[str, str], has_arguments: bool) -> Iterator[Finding]:
-        given: dict[str, list[Argument]] = {}
+        given: dict[str, list[Setting]] = {}
         exported = [
-            Argument(name, (value,), 0, True) for name, value in variables.items() if name in library_variables()
+            Setting(name, (value,), "variable") for name, value in variables.items() if name in library_variables()
         ]
-        for argument in (*job.options, *job.arguments, *exported):
-            given.setdefault(argument.name, []).append(argument)
+        typed = [setting for setting in job.settings if setting.argument]
+        for setting in (*(option for option in job.options if option.argument), *typed, *exported):
+            given.setdefault(plain_name(setting.spelling), []).append(setting)
         for script, line, match in self._values:
             name, variable, rest = match[1].strip("= \t"), match[2].strip("${}"), match[3]
             # Where the variable was empty, what is left of the value is its literal rest.
@@ -53,7 +55,7 @@ class Variables:
             uses = [use for use in given.get(plain_name(name), ()) if re.fullmatch(left, use.value)]
             # As in `DATA=$ROOT/train`, which a flag passes on.
             if name in self._assigned and re.match(r"/\w", rest):
-                uses += [use for use in job.arguments if re.match(left, use.value)]
+                uses += [use for use in typed if re.match(left, use.value)]
             if not uses:
                 continue
             could_be_set = variable in self._assigned or self._environ.get(variable)
@@ -68,6 +70,16 @@ class Variables:
                 yield found(
                     "empty-value", f"{name} {outcome}, since ${variable} is {state}", fix=fix, at=(script.path, line)
                 )
+
+    def unset_in_body(self, job: Job) -> Iterator[Finding]:
+        """The text of `bash -c '...'` runs in a new shell, which has only what is exported."""
+        for name in job.command.body.unset if job.command.body else ():
+            if assignments := self._assigned.get(name):
+                script, line, _ = assignments[-1]
+                message = f"{name} is not exported, so it is empty inside the quotes of `bash -c`"
+                yield found("not-exported", message, name, at=(script.path, line))
+            else:
+                yield found("empty-value", f"${name} is never set, so it is empty inside `bash -c`", name)
 
     def _holds_arguments(self, variable: str) -> bool:
         starts = (text.lstrip("\"'( ") for _, _, text in self._assigned.get(variable, ()))
@@ -96,7 +108,7 @@ class Variables:
                 continue
             meant = None if name in self.read else meant_variable(name)
             if name in LAUNCHER_VARIABLES:
-                matters = name not in self.read and any(job.facts.trains for job in jobs)
+                matters = name not in self.read and any(job.launcher.trains for job in jobs)
             else:
                 matters = name not in passed_on and (name in library_variables() or meant in library_variables())
             places = [(script.path, line) for script, line, _ in assignments if self._stands_alone(script, line, name)]

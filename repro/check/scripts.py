@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 
 from repro.check.findings import Finding, known_codes
-from repro.check.shell_text import ShellText
 from repro.compat.files import read_shell_file
+from repro.compat.shell_text import ShellText
 from repro.errors import ReproError
-from repro.trace.script_file import SIZE_LIMIT_BYTES
+from repro.trace.setup import SIZE_LIMIT_BYTES
 
 ASSIGNMENT = r"(?<![\w$.{-])([A-Za-z_]\w*)\+?="
 _SILENCER = r"(?i)#\s*repro:\s*(?:ignore|disable)\s*[=\[ ]\s*([\w-]+(?:\s*,\s*[\w-]+)*)"
@@ -40,15 +40,15 @@ class Script(ShellText):
         found = ((number, re.search(_SILENCER, comment)) for number, comment in self.comments.items())
         return {number: known_codes([match[1]], f"{self.path}:{number}") for number, match in found if match}
 
-    def silences(self, finding: Finding) -> bool:
+    def silences(self, code: str, at: int | None) -> bool:
         """A comment covers its own command or the next one; before the first command, the whole file."""
-        statement, line = self.statement_at(finding.line), finding.line or 0
+        statement, line = self.statement_at(at), at or 0
         first, last = (statement.first_line, statement.last_line) if statement else (line, line)
         while first > 1 and first - 1 in self.comments and not self.code[first - 2].strip():
             first -= 1
         start_of_code = self.statements[0].first_line if self.statements else 0
         return any(
-            finding.code in codes and (number < start_of_code or first <= number <= last)
+            code in codes and (number < start_of_code or first <= number <= last)
             for number, codes in self._silenced.items()
         )
 
@@ -70,7 +70,7 @@ class Scripts:
     def place(self, finding: Finding, source: str | None, line: int | None) -> Finding:
         """Give a launch's finding the line of its flag or variable, else that of the launch."""
         if finding.file or not source:
-            return finding
+            return finding._replace(launched_at=(source, line)) if source else finding
         script = self.get(source)
         if not script or not line:
             return finding._replace(file=source, line=line)
@@ -82,7 +82,8 @@ class Scripts:
         """Each once: a loop repeats its launch's faults."""
         kept: dict[object, Finding] = {}
         for finding in findings:
-            script = self.get(finding.file)
-            if finding.code not in ignored and not (script and script.silences(finding)):
+            places = filter(None, [(finding.file, finding.line), finding.launched_at])
+            is_silenced = any((script := self.get(path)) and script.silences(finding.code, at) for path, at in places)
+            if finding.code not in ignored and not is_silenced:
                 kept.setdefault((finding.code, finding.file, finding.line, finding.about or finding.message), finding)
         return sorted(kept.values(), key=lambda finding: (finding.file or "", finding.line or 0))

@@ -5,19 +5,21 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from repro.check import script_events, script_text
+from repro.check import directives, script_events, script_text
 from repro.check.continuations import lost_arguments
-from repro.check.directives import Directives
 from repro.check.findings import WARNING, Finding, found
 from repro.check.launch import static_faults, target_variables
+from repro.check.quoting import Expansions
 from repro.check.report import Verdict, masked
 from repro.check.script_variables import Variables
 from repro.check.scripts import Script, Scripts
-from repro.plan import Command, Download, Launch, Plan, Recorded
-from repro.plan.job import Job, job_of
+from repro.launch.configs.snapshot import secrets_in
+from repro.launch.job import Job, job_of
+from repro.launch.sbatch import Directives
+from repro.plan import Command, Download, Launch, MissingTrainer, Plan, Recorded
 from repro.plan.secrets import secret_values
 from repro.trace.attempt import Attempt
 from repro.trace.reading import to_plan
@@ -32,21 +34,25 @@ _COUNTING = ("batch-size", "too-many-processes", "rank-out-of-range")
 _FOLLOW_FROM_ABSENCE = ("missing-input", "missing-trainer", "framework-broken")
 
 
-def check_plan(plan: Plan, environ: Mapping[str, str], static: bool, ignored: frozenset[str]) -> Verdict:
+def check_plan(plan: Plan, setup: Setup, static: bool, ignored: frozenset[str]) -> Verdict:
     scripts = Scripts()
-    findings = [*_launch_faults(plan, environ, static, scripts)]
+    findings = [*_launch_faults(plan, setup, static, scripts)]
     if not static:
         # A recipe names its missing trainer itself, with better advice.
-        blockers = [found("missing-requirement", blocker) for blocker in plan.blockers]
-        has_none = [blocker._replace(code="missing-trainer") for blocker in blockers if "--workdir" in blocker.message]
-        findings = [finding for finding in findings if not (has_none and finding.code == "missing-trainer")]
-        findings += [*has_none, *(blocker for blocker in blockers if "--workdir" not in blocker.message)]
+        if any(isinstance(blocker, MissingTrainer) for blocker in plan.blockers):
+            findings = [finding for finding in findings if finding.code != "missing-trainer"]
+        for blocker in plan.blockers:
+            findings.append(
+                found("missing-trainer" if isinstance(blocker, MissingTrainer) else "missing-requirement", blocker)
+            )
     return _verdict(plan, findings, scripts, ignored)
 
 
 def check_script(setup: Setup, static: bool, ignored: frozenset[str]) -> Verdict:
     # LANGUAGE keeps bash's messages readable to the rules.
-    setup = replace(setup, probe=Probe(), environ={**setup.environ, "LANGUAGE": "en"})
+    sbatch = Directives(setup.content())
+    allocation = {} if "SLURM_JOB_ID" in setup.environ else sbatch.variables()
+    setup = replace(setup, probe=Probe(), environ={**allocation, **setup.environ, "LANGUAGE": "en"})
     done, first = attempts(setup)
     plan, scripts = to_plan(done, first), Scripts()
     ran = {(event.source, event.line or 0) for event in done.of_kind("visit")}
@@ -66,47 +72,56 @@ def check_script(setup: Setup, static: bool, ignored: frozenset[str]) -> Verdict
             findings += [*lost_arguments(script), *(unfilled or script_text.syntax_error(script, done.result.stderr))]
         if not any(finding.code == "lost-arguments" for finding in findings):
             findings += script_events.arguments_as_commands(done)
-        findings += _traced_faults(plan, done, static, scripts, Variables(every, ran, done.setup.environ), own)
+        findings += directives.placeholders(sbatch, main, str(done.setup.cwd))
+        findings += _event_faults(done, scripts)
+        findings += _traced_faults(plan, done, static, scripts, Variables(every, ran, done.setup.environ), own, sbatch)
     # The lost arguments, run as a command, are what hides the status.
     if any(finding.code == "lost-arguments" for finding in findings):
         findings = [finding for finding in findings if finding.code != "hidden-exit-status"]
     return _verdict(plan, findings, scripts, ignored)
 
 
-def _traced_faults(
-    plan: Plan, done: Attempt, static: bool, scripts: Scripts, known: Variables, own: Sequence[Script]
-) -> Iterator[Finding]:
-    environ = done.setup.environ
-    outside = environ if environ.get("SLURM_JOB_NAME") != "trace" else {}
-    directives = Directives(own[0] if own else None)
-    yield from directives.placeholders(str(done.setup.cwd))
+def _event_faults(done: Attempt, scripts: Scripts) -> Iterator[Finding]:
     yield from script_events.unfilled_folders(done, scripts)
     yield from script_events.missing_sources(done, scripts)
     yield from script_events.missing_log_folders(done, scripts)
     yield from script_events.hidden_exit_statuses(done, scripts)
-    made = {os.path.join(event.cwd, word) for event in done.of_kind("existing") for word in event.argv[1:]}
-    unknown = sorted(name for name in known.read if name.startswith("SLURM_") and name not in outside)
+
+
+def _traced_faults(
+    plan: Plan,
+    done: Attempt,
+    static: bool,
+    scripts: Scripts,
+    known: Variables,
+    own: Sequence[Script],
+    sbatch: Directives,
+) -> Iterator[Finding]:
+    environ, args = done.setup.environ, done.setup.args
+    given = environ if environ.get("SLURM_JOB_NAME") != "trace" else sbatch.variables()
+    unknown = sorted(name for name in known.read if name.startswith("SLURM_") and name not in given)
     unknown += [event.argv[0] for event in done.of_kind("devices")]
-    # mpirun spreads over a job's nodes by itself.
-    if directives.nodes:
-        environ = {"SLURM_JOB_NUM_NODES": directives.nodes, **environ}
-    launches = plan.launches[:MOST_LAUNCHES]
-    jobs = [job_of(launch, environ) for launch in launches]
-    of_launches = [*_launch_faults(plan, environ, static, scripts, known.read, done.setup.args, made)]
-    for launch, job in zip(launches, jobs, strict=True):
-        of_launches += (scripts.place(one, launch.source, launch.line) for one in directives.too_many_processes(job))
+    made = {os.path.join(event.cwd, word) for event in done.of_kind("existing") for word in event.argv[1:]}
+    jobs = {launch: job_of(launch, environ) for launch in plan.launches[:MOST_LAUNCHES]}
+    expansions = Expansions(own, environ, args, str(done.setup.cwd))
+    of_launches = [finding for job in jobs.values() for finding in expansions.split_values(job)]
+    of_launches += _launch_faults(plan, done.setup, static, scripts, known.read, args, made)
+    of_variables = [*known.not_exported(list(jobs.values()))] if jobs else []
+    for launch, job in jobs.items():
+        unplaced = (*directives.too_many_processes(sbatch, job), *known.unset_in_body(job))
+        of_launches += (scripts.place(finding, launch.source, launch.line) for finding in unplaced)
+        of_variables += known.empty_values(job, target_variables(launch, job), bool(args))
     for finding in of_launches:
-        doubt = f"{finding.message}, unless {unknown[0]} gives other numbers in a real run" if unknown else None
-        yield finding._replace(severity=WARNING, message=doubt) if doubt and finding.code in _COUNTING else finding
-    of_variables = [*known.not_exported(jobs)] if jobs else []
-    for launch, job in zip(launches, jobs, strict=True):
-        of_variables += known.empty_values(job, target_variables(launch, job), bool(done.setup.args))
+        if unknown and finding.code in _COUNTING:
+            message = f"{finding.message}, unless {unknown[0]} gives other numbers in a real run"
+            finding = finding._replace(severity=WARNING, message=message)
+        yield finding
     yield from (finding for finding in of_variables if any(finding.file == script.path for script in own))
 
 
 def _launch_faults(
     plan: Plan,
-    environ: Mapping[str, str],
+    setup: Setup,
     static: bool,
     scripts: Scripts,
     read: set[str] | None = None,
@@ -122,9 +137,10 @@ def _launch_faults(
         job.node_rank for job in (job_of(one, {}) for one in plan.launches[:MOST_LAUNCHES]) if (job.nodes or 1) > 1
     }
     for launch in plan.launches[:MOST_LAUNCHES]:
-        job = job_of(launch, environ)
+        job = job_of(launch, setup.environ)
+        typed = {name: job.environ[name] for name in setup.typed_variables if name in job.environ}
         effective = None if static else effective_variables(launch, job)
-        findings = [*static_faults(job, target_variables(launch, job), effective, passed, read or ())]
+        findings = [*static_faults(job, typed | target_variables(launch, job), effective, passed, read or ())]
         if len(ranks) > 1 or (job.node_rank == 0 and _is_one_of_a_set(launch.source)):
             findings = [finding for finding in findings if finding.code != "loopback-master"]
         if not static and (launch.source, launch.line) not in sites and len(sites) < MOST_MACHINE_CHECKS:
@@ -154,14 +170,15 @@ def _after_earlier_steps(plan: Plan, launch: Launch, job: Job, made: set[str]) -
         if finding.code not in _FOLLOW_FROM_ABSENCE:
             yield finding
         elif not (will_be_prepared and finding.code == "missing-input"):
-            doubt = f"{finding.message}, unless an earlier step brings it"
-            yield finding._replace(severity=WARNING, message=doubt) if may_be_fetched else finding
+            message = f"{finding.message}, unless an earlier step brings it"
+            yield finding._replace(severity=WARNING, message=message) if may_be_fetched else finding
 
 
 def _verdict(plan: Plan, findings: list[Finding], scripts: Scripts, ignored: frozenset[str]) -> Verdict:
-    secrets = set(plan.secrets).union(
-        *(secret_values(launch.argv, job_of(launch, {}).environ) for launch in plan.launches)
-    )
+    secrets = set(plan.secrets)
+    for launch in plan.launches:
+        job = job_of(launch, {})
+        secrets.update(secret_values(launch.argv, job.environ), *map(secrets_in, job.configs if findings else ()))
     unjudged = plan.script and (
         plan.script.limit or (plan.script.why_no_launch and f"no launch: {plan.script.why_no_launch}")
     )

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from repro.check.findings import WARNING, Finding, found
-from repro.plan.arguments import as_number
+from repro.compat.numbers import as_number
 
 # Launchers read these, and scripts use the same names for their own variables.
 LAUNCHER_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "NPROC_PER_NODE", "NODE_RANK", "NNODES")
@@ -105,11 +105,17 @@ def bad_values(variables: Mapping[str, str]) -> Iterator[Finding]:
         yield found("device-order", f"{name}={variables[name]} does not ascend", name, fix=fix)
     for name, (lowest, highest) in _RANGES.items():
         text, number = variables.get(name), as_number(variables.get(name))
-        if text and (number is None or not lowest <= number <= highest):
+        if text and "$" not in text and (number is None or not lowest <= number <= highest):
             # A wrong log level cannot be shown to stop a run.
-            doubt = {"severity": WARNING, "consequence": "the logs are not as you meant"} if "LOG" in name else {}
+            is_sure, consequence = (False, "the logs are not as you meant") if "LOG" in name else (True, None)
             wanted = f"from {lowest}" + (f" to {highest}" if highest < 2**31 - 1 else " up")
-            yield found("value-range", f"{name}={text} is not a whole number {wanted}", name, at=None, **doubt)
+            yield found(
+                "value-range",
+                f"{name}={text} is not a whole number {wanted}",
+                name,
+                is_sure=is_sure,
+                consequence=consequence,
+            )
         elif name == "HCCL_EXEC_TIMEOUT" and number and number > _OLDER_CHIPS_EXEC_TIMEOUT:
             message = f"{name}={text} is over {_OLDER_CHIPS_EXEC_TIMEOUT}, the most that older chips take"
             yield found("value-range", message, name, severity=WARNING, consequence="HCCL refuses to start on those")

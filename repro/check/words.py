@@ -7,14 +7,19 @@ import re
 from collections.abc import Container, Iterator, Mapping
 from itertools import pairwise
 
-from repro.check.findings import Finding, found
-from repro.plan.arguments import Argument, Arguments, is_key
-from repro.plan.compare import is_same_number
-from repro.plan.job import Job
+from repro.check.findings import WARNING, Finding, found
+from repro.compat.numbers import is_same_number
+from repro.launch.argv import Argument, parse_arguments
+from repro.launch.job import Job
+from repro.launch.overrides import unquoted
+from repro.launch.paths import is_in_use
+from repro.launch.roles import Role, role_of, words_of
+from repro.launch.settings import Setting
 
 # Flags that commonly gather their values.
 _GATHERING = (
-    r"-[a-zA-Z]|-+mca|--(env|set|opts?|override|tags?|secret|cluster|mount|volume|with|extra|include|exclude|ignore)"
+    r"-[a-zA-Z]|-+mca|-g?env|--(config|env|set|opts?|override|tags?|secret|cluster|mount|volume|with|extra"
+    r"|include|exclude|ignore)"
 )
 # A model's own tokens look like placeholders.
 _TEXT_FOR_MODELS = (
@@ -34,25 +39,24 @@ _PLACEHOLDER = (
 def conflicting_flags(job: Job, passed: Container[str] = ()) -> Iterator[Finding]:
     """`passed` are the script's own arguments, which are meant to override."""
     # A trainer may in turn start a command, which has flags of its own.
-    cuts = [n for n, word in enumerate(job.words) if word in ("--", "&&", ";") and n >= job.arguments_at]
-    parts = pairwise([job.arguments_at, *cuts, len(job.words)])
-    for arguments in (job.options, *(Arguments(job.words[:end], start) for start, end in parts)):
+    words, start = job.command.words, job.command.arguments_at
+    end = len(words) - len(job.command.other_programs)
+    cuts = [index for index in range(start, end) if words[index] in ("--", "&&", ";")]
+    parts = (parse_arguments(words[:stop], begin) for begin, stop in pairwise([start, *cuts, end]))
+    for arguments in (job.starter.options if job.starter else [], *parts):
         uses: dict[str, list[Argument]] = {}
-        for argument in map(_keyed, arguments):
-            uses.setdefault(argument.name, []).append(argument)
+        # In `-o a=1 -o b=2`, the keys are the settings.
+        for use in (use for argument in arguments if argument.name for use in argument.inner_keys or [argument]):
+            uses.setdefault(use.name, []).append(use)
         for name, (*earlier, last) in uses.items():
-            other = next((use for use in reversed(earlier) if not _same(use.value, last.value)), None)
-            if other and not _is_list(name, [*earlier, last]) and job.words[last.at] not in passed:
-                first, second = (use.value[:60] or "no value" for use in (other, last))
+            other = next((use for use in reversed(earlier) if not _same(_value(use), _value(last))), None)
+            if other and not _is_list(name, [*earlier, last]) and words[last.at] not in passed:
+                first, second = (_value(use)[:60] or "no value" for use in (other, last))
                 yield found("conflicting-flag", f"{last.spelling} is given {first}, and then {second}", last.spelling)
 
 
-def _keyed(argument: Argument) -> Argument:
-    """In `-o a=1 -o b=2`, the keys are the settings."""
-    if argument.spelling.startswith("-") and argument.values and is_key(argument.values[0]):
-        key, _, value = argument.values[0].partition("=")
-        return argument._replace(spelling=key, values=(value,), at=argument.at + (not argument.attached))
-    return argument
+def _value(argument: Argument) -> str:
+    return unquoted(" ".join(argument.own_values))
 
 
 def _same(a: str, b: str) -> bool:
@@ -65,14 +69,29 @@ def _is_list(name: str, uses: list[Argument]) -> bool:
 
 
 def placeholders(job: Job, variables: Mapping[str, str]) -> Iterator[Finding]:
-    named = [(argument.spelling, argument.value) for argument in _effective(job.options, job.arguments)]
-    named += variables.items()
-    for name, value in (*named, *([("the trainer", job.trainer)] if job.trainer else [])):
-        # Any name will do for a label.
-        is_label = re.search(r"(project|experiment|exp|run|job)([_-]?name)?$|description", name)
-        is_text = is_label or re.search(_TEXT_FOR_MODELS, name)
-        if not is_text and (part := unfilled_part(value, job.environ.get("PWD", ""))):
-            yield found("placeholder", f"{name} is {value}, which is left to fill in", part)
+    for setting in (*job.options.effective(), *job.settings.effective()):
+        is_in_a_config = setting.origin == "config"
+        # A config also holds templates, and `???` marks what Hydra must be given only if it is read.
+        if is_in_a_config and (setting.value == "???" or not is_in_use(setting, job) or not _names_a_place(setting)):
+            continue
+        is_sure = not is_in_a_config or (job.is_recognised and not setting.is_from_hydra)
+        for finding in _placeholder(setting.spelling or "an argument", setting.value, job):
+            file, line = setting.place or (None, None)
+            yield finding._replace(file=file, line=line, severity=finding.severity if is_sure else WARNING)
+    for name, value in (*variables.items(), ("the trainer", job.trainer or "")):
+        yield from _placeholder(name, value, job)
+
+
+def _names_a_place(setting: Setting) -> bool:
+    return setting.role is not None or "/" in setting.value or bool({"ip", "addr", "host"} & {*words_of(setting.name)})
+
+
+def _placeholder(name: str, value: str, job: Job) -> Iterator[Finding]:
+    # Any name will do for a label.
+    is_text = role_of(name) is Role.LABEL or re.search(_TEXT_FOR_MODELS, name)
+    if not is_text and (part := unfilled_part(value, job.cwd)):
+        # A trainer may accept the text. Where it cannot, another rule says so.
+        yield found("placeholder", f"{name} is {value}, which is left to fill in", part)._replace(stops_run=False)
 
 
 def unfilled_part(value: str, cwd: str) -> str | None:
@@ -81,10 +100,6 @@ def unfilled_part(value: str, cwd: str) -> str | None:
     return match[0].strip("/") if match and not os.path.exists(os.path.join(cwd, value)) else None
 
 
-def _effective(*groups: Arguments) -> list[Argument]:
-    return [argument for group in groups for argument in group.effective()]
-
-
-def carriage_returns(job: Job, variables: Mapping[str, str]) -> Iterator[Finding]:
-    if word := next((word for word in job.words if word.endswith("\r")), None):
+def carriage_returns(job: Job) -> Iterator[Finding]:
+    if word := next((word for word in job.command.words if word.endswith("\r")), None):
         yield found("crlf", f"the argument {word[-40:]!r} ends in a carriage return")

@@ -12,9 +12,11 @@ from repro.cli.parser import CANNOT_JUDGE
 from repro.cli.run_options import caller_store
 from repro.cli.script_options import ScriptParser, setup_from, setup_from_text
 from repro.errors import ReproError
+from repro.launch.launchers import launcher_named
 from repro.recipes import RECIPES
 from repro.run.signals import raising_on_stop
 from repro.workflows import checking
+from repro.workflows.targets import target_of
 
 
 def main(argv: list[str]) -> int:
@@ -53,6 +55,8 @@ def _verdicts(options: argparse.Namespace, words: list[str]) -> tuple[list[Verdi
         records = {node.id: node for word in runs for node in store.find(word).nodes}
         targets = [(word, setup_from_text(options, word)) for word in words if word not in runs]
         return [checking.check_job(list(records.values()), targets, ignored)], False
-    if options.each or (words[0] not in RECIPES and (setup.cwd / words[0]).is_dir()):
+    # A checkout may have a folder named like its launcher.
+    is_a_command = len(words) > 1 and launcher_named(words[0]) and not (setup.cwd / words[1]).is_dir()
+    if options.each or (words[0] not in RECIPES and not is_a_command and (setup.cwd / words[0]).is_dir()):
         return checking.check_each(setup, words, options.static, ignored), True
-    return [checking.check_target(setup, options.static, ignored)], False
+    return [target_of(setup).check(options.static, ignored)], False

@@ -11,22 +11,22 @@ from repro import messages
 from repro.cli.parser import CANNOT_JUDGE
 from repro.cli.run_options import caller_store
 from repro.cli.script_options import ScriptParser, setup_from_text
+from repro.compare.plans import compare
 from repro.errors import ReproError
 from repro.plan import Plan
-from repro.plan.compare import compare
 from repro.plan.portable import portable
 from repro.recipes import RECIPES
 from repro.record.model import Run
 from repro.record.store import Store
 from repro.run.signals import raising_on_stop
-from repro.workflows.targets import plan_of
+from repro.workflows.targets import target_of
 
 
 def main(argv: list[str]) -> int:
     parser = ScriptParser("diff")
     parser.add_format()
     parser.add_argument(
-        "a", metavar="A", help="a script, a recipe, a saved plan or a run; in quotes, with its arguments"
+        "a", metavar="A", help="a script, a command, a recipe, a saved plan or a run; in quotes, with its arguments"
     )
     parser.add_argument("b", metavar="B", help="the same. Arguments after `--` go to both")
     split = argv.index("--") if "--" in argv else len(argv)
@@ -55,7 +55,7 @@ def _is_run(store: Store, side: str) -> bool:
 
 
 def _diff_runs(a: Run, b: Run, output_format: str) -> int:
-    from repro.record.changes import changes
+    from repro.compare.runs import changes
     from repro.record.curves import compare_curves
     from repro.record.extraction import points_of
 
@@ -71,7 +71,10 @@ def _diff_runs(a: Run, b: Run, output_format: str) -> int:
 
 def _plan(side: str, shared_args: list[str], options: argparse.Namespace) -> Plan:
     store = caller_store()
-    plan = store.find(side).first.plan if _is_run(store, side) else plan_of(setup_from_text(options, side, shared_args))
+    if _is_run(store, side):
+        plan = store.find(side).first.plan
+    else:
+        plan = target_of(setup_from_text(options, side, shared_args)).plan()
     if plan.script and plan.script.limit:
         raise ReproError(f"{plan.target} cannot be compared: {plan.script.limit}")
     if not plan.launches:

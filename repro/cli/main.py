@@ -12,10 +12,10 @@ from repro.errors import ReproError, guarded
 from repro.recipes import RECIPES
 
 COMMANDS = {
-    "trace": "Show what a bash script would launch, without starting it",
-    "run": "Run a recipe or an unedited script, and give the trainer's true exit status",
+    "trace": "Show what a bash script or a command would launch, without starting it",
+    "run": "Run a command, an unedited script or a recipe, and give the trainer's true exit status",
     "check": "Find the faults of a launch before it starts",
-    "diff": "Compare two scripts, recipes, saved plans or runs",
+    "diff": "Compare two scripts, commands, recipes, saved plans or runs",
     "verify": "Run a target twice, and tell whether its losses are the same",
     "submit": "Launch a target on every node, through Slurm or Kubernetes",
     "cancel": "End a submitted job or a running run",

@@ -9,6 +9,7 @@ from pathlib import Path
 from repro import messages
 from repro.cli.script_options import ScriptParser, setup_from
 from repro.errors import ReproError
+from repro.launch.launchers import launcher_named
 from repro.plan.secrets import secret_values
 from repro.port import companions
 from repro.port.porting import port
@@ -27,6 +28,8 @@ def main(argv: list[str]) -> int:
     split = argv.index("--") if "--" in argv else len(argv)
     options = parser.parse_args(argv[:split])
     setup = setup_from(options, [options.script, *options.args, *argv[split + 1 :]])
+    if not (setup.cwd / setup.script).is_file() and launcher_named(setup.script):
+        parser.error("name the script alone; a command needs no port, since `repro run` takes it as it is")
     recipe: Path | None = options.output and options.output.absolute()
     if (options.shim or options.test) and not recipe:
         parser.error("--shim and --test need -o FILE")

@@ -36,6 +36,10 @@ def run_recipe(name: str, argv: Sequence[str], entry_point: str | None = None, w
     check = not output_format and not arguments.is_on("no-check")
     for warning in (*plan.warnings, *(() if check else plan.blockers)):
         messages.warn(warning)
+    if output_format == "json":
+        from repro.launch.configs.snapshot import with_configs
+
+        plan = with_configs(plan, environ)
     if output_format:
         print_plan(plan, output_format, arguments.harness.get("shell"), environ)
         return 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+from contextlib import closing, nullcontext
 from dataclasses import replace
 
 from repro import messages
@@ -20,7 +21,7 @@ from repro.run.executor import start_plan
 from repro.run.watchdog import with_watchdog
 from repro.workflows.fresh_output import FreshOutput
 from repro.workflows.replay import Replay, node_of
-from repro.workflows.running import output_to_stderr
+from repro.workflows.streams import output_to_stderr
 
 
 def main(argv: list[str]) -> int:
@@ -51,14 +52,14 @@ def _replay(options: argparse.Namespace, command: list[str]) -> int:
             raise ReproError("not replayed, because of --strict; undo the drift, or leave the option out")
         return 0
 
-    fresh = None if options.in_place else FreshOutput((options.output or store.outputs()) / new_id())
+    fresh = None if options.in_place else FreshOutput((options.output or store.outputs()) / new_id(), replay.environ)
     if fresh:
         replay.require_known_output()
         messages.note(f"repro: writing to {fresh.folder}")
     run_options = run_options_from(options, command)
     is_deterministic = run_options.deterministic or bool(record.summary.get("deterministic"))
     run_options = replace(run_options, adjust=fresh, deterministic=is_deterministic, details={"replay_of": record.id})
-    with output_to_stderr(is_json):
+    with output_to_stderr(is_json), closing(fresh) if fresh else nullcontext():
         status, observer = start_plan(replay.plan(fresh), replay.environ, run_options)
     if observer.recorder and observer.recorder.folder:
         before, now = points_of(Run([record])), points_of(Run([Record(str(observer.recorder.folder))]))

@@ -9,7 +9,7 @@ from repro import messages
 from repro.cli.parser import Parser
 from repro.cli.run_options import RUN_HELP, caller_store
 from repro.errors import ReproError
-from repro.record.html_form import is_report, render_html
+from repro.report.html_form import is_report, render_html
 
 MOST_RUNS = 50
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from repro.cli.run_options import add_run_options, run_options_from
 from repro.cli.script_options import ScriptParser, setup_from
-from repro.recipes import is_recipe
+from repro.recipes import RECIPES
+from repro.workflows.targets import target_of
 
 
 def main(argv: list[str]) -> int:
@@ -14,9 +15,12 @@ def main(argv: list[str]) -> int:
     add_run_options(parser)
     parser.add_target("TARGET")
     options = parser.parse_args(argv)
-    target, *args = parser.target(options)
+    words = parser.target(options)
     output_format = options.format or ("text" if options.dry_run else None)
-    if is_recipe(target):
+    # Ours report a wrong --workdir or --env themselves.
+    target = None if words[0] in RECIPES else target_of(setup_from(options, words))
+    if not target or target.is_recipe:
+        name, *args = [target.setup.script, *target.setup.args] if target else words
         from repro.cli.recipe import run_recipe
 
         shared = {"format": output_format, "workdir": options.workdir, "grace": options.grace}
@@ -27,15 +31,13 @@ def main(argv: list[str]) -> int:
         }
         own = [f"--{name}={value}" for name, value in shared.items() if value is not None and value is not False]
         return run_recipe(
-            target, [*own, *(f"--env={assignment}" for assignment in options.env), *args], None, options.workdir or ""
+            name, [*own, *(f"--env={assignment}" for assignment in options.env), *args], None, options.workdir or ""
         )
-    setup = setup_from(options, [target, *args])
     if output_format:
         from repro.cli.trace import print_trace
 
-        return print_trace(setup, output_format)
-    from repro.run.script import start_script
+        return print_trace(target, output_format)
     from repro.run.watchdog import with_watchdog
 
     run_options = run_options_from(options, ["run", *argv])
-    return with_watchdog(lambda: start_script(target, args, setup.cwd, setup.environ, setup.launchers, run_options)[0])
+    return with_watchdog(lambda: target.run(run_options)[0])

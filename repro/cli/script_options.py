@@ -6,6 +6,7 @@ import argparse
 import os
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 
 from repro.cli.caller import caller_environ, current_folder
 from repro.cli.parser import Parser, seconds
@@ -54,16 +55,18 @@ class ScriptParser(Parser):
 
     def target(self, options: argparse.Namespace) -> list[str]:
         words: list[str] = options.words[options.words[:1] == ["--"] :]
-        return words or self.error("name a script")
+        return words or self.error("name a script, a command or a recipe")
 
 
 def setup_from(options: argparse.Namespace, words: Sequence[str], stable: bool = False) -> Setup:
     cwd = (current_folder() / (options.workdir or "")).resolve()
     if not cwd.is_dir():
         raise ReproError(f"--workdir {options.workdir!r} is not a folder")
-    environ = apply_changes(map(env_override, options.env), caller_environ())
+    typed = list(map(env_override, options.env))
+    environ = apply_changes(typed, caller_environ())
     launchers = (*load_settings(cwd).launchers, *map(check_launcher, options.launcher))
-    return Setup(words[0], tuple(words[1:]), cwd, environ, launchers, options.sandbox, options.timeout, stable)
+    setup = Setup(words[0], tuple(words[1:]), cwd, environ, launchers, options.sandbox, options.timeout, stable)
+    return replace(setup, typed_variables=[change.name for change in typed])
 
 
 def setup_from_text(options: argparse.Namespace, text: str, shared_args: Sequence[str] = ()) -> Setup:

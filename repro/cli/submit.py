@@ -18,12 +18,14 @@ from repro.cluster import jobs
 from repro.cluster.submission import Submission
 from repro.compat.allocation import MOST_NODES
 from repro.errors import ReproError
+from repro.launch.command import CommandLine
 from repro.plan import Plan
-from repro.recipes import RECIPES, is_recipe, load_recipe
+from repro.recipes import RECIPES, load_recipe
 from repro.recipes.arguments import env_override, read_options, split_arguments
 from repro.recipes.kit.options import options_of
 from repro.record.model import Record
 from repro.run.observer import DEFAULT_GRACE_SECONDS
+from repro.workflows.targets import Target
 
 DEVICE_FLAGS = ("--gpus", "--npus")
 _FOR_THE_NODES = (
@@ -48,7 +50,7 @@ def main(argv: list[str]) -> int:
 
 def submit_parser(scheduler: str) -> ScriptParser:
     parser = ScriptParser(f"submit {scheduler}", traces=False)
-    parser.add_argument("-N", "--nodes", type=count, default=1, help="default: 1")
+    parser.add_argument("-N", "--nodes", type=count, help="default: 1")
     parser.add_argument("--dry-run", action="store_true", help="print the job, and submit nothing")
     parser.add_argument("--wait", action="store_true", help="wait for the job, and give its exit status")
     add_node_options(parser)
@@ -66,26 +68,26 @@ def setting_words(settings: Mapping[str, object], with_devices: bool) -> list[st
     return words
 
 
-def submission_from(options: argparse.Namespace, words: Sequence[str], workdir: Path | None) -> Submission:
-    """What is wrong whatever the node is refused now, rather than after the queue. `workdir` is None for an image's."""
+def submission_from(options: argparse.Namespace, words: Sequence[str], found: Target | None) -> Submission:
+    """What is wrong whatever the node is refused now, rather than after the queue. An image's target is not `found`."""
     target, *args = words
-    if options.nodes > MOST_NODES:
+    nodes, workdir = options.nodes or 1, found.setup.cwd if found else None
+    if nodes > MOST_NODES:
         raise ReproError(f"--nodes must be at most {MOST_NODES:,}", 2)
     list(map(env_override, options.env))
-    if target in RECIPES or (workdir and is_recipe(target)):
+    if target in RECIPES or (found and found.is_recipe and found.name == target):
         recipe = load_recipe(target, workdir)
         arguments = split_arguments(args, options_of(recipe.options), False, recipe.takes_arguments)
         if own := sorted(arguments.harness.keys() & {"dry-run", "format", "shell", "help"}):
             raise ReproError(f"--{own[0]} goes before the target, since it is for `repro submit` itself", 2)
         if workdir or not any(word.startswith("--config=") for word in arguments.settings):
             read_options(recipe.options, arguments, {**caller_environ(), "SLURM_JOB_ID": ""}, workdir or Path())
-    elif workdir and not (workdir / target).is_file():
-        raise ReproError(f"{target} is neither a file nor a recipe ({', '.join(RECIPES)})", 2)
     grace = DEFAULT_GRACE_SECONDS if options.grace is None else options.grace
     return Submission(
+        found.name if found else CommandLine(words, {}).name,
         target,
         [*_node_words(options), *(["--"] * target.startswith("-")), *words],
-        options.nodes,
+        nodes,
         devices_of(options),
         grace,
     )

@@ -8,12 +8,16 @@ from collections.abc import Sequence
 
 from repro import messages
 from repro.cli.caller import caller_environ, current_folder
+from repro.cli.node import devices_of
 from repro.cli.run_options import caller_store
 from repro.cli.script_options import setup_from
-from repro.cli.submit import DEVICE_FLAGS, hand_in, setting_words, submission_from, submit_parser
+from repro.cli.submit import hand_in, setting_words, submission_from, submit_parser
 from repro.cluster import slurm
+from repro.cluster.directives import merged, script_options
 from repro.errors import ReproError
+from repro.launch.sbatch import LONG_NAMES
 from repro.settings import load_settings
+from repro.workflows.targets import target_of
 
 
 def main(argv: list[str]) -> int:
@@ -21,13 +25,23 @@ def main(argv: list[str]) -> int:
     parser.epilog = "Any other option goes to sbatch, such as --partition, --account and --time."
     parser.add_target("TARGET")
     own, for_sbatch, rest = _sorted_out(parser, argv)
-    with_devices = not any(word.startswith(DEVICE_FLAGS) for word in own)
-    default_own, defaults, _ = _sorted_out(parser, setting_words(load_settings(current_folder()).slurm, with_devices))
-    options = parser.parse_args([*default_own, *own, "--", *rest])
-    words = parser.target(options)
+    project = load_settings(current_folder()).slurm
+    typed = parser.parse_args([*own, "--", *rest])
+    typed.workdir = typed.workdir or project.get("workdir")
+    words = parser.target(typed)
+    try:
+        target = target_of(setup_from(typed, words))
+    except ReproError as error:
+        raise ReproError(str(error), 2) from None
+    of_script = script_options(target, has_workdir=bool(typed.workdir), has_devices=bool(devices_of(typed)))
+    has_devices = bool(devices_of(typed) or of_script.has_devices)
+    defaults = setting_words(project, with_devices=not has_devices)
+    default_own, default_for_sbatch, _ = _sorted_out(parser, defaults)
+    options = parser.parse_args([*default_own, *of_script.own, *own, "--", *rest])
     setup = setup_from(options, words)
-    submission = submission_from(options, words, setup.cwd)
-    batch = slurm.write_batch(submission, defaults | for_sbatch, str(setup.cwd), str(caller_store().home))
+    submission = submission_from(options, words, target)
+    chosen = merged(default_for_sbatch, of_script.for_sbatch, for_sbatch)
+    batch = slurm.write_batch(submission, chosen, str(setup.cwd), str(caller_store().home))
     if options.dry_run:
         messages.say(batch.script.rstrip("\n"))
         return 0
@@ -50,7 +64,7 @@ def _sorted_out(
             if is_long
             else (word[:2], word[2:] or None)
         )
-        name = flag[2:] if is_long else slurm.SHORT.get(flag[1:], "")
+        name = flag[2:] if is_long else LONG_NAMES.get(flag[1:], "")
         if flag not in takes_value and not re.fullmatch(r"[a-z][a-z0-9-]*", name):
             raise ReproError(f"{flag} is not an option that repro knows; give sbatch's options by their long names", 2)
         if value is None and takes_value.get(flag, name not in slurm.SWITCHES):

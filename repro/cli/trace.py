@@ -1,4 +1,4 @@
-"""`repro trace SCRIPT [ARGS]`."""
+"""`repro trace TARGET [ARGS]`."""
 
 from __future__ import annotations
 
@@ -8,29 +8,30 @@ from repro.cli.script_options import ScriptParser, setup_from
 from repro.errors import ReproError
 from repro.recipes import RECIPES
 from repro.run.signals import raising_on_stop
-from repro.trace.setup import Setup
-from repro.trace.tracer import trace
+from repro.workflows.targets import ScriptTarget, Target, target_of
 
 
 def main(argv: list[str]) -> int:
     parser = ScriptParser("trace")
     parser.add_argument("--format", choices=["text", "json", "shell"], default="text")
-    parser.add_target("SCRIPT")
+    parser.add_target("TARGET")
     options = parser.parse_args(argv)
     setup = setup_from(options, parser.target(options))
     if setup.script in RECIPES and not (setup.cwd / setup.script).is_file():
         raise ReproError(f"{setup.script} is a recipe, which needs no trace; run `repro {setup.script} --dry-run`")
-    return print_trace(setup, options.format)
+    # A recipe's code would run outside the sandbox.
+    target = target_of(setup)
+    return print_trace(ScriptTarget(setup) if target.is_recipe else target, options.format)
 
 
-def print_trace(setup: Setup, output_format: str) -> int:
+def print_trace(target: Target, output_format: str) -> int:
     """0 for a whole trace that found a launch."""
     with raising_on_stop():
-        plan = trace(setup)
+        plan = target.plan()
     for warning in plan.warnings:
         messages.warn(warning)
-    print_plan(plan, output_format, None, setup.environ)
+    print_plan(plan, output_format, None, target.setup.environ)
     failure = plan.script and (plan.script.limit or plan.script.why_no_launch)
     if failure and output_format != "text":
-        messages.error(f"{setup.script}: {failure}")
+        messages.error(f"{target.name}: {failure}")
     return 1 if failure else 0

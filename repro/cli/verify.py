@@ -14,6 +14,7 @@ from repro.errors import ReproError
 from repro.record.curves import read_curve, write_curve
 from repro.record.text_form import printable
 from repro.run.watchdog import with_watchdog
+from repro.workflows.targets import target_of
 from repro.workflows.verify import Trial, verify
 
 _STATUSES = {"identical": 0, "close": 0, "differs": 1, "nan": 1}
@@ -50,7 +51,9 @@ def _verify(options: argparse.Namespace, words: list[str], command: list[str]) -
         if options.save and options.save.exists() and options.save.stat().st_size:
             read_curve(options.save)
         found = verify(
-            setup_from(options, words), Trial(run_options_from(options, command), caller_store(), *how), golden
+            target_of(setup_from(options, words)),
+            Trial(run_options_from(options, command), caller_store(), *how),
+            golden,
         )
     except (ReproError, OSError) as error:
         raise ReproError(str(error), CANNOT_JUDGE) from None

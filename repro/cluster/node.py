@@ -19,8 +19,10 @@ from repro.compat.allocation import Allocation
 from repro.devices.kinds import CUDA, NPU
 from repro.devices.visible import visible_ids
 from repro.errors import ReproError
+from repro.launch.configs.snapshot import snapshot
+from repro.launch.job import job_of
+from repro.launch.launchers import PYTHON
 from repro.plan import Launch, Plan
-from repro.plan.job import job_of
 from repro.plan.json_form import from_document, to_document
 from repro.recipes import RECIPES
 from repro.record.code import code_state, code_version
@@ -29,7 +31,7 @@ from repro.record.provenance import python_facts
 from repro.record.store import Store
 from repro.run.observer import RunOptions
 from repro.trace.setup import Setup
-from repro.workflows.running import run_target
+from repro.workflows.targets import target_of
 
 
 def run_node(
@@ -53,7 +55,7 @@ def run_node(
         run_options = replace(run_options, approve=_NodeCheck(allocation, setup.cwd, environ, check_seconds))
     status = 1
     try:
-        status = run_target(replace(setup, environ=environ), run_options)[0]
+        status = target_of(replace(setup, environ=environ)).run(run_options)[0]
     except ReproError as error:
         status = error.status
         raise ReproError(f"node {allocation.rank} ({allocation.hosts[allocation.rank]}): {error}", status) from None
@@ -85,9 +87,9 @@ class _NodeCheck:
     def __call__(self, launch: Launch, secrets: set[str]) -> None:
         job = job_of(launch, self._environ)
         # A helper may run on one node only.
-        if job.nodes != self._allocation.nodes and not (launch.device and job.launcher == "python"):
+        if job.nodes != self._allocation.nodes and not (launch.device and job.launcher is PYTHON):
             return
-        plan = Plan("", (launch,), secrets=tuple(secrets), workdir=str(self._workdir))
+        plan = Plan("", (replace(launch, configs=snapshot(job)),), secrets=tuple(secrets), workdir=str(self._workdir))
         message = {
             "plan": to_document(plan, {}),
             "code": code_version(code_state(launch.cwd)[0]),

@@ -11,40 +11,11 @@ from typing import NamedTuple
 
 from repro.cluster.submission import JobState, Submission, call
 from repro.errors import ReproError
-from repro.plan.arguments import is_flag
+from repro.launch.argv import is_flag
+from repro.launch.launchers import SRUN
 from repro.plan.secrets import SHORTEST_MASKED, secret_values
 
-# sbatch's options that take no value, or only an attached one.
-SWITCHES = (
-    *("contiguous", "exclusive", "get-user-env", "hold", "ignore-pbs", "nice", "no-kill", "no-requeue", "overcommit"),
-    *(
-        "oversubscribe",
-        "propagate",
-        "quiet",
-        "reboot",
-        "requeue",
-        "spread-job",
-        "use-min-nodes",
-        "verbose",
-        "test-only",
-    ),
-)
-SHORT = {
-    "p": "partition",
-    "A": "account",
-    "t": "time",
-    "q": "qos",
-    "J": "job-name",
-    "c": "cpus-per-task",
-    "C": "constraint",
-    "w": "nodelist",
-    "x": "exclude",
-    "o": "output",
-    "e": "error",
-    "d": "dependency",
-    "H": "hold",
-    "n": "ntasks",
-}
+SWITCHES = tuple(flag[2:] for flag in SRUN.grammar.switches if flag.startswith("--"))
 _OURS = {
     **dict.fromkeys(("ntasks", "ntasks-per-node", "tasks-per-node"), "each node has one task, which starts the others"),
     "wrap": "the target is the job",
@@ -88,7 +59,7 @@ def write_batch(submission: Submission, options: Options, workdir: str, store: s
     cpus = [f"--cpus-per-task={every['cpus-per-task']}"] if "cpus-per-task" in every else []
     command = [["srun", "--kill-on-bad-exit=1", "--export=ALL", *cpus], [sys.executable, "-m", "repro", "node"]]
     for word in submission.words:
-        command += [[]] if is_flag(word) or word in ("--", submission.target) else []
+        command += [[]] if is_flag(word) or word in ("--", submission.first_word) else []
         command[-1].append(word)
     lines = [
         "#!/bin/bash",

@@ -14,7 +14,9 @@ _ANSWER_SECONDS = 120
 
 
 class Submission(NamedTuple):
+    # Its name, and its first word.
     target: str
+    first_word: str
     # What follows `repro node` on each node.
     words: Sequence[str]
     nodes: int

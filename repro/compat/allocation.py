@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
+from repro.compat.numbers import as_number
 from repro.errors import ReproError
-from repro.plan.arguments import as_number
 
 MOST_NODES = 100_000
 # Below Linux's ephemeral ports. Jobs that share a node get blocks of their own.

@@ -25,7 +25,7 @@ def read_shell_file(path: Path, limit: int) -> bytes:
     text = read_limited(path, limit)
     # Further on, a script may carry a binary payload.
     if b"\0" in text[:4096]:
-        raise ReproError(f"{path} is binary or UTF-16, which bash cannot read; save it as UTF-8")
+        raise ReproError(f"{path} is not a text that bash can run: it is binary, or UTF-16. Save a script as UTF-8")
     return text
 
 

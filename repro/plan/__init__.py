@@ -1,12 +1,13 @@
 """The Plan: a frozen description of what a launch does."""
 
 from repro.plan.environment import EnvChange
-from repro.plan.model import Perform, Plan, ScriptEnd
+from repro.plan.model import MissingTrainer, Perform, Plan, ScriptEnd
 from repro.plan.steps import (
     Background,
     CatchUp,
     Chmod,
     Command,
+    ConfigFile,
     Download,
     Echo,
     Foreground,
@@ -24,11 +25,13 @@ __all__ = [
     "CatchUp",
     "Chmod",
     "Command",
+    "ConfigFile",
     "Download",
     "Echo",
     "EnvChange",
     "Foreground",
     "Launch",
+    "MissingTrainer",
     "Mkdir",
     "Perform",
     "Plan",

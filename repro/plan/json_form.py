@@ -12,7 +12,7 @@ from repro.plan.environment import EnvChange, resulting_values
 from repro.plan.masking import masked_steps
 from repro.plan.model import Plan, ScriptEnd
 from repro.plan.secrets import mask_urls
-from repro.plan.steps import Command, Launch, Step
+from repro.plan.steps import Command, ConfigFile, Launch, Step
 
 FORMAT = 1
 SIZE_LIMIT_BYTES = 64 << 20
@@ -43,7 +43,20 @@ def _step(step: Step, environ: Mapping[str, str]) -> dict[str, Any]:
         values = resulting_values(step.env, environ)
         fields["env"] = {name: value and mask_urls(value) for name, value in values.items()}
         fields["env_changes"] = [_change(change) for change in step.env]
+    if isinstance(step, Launch):
+        del fields["traced_files"]
+        fields["configs"] = step.configs and [config_document(config) for config in step.configs]
     return fields
+
+
+def config_document(config: ConfigFile) -> dict[str, Any]:
+    return {**config._asdict(), "values": None if config.values is None else dict(config.values)}
+
+
+def _read_config(fields: dict[str, Any]) -> ConfigFile:
+    values = fields.get("values")
+    pairs = None if values is None else tuple((key, str(value)) for key, value in values.items())
+    return ConfigFile(str(fields["path"]), str(fields.get("named_by", "")), pairs, str(fields.get("text", "")))
 
 
 def _change(change: EnvChange) -> dict[str, str]:
@@ -94,11 +107,13 @@ def _read_step(fields: dict[str, Any]) -> Step:
             EnvChange("unset", n) if v is None else EnvChange("set", n, str(v)) for n, v in fields["env"].items()
         ]
         fields = {**fields, "env": changes}
+    if fields.get("configs"):
+        fields = {**fields, "configs": [_read_config(config) for config in fields["configs"]]}
     if "argv" in fields and not (
         fields["argv"] and all(isinstance(word, str) for word in [*fields["argv"], fields["cwd"]])
     ):
         raise ValueError
-    step: Step = kind(**_known(fields, kind.__dataclass_fields__.keys() - {"kind"}))
+    step: Step = kind(**_known(fields, kind.__dataclass_fields__.keys() - {"kind", "traced_files"}))
     return step
 
 

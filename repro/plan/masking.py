@@ -9,7 +9,7 @@ from typing import Any
 from repro.plan.environment import EnvChange
 from repro.plan.model import Plan
 from repro.plan.secrets import is_secret, mask_argv, mask_text, secret_values
-from repro.plan.steps import Command, Launch, Recorded, Step
+from repro.plan.steps import Command, ConfigFile, Launch, Recorded, Step
 
 
 def masked_steps(plan: Plan) -> list[Step]:
@@ -38,6 +38,9 @@ def rewrite_texts(step: Step, rewrite: Callable[[str], str]) -> Step:
     def rewritten(value: Any) -> Any:
         if isinstance(value, EnvChange):
             return replace(value, value=rewrite(value.value))
+        if isinstance(value, ConfigFile):
+            values = value.values and tuple((key, rewrite(text)) for key, text in value.values)
+            return value._replace(path=rewrite(value.path), values=values, text=rewrite(value.text))
         if isinstance(value, tuple):
             return tuple(map(rewritten, value))
         return rewrite(value) if isinstance(value, str) else value

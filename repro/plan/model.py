@@ -9,6 +9,10 @@ from typing import NamedTuple
 from repro.plan.steps import Launch, Step
 
 
+class MissingTrainer(str):
+    """Among a plan's blockers, one that says that the trainer is not in the workdir."""
+
+
 class ScriptEnd(NamedTuple):
     """How a traced script ended."""
 

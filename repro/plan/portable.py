@@ -43,4 +43,6 @@ def _essence(launch: Launch) -> Launch:
     env = (
         EnvChange("unset", n) if value is None else EnvChange("set", n, value) for n, value in sorted(values.items())
     )
-    return Launch(launch.argv, launch.cwd, tuple(env), launch.log, background=launch.background)
+    # Comments and layout count only in a config that has no values.
+    configs = launch.configs and tuple(one if one.values is None else one._replace(text="") for one in launch.configs)
+    return Launch(launch.argv, launch.cwd, tuple(env), launch.log, background=launch.background, configs=configs)

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
 
 from repro.plan.environment import EnvChange
+
+
+class ConfigFile(NamedTuple):
+    """A config that a launch reads, without its secrets."""
+
+    path: str
+    # The setting that names it, or Hydra's group.
+    named_by: str
+    # Each key with its value; None for a file that is compared as text.
+    values: tuple[tuple[str, str], ...] | None
+    text: str = ""
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,10 @@ class Launch:
     appends: bool = False
     # Its errors go here, and not to the log.
     error_log: str | None = None
+    # None where the plan does not cover them.
+    configs: tuple[ConfigFile, ...] | None = None
+    # The files among its words as a trace's sandbox had them, since the script may write them. They are never rendered.
+    traced_files: tuple[tuple[str, bytes], ...] = field(default=(), repr=False, compare=False)
 
 
 @dataclass(frozen=True)

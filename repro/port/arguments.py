@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from repro.plan.arguments import is_flag, is_key
+from repro.launch.argv import is_flag, is_key
 from repro.plan.secrets import secret_values
 from repro.port.expansions import Expander, with_home
 from repro.port.python_text import Group, Value, as_text, as_word, constant, joined, operand, string

@@ -43,7 +43,7 @@ class Port(NamedTuple):
 
 def port(setup: Setup, workers: int = 1) -> Port:
     source, name = read_shell_file(setup.cwd / setup.script, SIZE_LIMIT_BYTES), setup.script
-    for fault in saving_faults(name, setup.cwd):
+    for fault in saving_faults(setup):
         raise Refusal(name, fault, "then port it again")
     if not source.isascii() and sys.getfilesystemencoding() != "utf-8":
         raise Refusal(name, "it has characters that this locale lacks", "set LC_ALL=C.UTF-8")

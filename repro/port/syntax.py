@@ -10,7 +10,7 @@ from typing import Any
 import tree_sitter
 import tree_sitter_bash
 
-from repro.check.shell_text import ShellText
+from repro.compat.shell_text import ShellText
 
 DEPTH_LIMIT = 15
 UNREADABLE = "text that the grammar cannot read"

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from repro.check.shell_text import ShellText, Word
+from repro.compat.shell_text import ShellText, Word
 from repro.port.syntax import Uncovered
 
 ASSIGNMENT = re.compile(r"(?s)([A-Za-z_]\w*)(\+?)=(.*)")

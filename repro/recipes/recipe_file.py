@@ -34,7 +34,7 @@ def recipe_from(source: bytes | str, name: str, path: str) -> Recipe:
         # Running a trainer's own file here would start to train.
         if not {"Options", "plan"} <= {getattr(node, "name", None) for node in tree.body}:
             raise ReproError(
-                f"{name} is not a recipe, which defines `Options` and `plan`; name the script that launches it"
+                f"{name} is not a recipe, which defines `Options` and `plan`; a trainer starts as `python {name}`"
             )
         exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
         if not all("option" in field.metadata for field in dataclasses.fields(module.Options)):

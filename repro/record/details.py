@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from repro.plan import ConfigFile
+from repro.plan.json_form import config_document
 from repro.record.failure import first_error
 from repro.record.model import Run
 
@@ -16,10 +18,16 @@ def details_of(run: Run) -> dict[str, Any]:
     return {
         **run.summary,
         **run.first.provenance,
+        "configs": [config_document(config) for config in _configs(run)],
         "folder": str(run.first.folder),
         "error": error and error._asdict(),
         "log_end": log_end(run, LOG_END_LINES),
     }
+
+
+def _configs(run: Run) -> list[ConfigFile]:
+    """Each once, also where several launches read it."""
+    return list(dict.fromkeys(config for launch in run.first.plan.launches for config in launch.configs or ()))
 
 
 def log_end(run: Run, count: int) -> list[str]:

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from repro.plan.job import Job
-from repro.plan.paths import outputs, resolve
+from repro.launch.job import Job
+from repro.launch.paths import outputs
 from repro.record.metrics import LossReader, Point
 from repro.record.model import Damaged, Record, Run
 
@@ -30,8 +30,8 @@ def at_the_end(record: Record, jobs: Sequence[Job]) -> tuple[list[Point], bool]:
 def from_event_files(jobs: Sequence[Job], since: float) -> list[Point]:
     from repro.record import tensorboard
 
-    named = [resolve(argument.value, job) for job in jobs for argument in outputs(job)]
-    workdirs = [job.environ["PWD"] for job in jobs if job.looks_like_training] or [job.environ["PWD"] for job in jobs]
+    named = [job.resolve(setting.value) for job in jobs for setting in outputs(job)]
+    workdirs = [job.cwd for job in jobs if job.looks_like_training] or [job.cwd for job in jobs]
     # A file's time comes from a coarser clock.
     return tensorboard.read_losses(tensorboard.event_files(dict.fromkeys([*named, *workdirs]), since - 0.1), since)
 

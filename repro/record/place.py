@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from repro.plan.arguments import as_number
-from repro.plan.job import Job, is_loopback
+from repro.compat.numbers import as_number
+from repro.launch.job import Job, is_loopback
+from repro.launch.launchers import PYTHON
 
 
 def place_in_job(job: Job) -> dict[str, Any]:
     environ = job.environ
-    nodes, rank, master, port = job.nodes, job.node_rank, job.master, job.port or job.facts.default_port
+    nodes, rank, master, port = job.nodes, job.node_rank, job.master, job.port or job.launcher.default_port
     endpoints = environ.get("PADDLE_TRAINER_ENDPOINTS", "").split(",")
-    if job.launcher == "python" and len(endpoints) > 1:
+    if job.launcher is PYTHON and len(endpoints) > 1:
         nodes, rank = len(endpoints), as_number(environ.get("PADDLE_TRAINER_ID"))
         master, port = endpoints[0], None
     if not nodes or nodes < 2:
         return {}
     allocation = [environ.get(name) for name in ("SLURM_JOB_ID", "SLURM_RESTART_COUNT")]
-    key = " ".join(map(str, filter(None, (nodes, port, job.options.text("--rdzv-id"), *allocation))))
+    key = " ".join(map(str, filter(None, (nodes, port, job.options.text(*job.launcher.rendezvous_id), *allocation))))
     named = master if master and not is_loopback(master) else None
     return {"node_rank": rank, "job": {"key": key, "nodes": nodes, "master": named}}

@@ -11,28 +11,29 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from repro.compat import interpreter
 from repro.devices.detect import probe
 from repro.devices.kinds import CUDA, NPU
 from repro.devices.machine import Machine
 from repro.errors import ReproError
+from repro.launch import interpreter
+from repro.launch.argv import plain_name
+from repro.launch.job import Job
+from repro.launch.paths import inputs, is_path, outputs
+from repro.launch.roles import OUTPUTS, Role, role_of
+from repro.launch.settings import Setting
 from repro.plan import Launch
-from repro.plan.job import Job
-from repro.plan.paths import config_texts, inputs, outputs, resolve
 from repro.record.code import code_state
 from repro.record.fingerprints import fingerprint
 from repro.record.store import Store
 
 MOST_INPUTS = 200
 _PYTHON_SECONDS = 20
-_PATH_IN_CONFIG = r"(?m)([\w.]{0,60}(?:data|model|train|vocab)\w{0,60})[\"']? *[:=] *[\"']?([\w./~][^\s\"',#]{0,500})"
-_NAMES_AN_INPUT = r"(DATA|DATASET|MODEL)(_(DIR|PATH|FILE))?$"
-_WRITTEN = r"(?i)save|out|log|cache|result|resume|hdfs"
+_ROLE_NAMES = {Role.CONFIG: "config", Role.DATA: "data"}
 
 
 def survey(job: Job, launch: Launch, store: Store, earlier: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
     """And the uncommitted diff. `earlier` is from the run's launches so far, and a trainer's Python replaces theirs."""
-    code, diff = (earlier["code"], "") if earlier.get("code") else code_state(job.environ["PWD"])
+    code, diff = (earlier["code"], "") if earlier.get("code") else code_state(job.cwd)
     cache = None
     with suppress(OSError):
         cache = store.made("fingerprints")
@@ -55,27 +56,33 @@ def python_facts(job: Job) -> dict[str, Any]:
 
 def named_files(job: Job, launch: Launch) -> Iterator[tuple[str, str, str]]:
     """Each input's name, role and path. What the run writes is none."""
-    written = [os.path.normpath(resolve(argument.value, job)) for argument in outputs(job)]
+    written = [os.path.normpath(job.resolve(one.value)) for one in outputs(job) if not _is_read(one, job)]
     trainer = None if job.is_module else job.trainer
     named = [("script", "code", launch.source), ("trainer", "code", trainer)]
-    named += [(given.argument.name, given.role, given.path) for given in inputs(job)]
-    named += [(one.name, "data", one.value) for one in launch.env if re.search(_NAMES_AN_INPUT, one.name)]
-    known = {given.argument for given in inputs(job)}
-    for argument in job.arguments.effective():
-        if argument not in known and not re.search(_WRITTEN, argument.name):
-            named += [(argument.name, "data", item) for item in argument.items if os.path.isfile(resolve(item, job))]
-    positional = job.words[job.arguments_at : next((argument.at for argument in job.arguments), None)]
-    named += [("argument", "data", word) for word in positional if os.path.isfile(resolve(word, job))]
-    for text in config_texts(job):
-        named += [
-            (key, "data", value) for key, value in re.findall(_PATH_IN_CONFIG, text) if not re.search(_WRITTEN, key)
-        ]
+    named += [(_name(given.setting), _ROLE_NAMES.get(given.role, "model"), given.path) for given in inputs(job)]
+    named += [(one.name, "data", one.value) for one in launch.env if role_of(one.name) in (Role.DATA, Role.MODEL)]
+    named += [(config.label, "config", config.path) for config in job.configs if config.reader != "hydra"]
+    for setting in job.settings.effective():
+        if _is_read(setting, job):
+            files = (item for item in setting.items if is_path(item) and os.path.isfile(job.resolve(item)))
+            named += [(_name(setting), "data", item) for item in files]
     for name, role, given in named:
-        path = os.path.normpath(resolve(given or "", job))
-        holds_output = any(f"{output}/".startswith(f"{path.rstrip('/')}/") for output in (*written, job.environ["PWD"]))
+        path = os.path.normpath(job.resolve(given or ""))
+        holds_output = any(f"{output}/".startswith(f"{path.rstrip('/')}/") for output in (*written, job.cwd))
         if given and not holds_output:
-            # Megatron names its data by the start of two files.
+            # Indexed data is named by the start of two files.
             yield from ((name, role, one) for one in (path, f"{path}.bin", f"{path}.idx") if os.path.exists(one))
+
+
+def _is_read(setting: Setting, job: Job) -> bool:
+    """Whether a file of that name would be an input."""
+    if setting.role is Role.CHECKPOINT:
+        return os.path.isfile(job.resolve(setting.value))
+    return setting.role not in (*OUTPUTS, Role.SCRATCH, Role.LABEL)
+
+
+def _name(setting: Setting) -> str:
+    return plain_name(setting.name) or "argument"
 
 
 def hardware(environ: Mapping[str, str]) -> dict[str, str]:

@@ -15,8 +15,9 @@ from typing import Any
 
 from repro import __version__, messages
 from repro.errors import ReproError
+from repro.launch.configs.snapshot import Snapshots
+from repro.launch.job import Job, job_of
 from repro.plan import Launch, Plan, Step
-from repro.plan.job import Job, job_of
 from repro.plan.json_form import to_document
 from repro.plan.secrets import MASK, is_secret, mask_argv, mask_text, secret_values
 from repro.record import extraction
@@ -67,6 +68,7 @@ class Recorder:
         self._jobs: list[Job] = []
         self._provenance: dict[str, Any] = {}
         self._diff = ""
+        self._snapshots = Snapshots()
         self._survey: threading.Thread | None = None
         self._beat = time.monotonic()
         self._has_warned = False
@@ -100,15 +102,16 @@ class Recorder:
         if len(self._plan.steps) < 2 * MOST_LAUNCHES:
             self._plan = replace(self._plan, steps=(*self._plan.steps, step))
 
-    def add_launch(self, launch: Launch, replacing: Launch) -> None:
+    def add_launch(self, launch: Launch, job: Job, replacing: Launch) -> None:
         """`replacing` is the plan's own step, of which `launch` is the form that really starts."""
         if not self.folder or len(self._launches) >= MOST_LAUNCHES:
             return
+        # Now, since the trainer or the script may change them next.
+        launch = self._snapshots.added_to(launch, job)
         steps = tuple(launch if step is replacing else step for step in self._plan.steps)
         is_planned = any(step is replacing for step in self._plan.steps)
         self._plan = replace(self._plan, steps=steps if is_planned else (*steps, launch))
         self._launches.append(launch)
-        job = job_of(launch, self._environ)
         if not self._summary["job"]:
             self._summary |= place_in_job(job)
             self._save_summary()

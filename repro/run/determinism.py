@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from repro.devices.kinds import KINDS
+from repro.launch.job import Job
 from repro.plan import EnvChange, Launch
-from repro.plan.job import Job
 
 HOOK_FOLDER = Path(__file__).absolute().with_name("determinism_hook")
 _PADDLE = {"FLAGS_cudnn_deterministic": "1", "FLAGS_embedding_deterministic": "1", "FLAGS_cpu_deterministic": "1"}

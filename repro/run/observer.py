@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from repro import messages
 from repro.errors import ReproError
+from repro.launch.configs.snapshot import secrets_in
+from repro.launch.job import job_of
 from repro.plan import EnvChange, Launch, Plan
-from repro.plan.job import job_of
-from repro.plan.paths import config_texts
-from repro.plan.secrets import config_secrets, secret_values
+from repro.plan.secrets import secret_values
 from repro.record.recorder import Recorder
 from repro.record.store import Store
 from repro.run.determinism import with_determinism
@@ -136,15 +136,15 @@ class LaunchObserver:
         run_options = self._options
         launch = run_options.adjust(planned) if run_options.adjust else planned
         job = job_of(launch, self._environ)
-        self.secrets.add(secret_values(launch.argv, job.environ).union(*map(config_secrets, config_texts(job))))
-        if self.preflight and not self.preflight.allows(launch, self._environ, self.keep):
+        self.secrets.add(secret_values(launch.argv, job.environ).union(*map(secrets_in, job.configs)))
+        if self.preflight and not self.preflight.allows(launch, job, self.keep):
             self._has_refused = True
             return None
         if run_options.approve:
             run_options.approve(launch, self.secrets.values)
         self._has_launched = True
         if self.recorder:
-            self.recorder.add_launch(launch, planned)
+            self.recorder.add_launch(launch, job, planned)
         with self._follow_lock:
             for path in {*launch.stdout, *launch.stderr}:
                 # What an earlier launch wrote there last is still to be copied.

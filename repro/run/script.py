@@ -18,8 +18,9 @@ from repro.run.observer import LaunchObserver, RunOptions
 from repro.run.output import Logs
 from repro.run.prelaunch import prelaunch_server
 from repro.run.supervisor import supervise
-from repro.trace.script_file import bash_command, saving_faults, script_text
+from repro.trace.script_file import bash_command, saving_faults
 from repro.trace.session import Session, open_session
+from repro.trace.setup import Setup
 
 
 def run_script(
@@ -32,23 +33,17 @@ def run_script(
     check: bool = True,
 ) -> int:
     """The status of the first launch that failed, else the script's own."""
-    return start_script(script, args, cwd, environ, launchers, RunOptions(grace, check))[0]
+    return start_script(Setup(script, args, cwd, environ, launchers), script, RunOptions(grace, check))[0]
 
 
-def start_script(
-    script: str,
-    args: Sequence[str],
-    cwd: Path,
-    environ: Mapping[str, str],
-    launchers: Sequence[str],
-    run_options: RunOptions,
-) -> tuple[int, LaunchObserver]:
-    argv = [*bash_command(script, cwd), *args]
-    for fault in saving_faults(script, cwd):
+def start_script(setup: Setup, name: str, run_options: RunOptions) -> tuple[int, LaunchObserver]:
+    argv, cwd, environ = bash_command(setup), setup.cwd, setup.environ
+    for fault in saving_faults(setup):
         messages.warn(fault)
-    secrets = [value for value in assigned_secrets(script_text(script, cwd)) if not re.search(r"[$`]", value)]
-    observer = LaunchObserver(Plan(script, (), secrets=tuple(secrets), workdir=str(cwd)), environ, run_options, args)
-    return observer.observe(lambda: run_in_bash(argv, script, cwd, environ, launchers, observer)), observer
+    secrets = [value for value in assigned_secrets(setup.content()) if not re.search(r"[$`]", value)]
+    plan = Plan(name, (), secrets=tuple(secrets), workdir=str(cwd))
+    observer = LaunchObserver(plan, environ, run_options, setup.args)
+    return observer.observe(lambda: run_in_bash(argv, name, cwd, environ, setup.launchers, observer)), observer
 
 
 def run_in_bash(

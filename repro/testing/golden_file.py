@@ -7,12 +7,12 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from repro.compare.plans import compare
 from repro.errors import ReproError
-from repro.plan import Launch, Plan
-from repro.plan.compare import compare
-from repro.plan.json_form import FORMAT, load_plan
+from repro.launch.plans import settled
+from repro.plan import ConfigFile, Launch, Plan
+from repro.plan.json_form import FORMAT, config_document, load_plan
 from repro.plan.portable import portable
-from repro.plan.stages import settled
 
 
 def check(plan: Plan, path: Path, folders: Mapping[str, str], update: bool) -> None:
@@ -42,4 +42,10 @@ def _render(plan: Plan) -> str:
 def _launch(launch: Launch) -> dict[str, object]:
     env = {change.name: change.value if change.op == "set" else None for change in launch.env}
     details = {name: value for name, value in (("log", launch.log), ("background", launch.background)) if value}
-    return {"kind": launch.kind, "argv": launch.argv, "cwd": launch.cwd, "env": env, **details}
+    configs = {} if launch.configs is None else {"configs": list(map(_config, launch.configs))}
+    return {"kind": launch.kind, "argv": launch.argv, "cwd": launch.cwd, "env": env, **details, **configs}
+
+
+def _config(config: ConfigFile) -> dict[str, object]:
+    unused = "values" if config.values is None else "text"
+    return {name: value for name, value in config_document(config).items() if name != unused}

@@ -76,7 +76,7 @@ class ScriptGolden(pytest.Item):
 
 @pytest.fixture
 def trace_script(request: pytest.FixtureRequest) -> Callable[..., Plan]:
-    """`trace_script(target, *args, env={}, cwd=".")` gives the Plan of a script or a recipe."""
+    """`trace_script(target, *args, env={}, cwd=".")` gives the Plan of a script, a command or a recipe."""
 
     def trace(target: object, *args: object, env: Mapping[str, object] | None = None, cwd: str | Path = ".") -> Plan:
         __tracebackhide__ = True
@@ -113,16 +113,15 @@ def golden_path(request: pytest.FixtureRequest, name: str | None, ending: str) -
 
 def _trace(config: pytest.Config, target: str, args: tuple[str, ...], env: Mapping[str, str], cwd: str | Path) -> Plan:
     from repro.trace.setup import Setup
-    from repro.workflows.targets import plan_of
+    from repro.workflows.targets import target_of
 
     settings = config.stash[SETTINGS]
     # Nothing else of the caller's environment may shape a golden.
     base = {"PATH": os.environ.get("PATH", os.defpath), "HOME": _HOME, "USER": "user", "LANG": "C.UTF-8"}
     environ, workdir = {**base, **settings.env, **env}, (settings.root / cwd).resolve()
     with _failing():
-        return plan_of(
-            Setup(target, args, workdir, environ, settings.launchers, config.getoption("repro_sandbox"), stable=True)
-        )
+        sandbox = config.getoption("repro_sandbox")
+        return target_of(Setup(target, args, workdir, environ, settings.launchers, sandbox, stable=True)).plan()
 
 
 def _check(config: pytest.Config, plan: Plan, path: Path) -> None:

@@ -15,6 +15,10 @@ from repro.trace.session import Event, Session, open_session
 from repro.trace.setup import LEVELS, Setup
 
 
+class NoSandbox(ReproError):
+    """No level works on this machine, whatever the script."""
+
+
 class Attempt(NamedTuple):
     setup: Setup
     level: str
@@ -32,7 +36,7 @@ class Attempt(NamedTuple):
 
 
 def attempt(setup: Setup) -> Attempt:
-    argv = [*bash_command(setup.script, setup.cwd, setup.text), *setup.args]
+    argv = bash_command(setup)
     refusals = []
     for level in LEVELS if setup.sandbox == "auto" else (setup.sandbox,):
         with open_session(
@@ -54,7 +58,7 @@ def attempt(setup: Setup) -> Attempt:
                 refusals.append(f"{level}: {refusal}")
                 continue
             return _without_session(Attempt(setup, level, result, session.read_events()), session)
-    raise ReproError(
+    raise NoSandbox(
         f"no sandbox works here ({'; '.join(refusals)}). Allow user namespaces or Landlock; "
         "or, only for a script that you would really run, pass --no-sandbox"
     )

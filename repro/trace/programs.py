@@ -1,12 +1,12 @@
-"""The programs that are intercepted. stub.sh refines those whose subcommand decides, such as `ray job submit`."""
+"""The programs that are intercepted."""
 
-LAUNCHERS = (
-    *("python", "python2", "python3", *(f"python3.{minor}" for minor in range(8, 15))),
-    *("torchrun", "deepspeed", "accelerate", "fleetrun", "swift", "megatron", "llamafactory-cli"),
-    *("mpirun", "mpiexec", "horovodrun", "msrun", "srun", "ray"),
-    *("uv", "poetry", "pixi", "conda", "mamba", "micromamba"),
-)
+from repro.launch import launchers
+from repro.launch.launchers import Kind
 
+_ROWS = [row for row in launchers.LAUNCHERS if row.kind not in (Kind.WRAPPER, Kind.SHELL)]
+LAUNCHERS = tuple(name for row in _ROWS for name in row.programs)
+# For those that launch only after a subcommand: the effect of any other use, and the subcommand.
+SUBCOMMANDS = {name: (row.other_effect, *row.subcommand) for row in _ROWS if row.subcommand for name in row.programs}
 # A trace records these under their effect, and does not carry them out.
 RECORDED = {
     "download": (
@@ -30,9 +30,10 @@ RECORDED = {
     "sleep": ("sleep",),
 }
 
+# They start a job where we cannot follow it.
+HANDS_OVER = ("sbatch", "ssh", "pdsh", "docker", "singularity", "apptainer", "kubectl", "tmux", "screen")
 # They start the program that follows their own options.
-WRAPPERS = ("nohup", "env", "exec", "command", "time", "timeout", "nice", "setsid", "stdbuf", "numactl", "taskset")
-
+WRAPPERS = tuple(name for row in launchers.LAUNCHERS if row.kind is Kind.WRAPPER for name in row.programs)
 # In a real run these must start the program itself, not something that passes it through.
 TRACE_ONLY_WRAPPERS = ("sudo", "nsys", "ncu", "msprof", "py-spy", "strace")
 

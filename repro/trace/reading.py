@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from repro.plan import Launch, Plan, Recorded, ScriptEnd, Step
 from repro.plan.environment import SEARCH_PATHS, changes_between, own_variables
 from repro.plan.secrets import assigned_secrets, mask_text, secret_values
 from repro.trace import programs, trace_warnings
 from repro.trace.attempt import Attempt
-from repro.trace.script_file import saving_faults, script_text
+from repro.trace.script_file import saving_faults
 from repro.trace.session import Event
 
 KEPT_OUTPUT_CHARACTERS = 16_000
@@ -21,9 +22,7 @@ def to_plan(done: Attempt, first: Attempt) -> Plan:
     """`first` is the faithful attempt, which `done` may have gone beyond."""
     setup, result = done.setup, done.result
     secrets = secret_values(setup.args, setup.environ).union(*(secret_values(e.argv, e.environ) for e in done.events))
-    secrets |= {
-        value for value in assigned_secrets(setup.text or script_text(setup.script, setup.cwd)) if "$" not in value
-    }
+    secrets |= {value for value in assigned_secrets(setup.content()) if "$" not in value}
     stdout, stderr = (mask_text(_end_of(text), secrets) for text in (result.stdout, result.stderr))
     steps = tuple(_steps(done))
     end = ScriptEnd(
@@ -35,7 +34,7 @@ def to_plan(done: Attempt, first: Attempt) -> Plan:
         inexact=tuple(mask_text(note, secrets) for note in dict.fromkeys(trace_warnings.inexact(done, first))),
         why_no_launch=None if done.of_kind("launch") else mask_text(trace_warnings.why_no_launch(done), secrets),
     )
-    warnings = tuple(saving_faults(setup.script, setup.cwd))
+    warnings = tuple(saving_faults(setup))
     return Plan(
         first.setup.script, steps, warnings=warnings, secrets=tuple(secrets), workdir=str(first.setup.cwd), script=end
     )
@@ -49,15 +48,23 @@ def _end_of(text: str) -> str:
 def _steps(done: Attempt) -> Iterator[Step]:
     seen = set()
     tees = {tee.streams[0]: tee for tee in done.of_kind("tee")}
+    configs = {event.order: event for event in done.of_kind("configs")}
     for event in done.events:
         if event.kind == "launch":
-            yield _launch(event, done, tees)
+            yield replace(_launch(event, done, tees), traced_files=_files(configs.get(event.order)))
         elif event.kind in _RECORDED_KINDS:
             step = Recorded(event.kind, event.argv, event.cwd, event.source, event.line)
             # A polling loop repeats one step for as long as it runs.
             if step not in seen:
                 seen.add(step)
                 yield step
+
+
+def _files(event: Event | None) -> tuple[tuple[str, bytes], ...]:
+    if not event:
+        return ()
+    pairs = zip(event.argv[1::2], event.argv[2::2], strict=False)
+    return tuple((os.path.normpath(os.path.join(event.cwd, name)), os.fsencode(text)) for name, text in pairs)
 
 
 def _launch(event: Event, done: Attempt, tees: Mapping[str, Event]) -> Launch:

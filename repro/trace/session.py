@@ -114,7 +114,11 @@ def open_session(
         (folder / "stub").symlink_to(_HERE / "stub.sh")
         lines = [f"_repro_{name}={shlex.quote(str(value))}" for name, value in {**settings, "session": folder}.items()]
         table = " ".join(f"[{shlex.quote(name)}]={kind}" for name, kind in kinds.items())
-        (folder / "settings.sh").write_text("\n".join([*lines, f"declare -A _repro_kinds=({table})\n"]))
+        subcommands = " ".join(
+            f"[{name}]={shlex.quote(' '.join(words))}" for name, words in programs.SUBCOMMANDS.items()
+        )
+        tables = f"declare -A _repro_kinds=({table}) _repro_subcommands=({subcommands})\n"
+        (folder / "settings.sh").write_text("\n".join([*lines, tables]))
         own = [f". {shlex.quote(environ['BASH_ENV'])}"] if os.path.isfile(environ.get("BASH_ENV", "")) else []
         (folder / "env.sh").write_text("\n".join([*own, *lines, f". {shlex.quote(str(_HERE / 'interceptor.sh'))}\n"]))
         # A real run has no stubs on PATH, since scripts derive real paths from `which python`.

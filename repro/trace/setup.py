@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from repro.compat.files import read_shell_file
 from repro.trace.session import Probe
 
 LEVELS = ("namespaces", "landlock")
 DEFAULT_SECONDS = 20
+SIZE_LIMIT_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -24,14 +27,24 @@ class Setup:
     timeout: float = DEFAULT_SECONDS
     # Give the clock, the host name and $RANDOM fixed values.
     stable: bool = False
+    # The variables of `--env`, which count as the target's own.
+    typed_variables: Sequence[str] = ()
     # How a later attempt differs from the first.
     forgiven: Sequence[str] = ()
     moved: bool = False
     mirrored: bool = False
     probe: Probe | None = None
+    # For `timeout 60 bash -x train.sh`: the words before bash, and bash's own options in place of the #! line's.
+    wrappers: Sequence[str] = ()
+    bash_options: Sequence[str] | None = None
     # Run this in place of the file's own text.
     text: str | None = None
     # Or call this inside the sandbox, with the environment.
     work: Callable[[Mapping[str, str]], int] | None = None
     # Also note each call of these programs, and of any by its path.
     watched: Sequence[str] = ()
+
+    def content(self) -> str:
+        if self.text is not None:
+            return self.text
+        return os.fsdecode(read_shell_file(self.cwd / self.script, SIZE_LIMIT_BYTES))

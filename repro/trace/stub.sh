@@ -19,12 +19,11 @@ classify() {
   _r_kind=launch
   case $_r_name in
     python | python[23]*) classify_python "$@" ;;
-    accelerate) [[ ${1-} == launch ]] || _r_kind=service ;;
-    ray) [[ " $* " == *' job submit '* ]] || _r_kind=service ;;
-    uv | poetry | pixi | conda | mamba | micromamba) [[ " $* " == *' run '* ]] || _r_kind=install ;;
     git) [[ " $* " == *\ @(clone|fetch|pull|push|submodule|lfs)\ * ]] && _r_kind=download || _r_kind=helper ;;
     *) _r_kind=${_repro_kinds[$_r_name]-helper} ;;
   esac
+  local _r_use=${_repro_subcommands[$_r_name]-}
+  [[ ! $_r_use || " $* " == *" ${_r_use#* } "* ]] || _r_kind=${_r_use%% *}
 }
 
 classify_python() {
@@ -75,6 +74,19 @@ record_existing() {
   record existing "${_r_found[@]}"
 }
 
+# A script may write its launch's config, which is gone with the sandbox. Each is a path, then its text.
+record_configs() {
+  local LC_ALL=C _r_word _r_text _r_trainer='' _r_found=()
+  for _r_word; do
+    _r_word=${_r_word#*=}
+    [[ $_r_trainer || $_r_word != *.py ]] || { _r_trainer=$_r_word; continue; }
+    [[ ${_r_word,,} == *.@(yaml|yml|json|toml|py|ini|cfg|conf|gin|jsonnet) && -f $_r_word ]] || continue
+    # It fails at the end of a file that is within the limit, and has no NUL.
+    IFS= read -r -d '' -n 1048577 _r_text <"$_r_word" || _r_found+=("$_r_word" "$_r_text")
+  done 2>/dev/null
+  ((!${#_r_found[@]})) || record configs "${_r_found[@]}"
+}
+
 record_missing_folders() {
   local _r_word
   for _r_word; do [[ $_r_word != [!-]*/* || -d ${_r_word%/*} ]] || record missing-log-dir "$_r_word"; done
@@ -121,6 +133,7 @@ case $_repro_mode:$_r_kind in
     ;;
   *:launch)
     record launch "$@"
+    record_configs "$@"
     [[ ! $_repro_examining ]] || record_existing "$@"
     ! should_fail || { record failed; exit 1; }
     ;;

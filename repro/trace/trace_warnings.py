@@ -7,15 +7,14 @@ import re
 from collections.abc import Iterator
 
 from repro.trace.attempt import Attempt
+from repro.trace.programs import HANDS_OVER
 from repro.trace.sandbox.watcher import LINGER_SECONDS
-from repro.trace.script_file import script_text
 from repro.trace.session import Event
 
 _LEVEL_NOTES = {
     "landlock": "traced under Landlock, where writes are refused rather than discarded, and no socket opens",
     "none": "traced without a sandbox, so all but the launches and the recorded steps really ran",
 }
-_HANDS_OVER = ("sbatch", "ssh", "pdsh", "docker", "singularity", "apptainer", "kubectl", "tmux", "screen")
 _EVENT_NOTES = {
     "missing-source": "{} is missing, so what it would set is not in the plan",
     "missing-command": "the command {} is missing, so its output and effects are not in the plan",
@@ -40,7 +39,7 @@ def inexact(done: Attempt, first: Attempt) -> Iterator[str]:
         yield f"the trace went on past {past}; as the script is here, {_ending(first)}"
     if setup.environ != first.setup.environ:
         yield "the script needs Slurm's variables, and got those of a job with one node and one device"
-    if unset := set(re.findall(r"\$\{?(SLURM_\w+)", script_text(setup.script, setup.cwd))) - setup.environ.keys():
+    if unset := set(re.findall(r"\$\{?(SLURM_\w+)", setup.content())) - setup.environ.keys():
         yield f"the script reads {', '.join(sorted(unset))}, which only a Slurm job has; --env gives a value"
     if result.left_running:
         yield f"background jobs still ran {LINGER_SECONDS} s after the script's end, and were stopped"
@@ -75,7 +74,7 @@ def why_no_launch(done: Attempt) -> str:
         return done.result.limit
     if missing := [event.argv[0] for event in done.of_kind("missing-command")]:
         return f"{_ending(done)}. If {missing[-1]} is a launcher, name it with --launcher"
-    if handed := [event for event in done.of_kind("remote", "service") if event.argv[0] in _HANDS_OVER]:
+    if handed := [event for event in done.of_kind("remote", "service") if event.argv[0] in HANDS_OVER]:
         return f"{_place(handed[-1], done)} hands its job to {handed[-1].argv[0]}; trace the script that runs there"
     if done.result.status == 0:
         return f"{_ending(done)}. It reached no launcher that repro knows; --launcher adds one"

@@ -11,21 +11,15 @@ from functools import partial
 from pathlib import Path
 
 from repro.check.report import Verdict
-from repro.check.target import check_plan, check_script
 from repro.errors import ReproError
 from repro.record.model import Record
+from repro.trace.attempt import NoSandbox
 from repro.trace.parallel import map_in_processes
 from repro.trace.setup import Setup
-from repro.workflows.targets import is_script, plan_of
+from repro.workflows.targets import target_of
 
 MOST_SCRIPTS = 10_000
 _SCRIPT_ENDINGS = (".sh", ".bash", ".slurm", ".sbatch")
-
-
-def check_target(setup: Setup, static: bool, ignored: frozenset[str]) -> Verdict:
-    if is_script(setup):
-        return check_script(setup, static, ignored)
-    return check_plan(plan_of(setup), setup.environ, static, ignored)
 
 
 def check_each(setup: Setup, paths: Sequence[str], static: bool, ignored: frozenset[str]) -> list[Verdict]:
@@ -43,10 +37,10 @@ def check_each(setup: Setup, paths: Sequence[str], static: bool, ignored: frozen
 
 def _check_one_of_many(setup: Setup, static: bool, ignored: frozenset[str]) -> Verdict:
     try:
-        return check_target(setup, static, ignored)
+        return target_of(setup).check(static, ignored)
+    except NoSandbox:
+        raise
     except ReproError as error:
-        if "--no-sandbox" in str(error):
-            raise
         return Verdict(setup.script, [], str(error))
 
 
@@ -82,7 +76,7 @@ def check_job(records: Sequence[Record], targets: Sequence[tuple[str, Setup]], i
     ]
     names = [name for name, _ in targets]
     for number, (name, setup) in enumerate(targets, 1):
-        nodes.append(Node(name if names.count(name) == 1 else f"{name} ({number})", plan_of(setup)))
+        nodes.append(Node(name if names.count(name) == 1 else f"{name} ({number})", target_of(setup).plan()))
     for node in nodes:
         if not node.plan.launches:
             raise ReproError(f"{node.name} launches nothing")

@@ -11,11 +11,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from repro import messages
+from repro.compare.runs import Change, compared_configs, config_changes, provenance_changes, ranked
 from repro.errors import ReproError
+from repro.launch.configs.snapshot import with_configs
+from repro.launch.job import job_of
 from repro.plan import Chmod, EnvChange, Launch, Mkdir, Plan, Step, Summary, Ulimit
-from repro.plan.job import job_of
-from repro.plan.secrets import MASK
-from repro.record.changes import Change, provenance_changes, ranked
+from repro.plan.secrets import MASK, secret_values
 from repro.record.model import Record, Run
 from repro.record.noise import is_noise_variable
 from repro.record.provenance import survey
@@ -95,7 +96,11 @@ class Replay:
         recorded, now = self._record.provenance, {}  # type: ignore[var-annotated]
         for launch in self.launches[:MOST_SURVEYS]:
             now = survey(job_of(launch, self.environ), launch, store, now)[0]
-        return ranked([*provenance_changes(recorded, now), *self._other_devices()])
+        before = self._record.plan
+        secrets = tuple(secret_values((), {**self._present, **self.environ}))
+        today = with_configs(replace(before, steps=tuple(self.launches), secrets=secrets), self.environ)
+        of_files = provenance_changes(recorded, now, compared_configs(before, today))
+        return ranked([*config_changes(before, today), *of_files, *self._other_devices()])
 
     def _other_devices(self) -> Iterator[Change]:
         for name in _DEVICE_LISTS:
@@ -105,7 +110,7 @@ class Replay:
     def require_known_output(self) -> None:
         """Before the first launch starts, rather than at the one that has none."""
         with tempfile.TemporaryDirectory() as folder:
-            list(map(FreshOutput(Path(folder)), self.launches))
+            list(map(FreshOutput(Path(folder), self.environ), self.launches))
 
     def plan(self, fresh: FreshOutput | None) -> Plan:
         """Downloads and other steps that made the inputs are left out: `drift` tells whether those are still there."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 
+from repro.launch.job import Job, job_of
 from repro.plan import Launch
-from repro.plan.job import Job, job_of
 from repro.record.extraction import from_event_files
 from repro.record.metrics import LossReader, step_count
 

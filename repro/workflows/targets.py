@@ -1,36 +1,243 @@
-"""A Plan from any target: a recipe's name, a saved plan or a bash script."""
+"""A Target is a recipe, a saved plan, a script or a command. It gives its Plan, and checks and runs itself."""
 
 from __future__ import annotations
 
+import os
+import re
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from repro import messages
+from repro.compat.programs import find_program
 from repro.errors import ReproError
-from repro.plan import Plan
-from repro.plan.json_form import load_plan
-from repro.recipes import RECIPES, is_recipe, load_recipe
-from repro.recipes.arguments import split_arguments
-from repro.recipes.kit.options import options_of
-from repro.recipes.planning import make_plan
-from repro.trace.session import STABLE_TIME
+from repro.launch.command import ASSIGNMENT, CommandLine, Starter
+from repro.launch.configs.snapshot import with_configs
+from repro.launch.launchers import SHELL, Kind, launcher_named
+from repro.launch.plans import settled
+from repro.launch.sbatch import Directives
+from repro.plan import EnvChange, Launch, Plan, Summary
+from repro.plan.secrets import secret_values
+from repro.recipes import RECIPES
+from repro.trace.programs import HANDS_OVER
+from repro.trace.script_file import is_for_a_shell
 from repro.trace.setup import Setup
-from repro.trace.tracer import trace
+
+if TYPE_CHECKING:
+    from repro.check.report import Verdict
+    from repro.run.observer import LaunchObserver, RunOptions
+
+_START_BYTES = 1 << 16
 
 
-def is_script(setup: Setup) -> bool:
-    return (
-        not is_recipe(setup.script)
-        and not setup.script.lower().endswith(".json")
-        and (setup.cwd / setup.script).exists()
-    )
+class Target(ABC):
+    """Each kind imports what it needs when it is used, since every `repro run` starts here."""
+
+    # A recipe takes our options itself, and the built-in ones also their place in an allocation.
+    is_recipe = False
+
+    def __init__(self, setup: Setup, name: str | None = None) -> None:
+        self.setup = setup
+        self.name = name or setup.script
+
+    @abstractmethod
+    def _steps(self, will_run: bool = False) -> Plan: ...
+
+    def plan(self) -> Plan:
+        return with_configs(self._steps(), self.setup.environ)
+
+    def check(self, static: bool, ignored: frozenset[str]) -> Verdict:
+        from repro.check.target import check_plan
+
+        return check_plan(self._steps(), self.setup, static, ignored)
+
+    def run(self, options: RunOptions) -> tuple[int, LaunchObserver]:
+        from repro.run.executor import start_plan
+
+        plan = self._steps(will_run=True)
+        for warning in plan.warnings:
+            messages.warn(warning)
+        # A summary would read the log in its usual place.
+        steps = tuple(step for step in plan.steps if not (options.adjust and isinstance(step, Summary)))
+        return start_plan(replace(plan, steps=steps), self.setup.environ, options)
+
+    def directives(self) -> Directives:
+        return Directives("")
+
+    def reads_its_output(self) -> bool:
+        """Whether its later steps are planned from what its trainer wrote."""
+        return False
 
 
-def plan_of(setup: Setup, will_run: bool = False) -> Plan:
-    """`setup.script` is the target."""
-    if is_recipe(setup.script):
+class RecipeTarget(Target):
+    is_recipe = True
+
+    def _steps(self, will_run: bool = False) -> Plan:
+        from repro.recipes import load_recipe
+        from repro.recipes.arguments import split_arguments
+        from repro.recipes.kit.options import options_of
+        from repro.recipes.planning import make_plan
+        from repro.trace.session import STABLE_TIME
+
+        setup = self.setup
         recipe = load_recipe(setup.script, setup.cwd)
         arguments = split_arguments(setup.args, options_of(recipe.options), False, recipe.takes_arguments)
         fixed_time = STABLE_TIME if setup.stable else None
         return make_plan(recipe, arguments, setup.environ, setup.cwd, fixed_time=fixed_time, will_run=will_run)
-    if setup.script.lower().endswith(".json"):
-        return load_plan(setup.cwd / setup.script)
-    if not (setup.cwd / setup.script).exists():
-        raise ReproError(f"{setup.script} is neither a file nor a recipe ({', '.join(RECIPES)})")
-    return trace(setup)
+
+    def reads_its_output(self) -> bool:
+        return self.name not in RECIPES and settled(plan := self._steps()) != plan
+
+
+class SavedPlan(Target):
+    def _steps(self, will_run: bool = False) -> Plan:
+        from repro.plan.json_form import load_plan
+
+        if will_run:
+            raise ReproError(f"{self.name} is a saved plan, which cannot be run; name its script or recipe", 2)
+        return load_plan(self.setup.cwd / self.name)
+
+    def plan(self) -> Plan:
+        """With its configs as they were then."""
+        return self._steps()
+
+
+class ScriptTarget(Target):
+    def _steps(self, will_run: bool = False) -> Plan:
+        from repro.trace.tracer import trace
+
+        return replace(trace(self.setup), target=self.name)
+
+    def check(self, static: bool, ignored: frozenset[str]) -> Verdict:
+        from repro.check.target import check_script
+
+        return check_script(self.setup, static, ignored)._replace(target=self.name)
+
+    def run(self, options: RunOptions) -> tuple[int, LaunchObserver]:
+        from repro.run.script import start_script
+
+        return start_script(self.setup, self.name, options)
+
+    def directives(self) -> Directives:
+        return Directives(self.setup.content())
+
+
+class CommandTarget(Target):
+    def _steps(self, will_run: bool = False) -> Plan:
+        setup, words = self.setup, [self.setup.script, *self.setup.args]
+        secrets = tuple(secret_values(words, setup.environ))
+        changes = []
+        # As in a script's trace, what `env` sets is a variable of the launch.
+        while words[1:] and os.path.basename(words[0]) == "env" and not words[1].startswith("-"):
+            words.pop(0)
+            while words[1:] and (assignment := ASSIGNMENT.fullmatch(words[0])):
+                changes.append(EnvChange("set", assignment[1], assignment[2]))
+                words.pop(0)
+        launch = Launch(tuple(words), str(setup.cwd), tuple(changes))
+        return Plan(self.name, (launch,), secrets=secrets, workdir=str(setup.cwd))
+
+    def check(self, static: bool, ignored: frozenset[str]) -> Verdict:
+        verdict = super().check(static, ignored)
+        if self.name in HANDS_OVER:
+            return verdict._replace(unjudged=f"{self.name} starts the job elsewhere; name the script that it starts")
+        return verdict
+
+
+def target_of(setup: Setup) -> Target:
+    """`setup.script` is the first word."""
+    first = setup.script
+    if first in RECIPES:
+        return RecipeTarget(setup)
+    if os.path.exists(path := setup.cwd / first) and not os.path.isdir(path):
+        return _of_file(setup)
+    if ASSIGNMENT.fullmatch(first) and setup.args:
+        return _of_command(_with_words(setup, ["env", first, *setup.args]))
+    if launcher_named(first) or find_program(first, setup.environ, setup.cwd):
+        return _of_command(setup)
+    if len(words := _split(first)) > 1:
+        return target_of(_with_words(setup, [*words, *setup.args]))
+    if os.path.isdir(path):
+        raise ReproError(f"{first} is a folder; name a script in it, or a command")
+    raise ReproError(f"{first} is neither a file nor a recipe ({', '.join(RECIPES)}), nor a program on PATH")
+
+
+def _split(text: str) -> list[str]:
+    """A whole command may come as one word."""
+    try:
+        return shlex.split(text)
+    except ValueError:
+        return [text]
+
+
+def _with_words(setup: Setup, words: Sequence[str]) -> Setup:
+    return replace(setup, script=words[0], args=tuple(words[1:]))
+
+
+def _of_file(setup: Setup) -> Target:
+    name = setup.script
+    start = _start_of_program(name, setup)
+    is_program = start is not None and not _is_script(start)
+    if name.endswith(".py") and not (is_program and not re.search(r"(?m)^def plan\(", start or "")):
+        return RecipeTarget(setup)
+    if name.lower().endswith(".json"):
+        return SavedPlan(setup)
+    # pyenv's `python`, and pip's scripts in a long path, are shell scripts.
+    is_installed = launcher_named(name) and os.path.basename(os.path.dirname(name)) in ("bin", "shims")
+    if is_program or is_installed:
+        return _of_command(replace(setup, script=name if "/" in name else f"./{name}"))
+    return ScriptTarget(setup)
+
+
+def _start_of_program(name: str, setup: Setup) -> str | None:
+    """None unless it is an executable file."""
+    path = setup.cwd / name
+    if not os.path.isfile(path) or not os.access(path, os.R_OK | os.X_OK):
+        return None
+    with path.open("rb") as file:
+        return os.fsdecode(file.read(_START_BYTES))
+
+
+def _is_script(start: str) -> bool:
+    return not start.startswith("\x7fELF") and is_for_a_shell(start)
+
+
+def _of_command(setup: Setup) -> Target:
+    """A shell that it starts on this machine is followed as a script is, so that its launches are seen."""
+    words = [setup.script, *setup.args]
+    command = CommandLine(words, setup.environ)
+    first = next((starter for starter in command.starters if not _is_plain_wrapper(starter)), None)
+    script = None
+    if first and first.launcher is SHELL:
+        script = _under_a_shell(setup, words, first)
+    elif not first and command.trainer and "/" in command.trainer and command.starters:
+        start = _start_of_program(command.trainer, setup)
+        if start is not None and _is_script(start):
+            script = _wrapped(setup, words[: command.arguments_at - 1], words[command.arguments_at - 1 :])
+    if not script:
+        return CommandTarget(setup, command.name)
+    return ScriptTarget(script, command.name if script.text else script.script)
+
+
+def _is_plain_wrapper(starter: Starter) -> bool:
+    """`env -i` would drop the variable by which we follow a script, and `env -C` change its folder."""
+    is_known = launcher_named(starter.words[0]) is starter.launcher
+    return is_known and starter.launcher.kind is Kind.WRAPPER and not starter.option("-i", *starter.launcher.chdir)
+
+
+def _under_a_shell(setup: Setup, words: Sequence[str], shell: Starter) -> Setup | None:
+    start = shell.at + sum(len(option.words) for option in shell.options) + len(shell.words)
+    options, rest = [word for option in shell.options for word in option.words], list(words[start:])
+    if not rest:
+        return None
+    if not any(re.fullmatch(r"-[a-zA-Z]*c", option) for option in options):
+        return replace(_wrapped(setup, words[: shell.at], rest), bash_options=options)
+    others = [re.sub(r"^(-[a-zA-Z]*)c$", r"\1", option) for option in options if option != "-c"]
+    return replace(_wrapped(setup, words[: shell.at], rest[1:] or ["bash"]), bash_options=others, text=rest[0])
+
+
+def _wrapped(setup: Setup, wrappers: Sequence[str], words: Sequence[str]) -> Setup:
+    if wrappers and not (program := find_program(wrappers[0], setup.environ, setup.cwd)):
+        raise ReproError(f"{wrappers[0]} is not on PATH", 127)
+    return replace(_with_words(setup, words), wrappers=(str(program), *wrappers[1:]) if wrappers else ())

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from repro import messages
+from repro.compare.runs import changes
 from repro.errors import ReproError
-from repro.plan.job import job_of, main_launch
-from repro.plan.stages import settled
+from repro.launch.job import job_of
+from repro.launch.plans import main_launch
 from repro.record import extraction
-from repro.record.changes import changes
 from repro.record.curves import Comparison, Curve, compare_curves, compare_with_golden
 from repro.record.failure import first_error
 from repro.record.metrics import LossReader, Point, first_steps, step_count
@@ -23,11 +24,10 @@ from repro.record.stack import IN_A_GOLDEN
 from repro.record.store import Store
 from repro.run.observer import RunOptions
 from repro.run.signals import Stopped
-from repro.trace.setup import Setup
 from repro.workflows.fresh_output import FreshOutput
-from repro.workflows.running import output_to_stderr, run_target
 from repro.workflows.step_limit import StepLimit
-from repro.workflows.targets import plan_of
+from repro.workflows.streams import output_to_stderr
+from repro.workflows.targets import Target
 
 _FEW_DIGITS = 4
 
@@ -59,13 +59,13 @@ class Verification(NamedTuple):
     curve: Curve
 
 
-def verify(setup: Setup, trial: Trial, golden: Curve | None = None) -> Verification:
+def verify(target: Target, trial: Trial, golden: Curve | None = None) -> Verification:
     LossReader(trial.pattern)
-    if not trial.in_place and setup.script.endswith(".py") and settled(plan := plan_of(setup)) != plan:
-        raise ReproError(f"{setup.script} reads what its trainer wrote, so that output cannot move; pass --in-place", 2)
-    runs = [measure(setup, trial, 1)]
+    if not trial.in_place and target.reads_its_output():
+        raise ReproError(f"{target.name} reads what its trainer wrote, so that output cannot move; pass --in-place", 2)
+    runs = [measure(target, trial, 1)]
     if not golden and not runs[0].fault:
-        runs.append(measure(setup, trial, 2))
+        runs.append(measure(target, trial, 2))
     first, last = runs[0], runs[-1]
     causes: list[str] = []
     if last.fault:
@@ -87,14 +87,14 @@ def verify(setup: Setup, trial: Trial, golden: Curve | None = None) -> Verificat
     return Verification(comparison, [run.record.id for run in runs], causes, last.curve)
 
 
-def measure(setup: Setup, trial: Trial, number: int) -> Measured:
-    name = new_id()
-    fresh = None if trial.in_place else FreshOutput((trial.output or trial.store.outputs()) / name)
-    limit = StepLimit(trial.steps, trial.pattern, trial.tensorboard, fresh, setup.environ)
+def measure(target: Target, trial: Trial, number: int) -> Measured:
+    name, environ = new_id(), target.setup.environ
+    fresh = None if trial.in_place else FreshOutput((trial.output or trial.store.outputs()) / name, environ)
+    limit = StepLimit(trial.steps, trial.pattern, trial.tensorboard, fresh, environ)
     run_options = replace(trial.run_options, store=trial.store, adjust=limit.adjust, is_enough=limit.is_enough)
     messages.note(f"repro: run {number}" + (f", writing to {fresh.folder}" if fresh else ""))
-    with output_to_stderr():
-        status, observer = run_target(setup, run_options)
+    with output_to_stderr(), closing(fresh) if fresh else nullcontext():
+        status, observer = target.run(run_options)
     if observer.was_stopped and not observer.reason:
         raise Stopped(status - 128 if status > 128 else 15)
     if not observer.recorder or not observer.recorder.folder:

@@ -6,7 +6,7 @@ import pytest
 
 from repro.check.launch import static_faults
 from repro.check.variables import meant_variable
-from repro.plan.job import Job
+from repro.launch.job import Job
 
 TWO = "CUDA_VISIBLE_DEVICES=0,1"
 MEGATRON = "torchrun --nproc_per_node 8 pretrain_gpt.py --micro-batch-size 2"
@@ -27,7 +27,7 @@ def faults(command):
     [
         ("too-many-processes", f"{TWO} /env/bin/torchrun --standalone --nproc-per-node=3 t.py"),
         ("too-many-processes", f"{TWO} python -u -m torch.distributed.launch --use_env --nproc_per_node 3 t.py"),
-        ("too-many-processes", f"{TWO} deepspeed --num_gpus=4 t.py"),
+        ("devices-ignored", f"{TWO} deepspeed --num_gpus=4 t.py"),
         ("too-many-processes", f"{TWO} accelerate launch --multi_gpu --num_processes 4 t.py"),
         ("too-many-processes", "accelerate launch --gpu_ids 0,1 --num_processes 4 t.py"),
         ("too-many-processes", f"{TWO} NPROC_PER_NODE=4 swift sft"),

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from repro.check import files, host
-from repro.plan.job import Job
+from repro.launch.job import Job
 from tests.support.checking import codes, findings_of
 from tests.support.project import LEGACY, OCR, RECORDER, RETOOL, ZIPFORMER, assert_refused, succeeded
 from tests.support.tools import need_package, upstream
@@ -47,9 +47,24 @@ def write_parquet(project, name, rows, column="messages"):
     ],
 )
 def test_paths(project, expected, script):
-    assert [(f["code"], f["severity"]) for f in machine_findings(project, script)] == [(expected, "error")] * bool(
-        expected
-    )
+    """What only a flag's name suggests of an unknown trainer is a warning."""
+    severity = "error" if expected == "missing-trainer" else "warning"
+    found = [(finding["code"], finding["severity"]) for finding in machine_findings(project, script)]
+    assert found == [(expected, severity)] * bool(expected)
+
+
+@pytest.mark.parametrize(
+    ("expected", "arguments"),
+    [
+        ("missing-input", "--train_file data/train.jsonl"),
+        ("missing-input", "--model_name_or_path ./models/a"),
+        ("output-not-writable", "--output_dir /proc/out"),
+    ],
+)
+def test_the_paths_of_a_known_trainer(project, expected, arguments):
+    project.write("sft.py", "from transformers import TrainingArguments")
+    (finding,) = machine_findings(project, f"torchrun sft.py {arguments}")
+    assert (finding["code"], finding["severity"]) == (expected, "error")
 
 
 def test_what_a_download_may_bring_is_only_a_warning(project):
@@ -155,7 +170,7 @@ def test_a_key_that_the_installed_verl_lacks(project):
     os.symlink(upstream("verl-0.9.1") / "verl", project.path / "verl")
     # In place of the real torch, which takes seconds to import.
     project.write("torch.py")
-    findings = machine_findings(project, script)
+    findings = machine_findings(project, f"{script} data.train_files=t.py model.path=org/name")
     assert codes(findings) == ["unknown-key"] * 2
     assert findings[0]["fix"] == "did you mean optim.weight_decay?"
 

@@ -207,7 +207,7 @@ def test_no_secret_is_printed(project, form):
         ("t", "#!/usr/bin/env python3\n", "not a bash script"),
         ("t.sh", "a\0b", "binary"),
         ("zipformer", None, "is a recipe"),
-        ("absent.sh", None, "No such file"),
+        ("absent.sh", None, "neither a file"),
     ],
 )
 def test_what_is_no_script_is_refused(project, name, content, phrase):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from repro.errors import ReproError
-from repro.plan import Command, EnvChange, Launch, Mkdir, Plan, Step
+from repro.plan import Command, EnvChange, Launch, MissingTrainer, Mkdir, Plan, Step
 from repro.plan.environment import apply_changes
 from repro.recipes.kit.context import Context
 
@@ -66,7 +66,7 @@ class PlanBuilder:
         self.blockers.append(message)
 
     def missing_trainer(self, what: str, checkout: str) -> None:
-        self.block(f"{what}. Point --workdir at {checkout}, or try --smoke")
+        self.block(MissingTrainer(f"{what}. Point --workdir at {checkout}, or try --smoke"))
 
     def require_trainer(self, trainer: str, checkout: str) -> None:
         if not self.context.exists(trainer):

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from repro.errors import ReproError
+from repro.launch.argv import parse_arguments
+from repro.launch.job import Job, job_of
+from repro.launch.overrides import overridden, words_in
 from repro.plan import Background, CatchUp, Command, Foreground, Launch, Mkdir, Perform, Plan, Step, Wait
-from repro.plan.arguments import is_key
-from repro.plan.job import job_of
 from repro.plan.job_ids import job_mark, jobs_named_in
 from repro.recipes.kit.builder import PlanBuilder
 from repro.recipes.kit.context import Context
-from repro.recipes.kit.trainer_args import Flags, Overrides
 
 MOST_STEPS = 100_000
 WRITE_NO_FILE = {"pkill", "kill", "sleep", "ray", "nvidia-smi", "npu-smi", "date", "hostname", "which", "ls", "cat"}
@@ -99,12 +99,18 @@ class StagedBuilder(PlanBuilder):
         jobs = [(index, step, job_of(step, {})) for index, step in enumerate(self.steps) if isinstance(step, Launch)]
         trainers = [found for found in jobs if found[2].looks_like_training] or jobs * is_last
         for index, launch, job in trainers[-1:]:
-            start, own = launch.argv[: job.arguments_at], launch.argv[job.arguments_at :]
-            kind = Overrides if all(map(is_key, (*words, *own))) else Flags
-            self.steps[index] = replace(launch, argv=(*start, *kind.of(own).update(words)))
+            self.steps[index] = replace(launch, argv=_with_arguments(job, launch.argv, words))
             self._for_the_trainer = ()
         if is_last and not trainers:
             self.warn(f"{self.target} has no trainer to give its arguments to")
+
+
+def _with_arguments(job: Job, argv: tuple[str, ...], words: tuple[str, ...]) -> tuple[str, ...]:
+    command = job.command
+    if command.body:
+        raise ReproError(f"{command.name} is started inside the text of `bash -c`; put its arguments there")
+    arguments = overridden(command.arguments, parse_arguments(words))
+    return (*argv[: command.arguments_at], *words_in(arguments), *command.other_programs)
 
 
 class _IsStaged(BaseException):

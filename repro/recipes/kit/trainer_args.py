@@ -2,123 +2,75 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
+
+from repro.launch.argv import flag_argument, parse_arguments, plain_name
+from repro.launch.overrides import hydra_text, last_index, overridden, unquoted, words_in
+
+__all__ = ["Flags", "Overrides", "hydra_text"]
 
 
 class Flags:
     """`--name value` arguments. A value of None makes a switch."""
 
     def __init__(self, own: Mapping[str, object]) -> None:
-        self._groups = [[flag] if value is None else [flag, str(value)] for flag, value in own.items()]
+        groups = ([flag] if value is None else [flag, str(value)] for flag, value in own.items())
+        self._arguments = [flag_argument(group, 0) for group in groups]
 
     @classmethod
     def of(cls, words: Sequence[str]) -> Flags:
         flags = cls({})
-        flags._groups = _grouped(words)
+        flags._arguments = parse_arguments(words)
         return flags
 
     def __iter__(self) -> Iterator[str]:
-        return (word for group in self._groups for word in group)
+        return iter(words_in(self._arguments))
 
     def __getitem__(self, flag: str) -> str:
-        group = self._find(flag) or [flag]
-        return group[0].partition("=")[2] or " ".join(group[1:])
+        index = last_index(self._arguments, "flag", plain_name(flag))
+        return "" if index is None else " ".join(self._arguments[index].own_values)
 
     def __setitem__(self, flag: str, value: object) -> None:
-        self.update([flag, str(value)])
+        new = flag_argument([flag, str(value)], 0)
+        self._arguments = overridden(self._arguments, [new])
 
     def update(self, words: Sequence[str]) -> Flags:
-        added = []
-        for flag, *values in _grouped(words):
-            if own := self._find(flag):
-                # The recipe's spelling stays, since argparse tells `--a_b` from `--a-b`.
-                _, equals, attached = flag.partition("=")
-                if equals and attached.startswith("-"):
-                    own[:] = [f"{own[0].partition('=')[0]}={attached}", *values]
-                else:
-                    own[:] = [own[0].partition("=")[0], *([attached] if equals else []), *values]
-            else:
-                added.append([flag, *values])
-        self._groups += added
+        self._arguments = overridden(self._arguments, parse_arguments(words))
         return self
-
-    def _find(self, flag: str) -> list[str] | None:
-        return next((group for group in self._groups if _flag_name(group[0]) == _flag_name(flag)), None)
-
-
-def _flag_name(word: str) -> str:
-    return word.partition("=")[0].replace("_", "-")
-
-
-def _grouped(words: Sequence[str]) -> list[list[str]]:
-    groups: list[list[str]] = []
-    for word in words:
-        if re.match(r"--?[A-Za-z]", word) or not groups:
-            groups.append([])
-        groups[-1].append(word)
-    return groups
 
 
 class Overrides:
     """Hydra's `key=value` arguments."""
 
     def __init__(self, own: Mapping[str, object]) -> None:
-        self._words = [f"{key}={value}" for key, value in own.items()]
+        self._arguments = parse_arguments([f"{key}={value}" for key, value in own.items()])
 
     @classmethod
     def of(cls, words: Sequence[str]) -> Overrides:
         overrides = cls({})
-        overrides._words = list(words)
+        overrides._arguments = parse_arguments(words)
         return overrides
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._words)
+        return iter(words_in(self._arguments))
 
     def __getitem__(self, key: str) -> str:
         """The value as text, without Hydra's quotes."""
-        value = next((word.partition("=")[2] for word in self._words if _key(word) == key), "")
-        return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else value
+        index = last_index(self._arguments, "key", key)
+        return "" if index is None else unquoted("".join(self._arguments[index].values))
 
     def __setitem__(self, key: str, value: object) -> None:
         self.update([f"{key}={value}"])
 
     def update(self, words: Sequence[str]) -> Overrides:
-        flags: list[str] = []
-        for word in words:
-            key = _key(word)
-            keys = [_key(existing) for existing in self._words]
-            if key and key in keys:
-                # `+key` adds a key, which Hydra refuses where the config has it.
-                is_declared = not self._words[keys.index(key)].startswith("+")
-                self._words[keys.index(key)] = word.lstrip("+") if is_declared else word
-            else:
-                (self._words if key else flags).append(word)
-        # Hydra's own flags cannot stand between overrides.
-        self._words = sorted([*self._words, *flags], key=lambda word: not _key(word))
+        self._arguments = overridden(self._arguments, parse_arguments(words))
         return self
 
     def rename(self, keys: Mapping[str, str | None]) -> None:
         """Give keys their new names, and drop those that map to None."""
-        words, self._words = self._words, []
-        for word in words:
-            key = _key(word)
-            if key not in keys:
-                self.update([word])
-            elif new_key := keys[key]:
-                self.update([word.replace(key, new_key, 1)])
-
-
-def _key(word: str) -> str:
-    match = re.match(r"(?:\+{0,2}([\w.@/][\w.@/-]*)=|~([\w.@/-]+))", word)
-    return (match[1] or match[2]) if match else ""
-
-
-def hydra_text(text: object) -> str:
-    """Quote a value where Hydra would otherwise misread it, as with a comma, a space or `${`."""
-    value = str(text)
-    if re.fullmatch(r"[\w./:@%+*?|-]+", value, re.ASCII):
-        return value
-    # Backslashes are special only before a quote, an interpolation or the end.
-    value = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
-    return "'" + re.sub(r"(\\*)('|\Z)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), value) + "'"
+        arguments, self._arguments = self._arguments, []
+        for argument in arguments:
+            if argument.kind != "key" or argument.name not in keys:
+                self.update(argument.words)
+            elif new_key := keys[argument.name]:
+                self.update([argument.words[0].replace(argument.name, new_key, 1)])

@@ -8,9 +8,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from repro.compare.configs import config_differences
+from repro.compare.plans import command_differences, paired_launches
+from repro.launch.job import job_of
+from repro.launch.plans import main_launch
+from repro.launch.roles import is_bookkeeping
 from repro.messages import some
-from repro.plan.compare import compare
-from repro.plan.job import job_of, main_launch
+from repro.plan import Launch, Plan
 from repro.plan.portable import portable
 from repro.record.model import Record
 from repro.record.noise import is_noise_setting, is_noise_variable
@@ -19,9 +23,8 @@ from repro.record.stack import may_move_a_loss
 _TRAINING_VARIABLES = (
     r"CUDA|CUBLAS|CUDNN|NCCL|HCCL|ASCEND|NVIDIA|NVTE|TORCH|FLAGS_|OMP_|MKL_|ATEN_|SEED|^PYTHON(PATH|HASH)|^LD_"
 )
-_ONLY_NAMES_A_PLACE = r"(?i)save|out(put)?[-_]|output$|[-_.]dir$|name$|project|wandb|logg|report|^directory$"
 # From the likeliest cause to the least likely.
-_ORDER = ("flag", "data", "code", "package", "environment", "hardware")
+_ORDER = ("flag", "config", "data", "code", "package", "environment", "hardware")
 _MOST_NAMED = 5
 
 
@@ -41,7 +44,8 @@ class Change(NamedTuple):
 
 
 def changes(a: Record, b: Record) -> list[Change]:
-    return ranked([*_flags(a, b), *_environment(a, b), *provenance_changes(a.provenance, b.provenance)])
+    of_files = provenance_changes(a.provenance, b.provenance, compared_configs(a.plan, b.plan))
+    return ranked([*_flags(a.plan, b.plan), *config_changes(a.plan, b.plan), *_environment(a, b), *of_files])
 
 
 def ranked(found: list[Change]) -> list[Change]:
@@ -54,14 +58,37 @@ def _differing(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[tuple[str
             yield name, *(None if side.get(name) is None else str(side[name]) for side in (a, b))  # type: ignore[misc]
 
 
-def _flags(a: Record, b: Record) -> Iterator[Change]:
-    plans = [replace(one.plan, steps=tuple(replace(s, env=()) for s in one.plan.launches)) for one in (a, b)]
-    for difference in compare(*plans):
-        if not is_noise_setting(difference.name):
-            is_minor = bool(re.search(_ONLY_NAMES_A_PLACE, difference.name)) and not re.search(
-                "data|model", difference.name
-            )
-            yield Change("flag", difference.name, difference.a, difference.b, is_minor, difference.launch)
+def _flags(a: Plan, b: Plan) -> Iterator[Change]:
+    plans = (replace(plan, steps=tuple(replace(one, env=()) for one in plan.launches)) for plan in (a, b))
+    for place, left, right in paired_launches(*plans):
+        for name, first, second in command_differences(left, right):
+            if not is_noise_setting(name):
+                # What the files hold is told by key, so their names alone change nothing.
+                renames_a_config = _is_config(first, left) and _is_config(second, right)
+                is_minor = name == "directory" or is_bookkeeping(name.rpartition(" ")[2]) or renames_a_config
+                yield Change("flag", name, first, second, is_minor, place)
+
+
+def _is_config(value: str | None, launch: Launch | None) -> bool:
+    if not value or not launch or not launch.configs:
+        return False
+    path = os.path.normpath(value if value.startswith("<WORKDIR>") else os.path.join(launch.cwd, value))
+    return any(config.path == path for config in launch.configs)
+
+
+def config_changes(a: Plan, b: Plan) -> Iterator[Change]:
+    for place, left, right in paired_launches(a, b):
+        for name, first, second in config_differences(left, right):
+            key = name.partition(": ")[2]
+            yield Change("config", name, first, second, is_bookkeeping(key), place)
+
+
+def compared_configs(a: Plan, b: Plan) -> set[str]:
+    """The paths that `config_changes` covers, and whose fingerprints would only repeat it."""
+    launches = (*a.launches, *b.launches)
+    if any(launch.configs is None for launch in launches):
+        return set()
+    return {config.path for launch in launches for config in launch.configs or ()}
 
 
 def trainer_environment(record: Record) -> dict[str, str]:
@@ -76,10 +103,11 @@ def _environment(a: Record, b: Record) -> Iterator[Change]:
         yield Change("environment", name, first, second, name not in own and not re.search(_TRAINING_VARIABLES, name))
 
 
-def provenance_changes(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[Change]:
-    inputs = list(_inputs(a["inputs"], b["inputs"]))
-    yield from inputs
+def provenance_changes(a: Mapping[str, Any], b: Mapping[str, Any], configs: set[str]) -> Iterator[Change]:
+    inputs = ({key: one for key, one in side["inputs"].items() if one.get("path") not in configs} for side in (a, b))
+    yield from _inputs(*inputs)
     paths = {os.path.realpath(str(entry.get("path"))) for side in (a, b) for entry in side["inputs"].values()}
+    paths.update(map(os.path.realpath, configs))
     yield from _code(a["code"] or {}, b["code"] or {}, paths)
     packages = [{**(side["packages"] or {}), "python": (side["python"] or {}).get("version")} for side in (a, b)]
     if a["packages"] and b["packages"]:

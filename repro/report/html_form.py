@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 
-from repro.record.changes import changes
-from repro.record.charts import Series, chart, line_style
+from repro.compare.runs import changes
 from repro.record.curves import compare_curves
 from repro.record.details import details_of, log_end
 from repro.record.extraction import points_of
 from repro.record.metrics import Point
 from repro.record.model import Run
 from repro.record.text_form import duration, overview, printable, state
+from repro.report.charts import Series, chart, line_style
 
 LOG_LINES = 200
 _HEAD = """<!DOCTYPE html>

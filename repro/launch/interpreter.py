@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import json
-import os
 import subprocess
 from pathlib import Path
 from typing import Any
 
 from repro.compat.programs import find_program, python_behind
-from repro.plan.job import Job
-from repro.plan.launchers import ENVIRONMENT_MANAGERS
+from repro.launch.job import Job
+from repro.launch.launchers import PYTHON, Kind
 
 
 def python_of(job: Job) -> Path | None:
-    if job.carrier in ENVIRONMENT_MANAGERS:
+    starters, cwd = job.command.starters, Path(job.cwd)
+    if job.command.has_unknown_starter or any(one.launcher.kind is Kind.ENVIRONMENT for one in starters):
         return None
-    cwd = Path(job.environ.get("PWD", ""))
-    named = [
-        word for word in job.words[job.program_at : job.arguments_at] if os.path.basename(word).startswith("python")
-    ]
-    if job.launcher == "torchrun" and job.environ.get("PYTHON_EXEC"):
-        named = [job.environ["PYTHON_EXEC"]]
-    if named and not named[0].endswith(".py"):
-        return find_program(named[0], job.environ, cwd)
-    program = find_program(job.words[job.program_at], job.environ, cwd)
-    return program and python_behind(program, job.environ)
+    if job.launcher.python_variable and (chosen := job.environ.get(job.launcher.python_variable)):
+        return find_program(chosen, job.environ, cwd)
+    if named := [one.words[0] for one in starters if one.launcher is PYTHON]:
+        return find_program(named[-1], job.environ, cwd)
+    program = find_program(job.program, job.environ, cwd)
+    # A trainer of its own may lie beside any Python.
+    is_known = any(one.launcher.kind is Kind.RANKS for one in starters) or job.source.text.startswith("#!")
+    return python_behind(program, job.environ) if program and is_known else None
 
 
 def _is_plain(python: Path) -> bool:
@@ -46,7 +44,7 @@ def ask(job: Job, program: Path, question: Any, seconds: float) -> Any:
     try:
         done = subprocess.run(
             argv,
-            cwd=job.environ["PWD"],
+            cwd=job.cwd,
             env=job.environ,
             stdin=subprocess.DEVNULL,
             capture_output=True,

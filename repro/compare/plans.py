@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from decimal import Decimal
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import NamedTuple
 
-from repro.plan.command_line import meaning
-from repro.plan.model import Plan
+from repro.compare.commands import meaning
+from repro.compare.configs import config_differences
+from repro.compat.numbers import is_same_number
+from repro.plan import Launch, Plan
 from repro.plan.portable import portable
-from repro.plan.steps import Launch
-
-_FRACTION = r"-?([0-9]{0,30}\.[0-9]{1,30}|[0-9]{1,30}(\.[0-9]{0,30})?[eE][-+]?[0-9]{1,3})"
 
 
 class Difference(NamedTuple):
@@ -34,19 +31,20 @@ class Difference(NamedTuple):
 
 
 def compare(a: Plan, b: Plan) -> list[Difference]:
-    a, b = portable(a), portable(b)
-    several = max(len(a.launches), len(b.launches)) > 1
-    differences = []
-    for number, (left, right) in enumerate(_paired(a.launches, b.launches), 1):
-        place = number if several else None
-        if left and right:
-            differences += [Difference(place, *found) for found in _differing(_settings(left), _settings(right))]
-        else:
-            commands = [shlex.join(side.argv) if side else None for side in (left, right)]
-            differences.append(Difference(place, "command", *commands))
+    differences: list[Difference] = []
+    for place, left, right in paired_launches(a, b):
+        differences += (Difference(place, *found) for found in command_differences(left, right))
+        differences += (Difference(place, *found) for found in config_differences(left, right))
     if a.script and b.script and a.script.exit_status != b.script.exit_status:
         differences.append(Difference(None, "exit status", str(a.script.exit_status), str(b.script.exit_status)))
     return differences
+
+
+def paired_launches(a: Plan, b: Plan) -> Iterator[tuple[int | None, Launch | None, Launch | None]]:
+    """In their portable form, each pair with its number where there are several."""
+    left, right = portable(a).launches, portable(b).launches
+    several = max(len(left), len(right)) > 1
+    return ((number if several else None, *pair) for number, pair in enumerate(_paired(left, right), 1))
 
 
 def _paired(a: Sequence[Launch], b: Sequence[Launch]) -> Iterator[tuple[Launch | None, Launch | None]]:
@@ -72,12 +70,11 @@ def _settings(launch: Launch) -> dict[str, str]:
     return meaning(launch.argv) | env | {name: value for name, value in details.items() if value}
 
 
-def _differing(a: Mapping[str, str], b: Mapping[str, str]) -> Iterator[tuple[str, str | None, str | None]]:
+def command_differences(left: Launch | None, right: Launch | None) -> Iterator[tuple[str, str | None, str | None]]:
+    if not (left and right):
+        yield "command", shlex.join(left.argv) if left else None, shlex.join(right.argv) if right else None
+        return
+    a, b = _settings(left), _settings(right)
     for name in {**a, **b}:
         if a.get(name) != b.get(name) and not is_same_number(a.get(name) or "", b.get(name) or ""):
             yield name, a.get(name), b.get(name)
-
-
-def is_same_number(a: str, b: str) -> bool:
-    """1e-5 is 0.00001. But 1e3 is not 1000, which alone suits a flag for whole numbers, and 1.10 may be a version."""
-    return "e" in (a + b).lower() and all(re.fullmatch(_FRACTION, text) for text in (a, b)) and Decimal(a) == Decimal(b)

@@ -2,8 +2,8 @@ import shlex
 
 import pytest
 
+from repro.compare.plans import compare
 from repro.plan import EnvChange, Launch, Plan
-from repro.plan.compare import compare
 
 
 def plan(*commands, env=(), workdir="/w"):

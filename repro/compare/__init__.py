@@ -1,0 +1,1 @@
+"""Two plans or two runs: where they differ."""

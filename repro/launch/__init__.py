@@ -1,0 +1,1 @@
+"""What one start means: its launcher, its topology, its trainer, its settings, and its inputs and outputs."""

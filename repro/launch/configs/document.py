@@ -1,0 +1,79 @@
+"""A config file as a flat list of keys, each with its value and its line."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+SIZE_LIMIT_BYTES = 1 << 20
+DEPTH_LIMIT = 50
+# Aliases multiply, so the size alone does not bound this.
+VALUE_LIMIT = 100_000
+KeyPath = tuple[str | int, ...]
+_LOOKS_TYPED = re.compile(r"(?i)true|false|null|[-+]?(\.?[0-9][0-9_.]*(e[-+]?[0-9]+)?|\.?inf|\.?nan)|[\[{\"!].*")
+
+
+class Scalar(NamedTuple):
+    # As a flag would have it.
+    plain: str
+    # As a diff shows it, which tells the text "1" from the number.
+    shown: str
+
+
+def text_scalar(text: str) -> Scalar:
+    is_clear = text and text == text.strip() and text.isprintable() and not _LOOKS_TYPED.fullmatch(text)
+    return Scalar(text, text if is_clear else json.dumps(text, ensure_ascii=False))
+
+
+def typed_scalar(text: str) -> Scalar:
+    return Scalar(text, text)
+
+
+class Entry(NamedTuple):
+    path: KeyPath
+    # One, or a list's members.
+    values: tuple[str, ...]
+    shown: str
+    line: int
+
+    @property
+    def key(self) -> str:
+        return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.path).removeprefix(".")
+
+
+def scalar_entry(path: KeyPath, scalar: Scalar, line: int) -> Entry:
+    return Entry(path, (scalar.plain,), scalar.shown, line)
+
+
+def list_entry(path: KeyPath, members: Sequence[Scalar], line: int) -> Entry:
+    shown = (json.dumps(one.plain) if "," in one.shown and one.shown[0] != '"' else one.shown for one in members)
+    return Entry(path, tuple(one.plain for one in members), f"[{', '.join(shown)}]", line)
+
+
+class Problem(NamedTuple):
+    # The code of `repro check`.
+    code: str
+    line: int
+    message: str
+    fix: str | None = None
+    key: str = ""
+    # Some readers take it, such as those that fill in a template or allow comments in JSON.
+    may_be_meant: bool = False
+
+
+class Document(NamedTuple):
+    text: str
+    # None where it is only text: Python, an unknown format, or what cannot be parsed.
+    entries: tuple[Entry, ...] | None = None
+    problems: tuple[Problem, ...] = ()
+
+
+class OverLimit(Exception):
+    """It is too deep or has too many values, and so is compared as text."""
+
+
+def repeated_key(path: KeyPath, line: int, first_line: int) -> Problem:
+    key = Entry(path, (), "", line).key
+    return Problem("config-duplicate-key", line, f"{key} is set again, after line {first_line}", key=key)

@@ -1,0 +1,97 @@
+"""Reading a config by its ending, and writing one with other values."""
+
+from __future__ import annotations
+
+import codecs
+import hashlib
+import os
+from collections.abc import Mapping
+from functools import lru_cache
+
+from repro.launch.configs.document import SIZE_LIMIT_BYTES, Document, KeyPath, OverLimit, Problem
+
+YAML_ENDINGS = (".yaml", ".yml")
+PARSED_ENDINGS = (*YAML_ENDINGS, ".json", ".toml")
+TEXT_ENDINGS = (".ini", ".cfg", ".conf", ".gin", ".jsonnet", ".env")
+_HASHED_BYTES = 64 << 20
+
+
+def ending_of(path: str) -> str:
+    name = os.path.basename(path).lower()
+    return name[name.rfind(".") :] if "." in name else ""
+
+
+class Files:
+    """The disk, beneath the files that a trace's sandbox had."""
+
+    def __init__(self, traced: Mapping[str, bytes] | None = None) -> None:
+        self._traced = traced or {}
+
+    def has(self, path: str) -> bool:
+        return path in self._traced or os.path.isfile(path)
+
+    def is_small(self, path: str) -> bool:
+        return path in self._traced or os.path.getsize(path) <= SIZE_LIMIT_BYTES
+
+    def document(self, path: str) -> Document | None:
+        """None where it cannot be read."""
+        if path in self._traced:
+            return _parsed(self._traced[path], ending_of(path))
+        try:
+            with open(path, "rb") as file:
+                return (
+                    _parsed(file.read(), ending_of(path)) if self.is_small(path) else _digest(file.read(_HASHED_BYTES))
+                )
+        except OSError:
+            return None
+
+
+def _digest(content: bytes) -> Document:
+    return Document(f"over {SIZE_LIMIT_BYTES >> 20} MiB, with the SHA-256 {hashlib.sha256(content).hexdigest()}\n")
+
+
+@lru_cache(maxsize=128)
+def _parsed(content: bytes, ending: str) -> Document:
+    text = content.decode("utf-8-sig", "backslashreplace")
+    if ending not in PARSED_ENDINGS:
+        return Document(text)
+    try:
+        content.decode()
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        return Document(text, None, (Problem("config-syntax", line, "the file is not UTF-8", "save it as UTF-8"),))
+    try:
+        document = _read(text, ending)
+    except OverLimit:
+        return Document(text)
+    if content.startswith(codecs.BOM_UTF8) and ending not in YAML_ENDINGS:
+        message = f"the file starts with a byte order mark, which Python's {ending[1:].upper()} reader refuses"
+        mark = Problem("config-syntax", 1, message, "save it as UTF-8 without BOM", may_be_meant=True)
+        return document._replace(problems=(mark, *document.problems))
+    return document
+
+
+def _read(text: str, ending: str) -> Document:
+    """Each parser is imported when it is needed, since most launches name no config."""
+    if ending == ".json":
+        from repro.launch.configs.json_reader import read_json
+
+        return read_json(text)
+    if ending == ".toml":
+        from repro.launch.configs.toml_reader import read_toml
+
+        return read_toml(text)
+    from repro.launch.configs.yaml_reader import read_yaml
+
+    return read_yaml(text)
+
+
+def text_with(path: str, text: str, values: Mapping[KeyPath, str]) -> str | None:
+    """The config's text with these values in place of its own; None where that fails."""
+    from repro.launch.configs import json_reader, toml_reader, yaml_reader
+
+    ending = ending_of(path)
+    write = {".json": json_reader.json_with, ".toml": toml_reader.toml_with}.get(ending, yaml_reader.yaml_with)
+    changed = write(text, values)
+    found = {entry.path: entry.values for entry in _read(changed, ending).entries or ()}
+    return changed if all(found.get(key) == (value,) for key, value in values.items()) else None

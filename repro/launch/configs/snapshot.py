@@ -1,0 +1,80 @@
+"""A launch's configs as a Plan holds them: by value, and without their secrets."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from repro.launch.configs.document import Entry
+from repro.launch.configs.files import ending_of
+from repro.launch.job import Job, job_of
+from repro.launch.settings import Config
+from repro.plan import ConfigFile, Launch, Plan
+from repro.plan.secrets import MASK, SHORTEST_MASKED, config_secrets, is_secret, is_secret_name, mask_text
+
+# A sweep's later launches go without, once its earlier ones hold this much.
+PLAN_LIMIT_CHARACTERS = 16 << 20
+
+
+def secrets_in(config: Config) -> set[str]:
+    of_entries = (value for entry in config.document.entries or () for value in _secret_values(entry))
+    return {*config_secrets(config.document.text), *of_entries}
+
+
+def _secret_values(entry: Entry) -> Iterator[str]:
+    name = next((part for part in reversed(entry.path) if isinstance(part, str)), "")
+    # A reference and a placeholder hold none.
+    return (value for value in entry.values if is_secret(name, value) and not re.match(r"[$<]|\?\?\?", value))
+
+
+def snapshot(job: Job) -> tuple[ConfigFile, ...]:
+    return tuple(_masked(config) for config in job.configs if not _is_private(config))
+
+
+def _is_private(config: Config) -> bool:
+    """As `.env`, or the file of `--credentials`."""
+    return ending_of(config.path) == ".env" or is_secret_name(re.sub(r"[-_](file|path|json)$", "", config.label))
+
+
+def _masked(config: Config) -> ConfigFile:
+    document, secrets = config.document, secrets_in(config)
+    values: dict[str, str] = {}
+    for entry in document.entries or ():
+        # `a.b: 1` may stand beside `a: {b: 2}`.
+        key = entry.key if entry.key not in values else f"{entry.key} (line {entry.line})"
+        values[key] = MASK if any(_secret_values(entry)) else mask_text(entry.shown, secrets)
+    short = {secret for secret in secrets if len(secret) < SHORTEST_MASKED}
+    lines = mask_text(document.text, secrets).split("\n")
+    text = "\n".join(_without_short_secrets(line, short) for line in lines)
+    # An escaped or folded secret does not stand in the text as it is, so only the values are kept.
+    is_safe = all(secret in document.text for secret in secrets) and short <= config_secrets(document.text)
+    parsed = None if document.entries is None else tuple(values.items())
+    return ConfigFile(config.path, config.label, parsed, text if is_safe else "")
+
+
+def _without_short_secrets(line: str, short: set[str]) -> str:
+    """Elsewhere than after its own key, so short a text may be anything."""
+    for secret in short & config_secrets(line) if short else ():
+        line = MASK.join(line.rsplit(secret, 1))
+    return line
+
+
+class Snapshots:
+    """Gives the launches of one Plan their configs."""
+
+    def __init__(self) -> None:
+        self._left = PLAN_LIMIT_CHARACTERS
+
+    def added_to(self, launch: Launch, job: Job) -> Launch:
+        if self._left <= 0:
+            return replace(launch, configs=None)
+        configs = snapshot(job)
+        self._left -= sum(len(config.text) + 40 * len(config.values or ()) for config in configs)
+        return replace(launch, configs=configs)
+
+
+def with_configs(plan: Plan, environ: Mapping[str, str]) -> Plan:
+    snapshots = Snapshots()
+    steps = (snapshots.added_to(one, job_of(one, environ)) if isinstance(one, Launch) else one for one in plan.steps)
+    return replace(plan, steps=tuple(steps))

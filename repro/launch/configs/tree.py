@@ -1,0 +1,46 @@
+"""The dicts and lists that json and tomllib give, as entries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from repro.launch.configs.document import (
+    DEPTH_LIMIT,
+    Entry,
+    KeyPath,
+    OverLimit,
+    Scalar,
+    list_entry,
+    scalar_entry,
+    text_scalar,
+    typed_scalar,
+)
+
+
+class Number(str):
+    """As it was written."""
+
+
+def flattened(node: Any, lines: Mapping[KeyPath, int], path: KeyPath = (), line: int = 1) -> Iterator[Entry]:
+    """A key with no line of its own has that of the key above it."""
+    if len(path) > DEPTH_LIMIT:
+        raise OverLimit
+    line = lines.get(path, line)
+    if isinstance(node, dict):
+        yield from [Entry(path, (), "{}", line)] if path and not node else ()
+        for name, value in node.items():
+            yield from flattened(value, lines, (*path, name), line)
+    elif not isinstance(node, list):
+        yield scalar_entry(path, _scalar(node), line)
+    elif any(isinstance(member, dict | list) for member in node):
+        for number, member in enumerate(node):
+            yield from flattened(member, lines, (*path, number), line)
+    else:
+        yield list_entry(path, list(map(_scalar, node)), line)
+
+
+def _scalar(value: Any) -> Scalar:
+    if value is None or isinstance(value, bool):
+        return typed_scalar("null" if value is None else str(value).lower())
+    return text_scalar(value) if type(value) is str else typed_scalar(str(value))

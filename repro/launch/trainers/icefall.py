@@ -1,0 +1,26 @@
+"""icefall's trainers, whose `--num-epochs` is the last epoch and not a count."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from repro.launch.trainers.family import Family, Fault, RowCount
+
+if TYPE_CHECKING:
+    from repro.launch.job import Job
+
+
+class Icefall(Family):
+    names = r"(^|/)zipformer/(pre)?train\.py$|^repro\.smoke\.zipformer$"
+    in_source = r"(?m)^\s*(from|import) icefall\b"
+    signature = ("--exp-dir",)
+
+    def finished(self, job: Job, rows: RowCount) -> Iterator[Fault]:
+        first, last = job.settings.number("--start-epoch"), job.settings.number("--num-epochs")
+        if first and last and first > last:
+            message = f"--start-epoch {first} is past --num-epochs {last}"
+            yield Fault(message, job.settings.find("--start-epoch"), "raise --num-epochs, which is the last epoch")
+
+
+FAMILY = Icefall()

@@ -24,6 +24,14 @@ class OptionsExit(ReproError):
         self.stream = stream
 
 
+class UnknownOption(OptionsExit):
+    """The script has no variable for this flag."""
+
+    def __init__(self, flag: str) -> None:
+        super().__init__(f"invalid option {flag}")
+        self.flag = flag
+
+
 class ParsedOptions(NamedTuple):
     variables: Mapping[str, str]
     positional: tuple[str, ...]
@@ -91,7 +99,7 @@ def _is_settable(name: str) -> bool:
 
 def _checked(flag: str, value: str | None, current: str | None) -> str:
     if current is None and flag != "--config":
-        raise OptionsExit(f"invalid option {flag}")
+        raise UnknownOption(flag)
     if current in _BOOLEANS and value not in _BOOLEANS:
         raise OptionsExit(f'expected "true" or "false": {flag} {value or ""}')
     if value is None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from repro import messages
-from repro.compat.parse_options import OptionsExit, is_variable_name, parse_options
+from repro.compat.parse_options import OptionsExit, UnknownOption, is_variable_name, parse_options
 from repro.errors import ReproError
 from repro.plan import EnvChange
 from repro.recipes.kit.nodes import is_allocated
@@ -94,8 +94,10 @@ def read_options(
     outside = {name: value for name, value in environ.items() if name not in defaults}
     try:
         parsed = parse_options(arguments.settings, defaults, outside, cwd)
+    except UnknownOption as error:
+        raise ReproError(f"{error}{_advice(error.flag, specs)}") from None
     except OptionsExit as error:
-        raise ReproError(f"{error}{_advice(str(error), specs)}") from None
+        raise ReproError(str(error)) from None
 
     texts = dict(parsed.variables)
     typed = {word[2:].partition("=")[0] for word in arguments.settings}
@@ -149,13 +151,9 @@ def _shell_file(name: str) -> str:
     return name
 
 
-def _advice(message: str, specs: Sequence[Option]) -> str:
-    if not message.startswith("invalid option "):
-        return ""
+def _advice(unknown: str, specs: Sequence[Option]) -> str:
     flags = [*(spec.flag for spec in specs), *(f"--{name}" for name in HARNESS_OPTIONS)]
-    return (
-        _did_you_mean(message.split()[-1], flags) or "; --help lists the options, and the trainer's own go after `--`"
-    )
+    return _did_you_mean(unknown, flags) or "; --help lists the options, and the trainer's own go after `--`"
 
 
 def _did_you_mean(word: str, known: Iterable[str]) -> str:

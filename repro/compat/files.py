@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from repro.errors import ReproError
@@ -32,3 +35,15 @@ def read_shell_file(path: Path, limit: int) -> bytes:
 def crlf_lines(content: bytes) -> Iterator[int]:
     """The number of each line that ends in a carriage return."""
     return (number for number, line in enumerate(content.split(b"\n"), 1) if line.endswith(b"\r"))
+
+
+def walk(root: str | Path) -> Iterator[tuple[str, os.stat_result]]:
+    """`root` and all beneath it. Only `root` itself is followed if it is a link."""
+    pending = [os.path.realpath(root)]
+    while pending:
+        path = pending.pop()
+        with suppress(OSError):
+            info = os.lstat(path)
+            yield path, info
+            if stat.S_ISDIR(info.st_mode):
+                pending += (os.path.join(path, name) for name in os.listdir(path))

@@ -15,7 +15,6 @@ from repro.errors import ReproError
 from repro.plan import Background, CatchUp, Chmod, Command, Download, Echo, Launch, Mkdir, Plan, Step, Summary, Ulimit
 from repro.plan.environment import apply_changes
 from repro.plan.secrets import mask_argv, mask_text, secret_values
-from repro.run.folders import DataFolder
 from repro.run.jobs import in_turns, run_together
 from repro.run.limits import set_limit
 from repro.run.observer import LaunchObserver, RunOptions
@@ -127,7 +126,7 @@ class _Execution:
                     Path(step.path, ".gitignore").write_text("*\n")
             case Download():
                 # urllib and ssl are slow to import, and most runs need neither.
-                from repro.run.download import download
+                from repro.recipes.pglbox.download import download
 
                 download(step, self._environ, self._workdir)
             case Chmod() if step in self._snapshots:
@@ -153,8 +152,11 @@ class _Execution:
         return outcome.status
 
     def _command(self, step: Command) -> int:
-        folder = DataFolder(step.replaces) if step.replaces else None
-        if folder:
+        folder = None
+        if step.replaces:
+            from repro.recipes.pglbox.folders import DataFolder
+
+            folder = DataFolder(step.replaces)
             folder.check_replaceable(step.overwrite, step.cwd)
             # A marker from an earlier run says nothing about this one.
             for marker in filter(None, (step.success_file, step.failure_file)):

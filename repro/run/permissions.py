@@ -7,8 +7,8 @@ import stat
 from collections.abc import Hashable
 
 from repro import messages
+from repro.compat.files import walk
 from repro.plan import Chmod
-from repro.run.folders import walk
 
 
 class Snapshot:

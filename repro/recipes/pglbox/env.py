@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from repro.recipes.kit.builder import PlanBuilder
-from repro.recipes.pglbox_config import Settings
+from repro.recipes.pglbox.config import Settings
 
 _FIXED = {
     # The parameter server works with neither the new IR nor the new communication library.

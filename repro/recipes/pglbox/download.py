@@ -17,9 +17,9 @@ from repro import messages
 from repro.errors import ReproError
 from repro.plan import Download
 from repro.plan.secrets import mask_urls
-from repro.run import transfer
-from repro.run.folders import OWN_PREFIX, DataFolder
-from repro.run.unpack import BadArchive, unpack
+from repro.recipes.pglbox import transfer
+from repro.recipes.pglbox.folders import OWN_PREFIX, DataFolder
+from repro.recipes.pglbox.unpack import BadArchive, unpack
 
 
 def download(step: Download, environ: Mapping[str, str], workdir: str) -> None:

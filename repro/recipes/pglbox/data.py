@@ -8,7 +8,7 @@ from pathlib import Path
 from repro.errors import ReproError
 from repro.plan import Download
 from repro.recipes.kit.builder import PlanBuilder
-from repro.recipes.pglbox_config import Settings
+from repro.recipes.pglbox.config import Settings
 
 HDFS_SCRIPT = "tools/utils/static_ps/download_graph_data.sh"
 

@@ -14,13 +14,14 @@ from repro.devices.kinds import CUDA
 from repro.devices.visible import visible_count
 from repro.errors import ReproError
 from repro.plan import Download, Plan
-from repro.recipes import pglbox_config, pglbox_data, pglbox_env
 from repro.recipes.kit.builder import PlanBuilder
 from repro.recipes.kit.context import Context
 from repro.recipes.kit.nodes import inside_scheduler_job, is_allocated, node_log
 from repro.recipes.kit.options import integer, one_of, option, parse_value, port
 from repro.recipes.kit.smoke import SmokeRun
 from repro.recipes.kit.trainer_args import Flags
+from repro.recipes.pglbox import config as pglbox_config
+from repro.recipes.pglbox import data, env
 
 TRAINER = "tools/static_pglbox_trainer.py"
 CONFIG = "models/graph/config.yaml"
@@ -77,7 +78,7 @@ def plan(options: Options, context: Context) -> Plan:
         script.unset("PYTHONHOME", "PYTHONPATH")
         if options.dependency_url.lower() != "none":
             script.add(Download(options.dependency_url, str(context.path("dependency")), archive_root="dependency"))
-        pglbox_data.fetch_graph(
+        data.fetch_graph(
             script,
             settings,
             config_file,
@@ -86,7 +87,7 @@ def plan(options: Options, context: Context) -> Plan:
             node_log(logs / "graph_data.log", node),
         )
     settings = settings._replace(gpus="0" if smoke else _usable_gpus(script, settings.gpus))
-    pglbox_env.export_settings(script, settings, nodes, options.edges_split_mode, options.pserver_port)
+    env.export_settings(script, settings, nodes, options.edges_split_mode, options.pserver_port)
 
     if smoke:
         if config_file == SMOKE_CONFIG and context.exists(CONFIG):

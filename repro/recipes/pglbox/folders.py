@@ -5,27 +5,13 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
-import stat
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
+from repro.compat.files import walk
 from repro.errors import ReproError
 
 OWN_PREFIX = ".repro-"
 _MARKER = f"{OWN_PREFIX}source"
-
-
-def walk(root: str | Path) -> Iterator[tuple[str, os.stat_result]]:
-    """`root` and all beneath it. Only `root` itself is followed if it is a link."""
-    pending = [os.path.realpath(root)]
-    while pending:
-        path = pending.pop()
-        with suppress(OSError):
-            info = os.lstat(path)
-            yield path, info
-            if stat.S_ISDIR(info.st_mode):
-                pending += (os.path.join(path, name) for name in os.listdir(path))
 
 
 class DataFolder:

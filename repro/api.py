@@ -1,4 +1,4 @@
-"""All that a recipe file needs. docs/porting.md describes it."""
+"""What a recipe is written with. docs/porting.md describes it."""
 
 from repro.compat.shell_values import (
     basename,
@@ -16,12 +16,28 @@ from repro.compat.shell_values import (
 )
 from repro.errors import ReproError
 from repro.plan import Plan
+from repro.recipes.kit.ascend import ASCEND_ENV_HELP
 from repro.recipes.kit.context import Context
-from repro.recipes.kit.options import decimal, integer, natural, one_of, option, whole
+from repro.recipes.kit.nodes import check_rank, node_log, torchrun
+from repro.recipes.kit.options import (
+    count,
+    decimal,
+    host,
+    integer,
+    natural,
+    one_of,
+    option,
+    parse_value,
+    port,
+    rank,
+    required,
+    whole,
+)
 from repro.recipes.kit.script import Script
-from repro.recipes.kit.trainer_args import Flags, Overrides
+from repro.recipes.kit.trainer_args import Flags, Overrides, hydra_text
 
 __all__ = [
+    "ASCEND_ENV_HELP",
     "Context",
     "Flags",
     "Overrides",
@@ -29,21 +45,31 @@ __all__ = [
     "ReproError",
     "Script",
     "basename",
+    "check_rank",
     "compares",
+    "count",
     "decimal",
     "dirname",
     "divide",
     "escapes",
     "fields",
+    "host",
+    "hydra_text",
     "integer",
     "lower",
     "matches",
     "natural",
+    "node_log",
     "number",
     "one_of",
     "option",
+    "parse_value",
+    "port",
+    "rank",
     "remainder",
+    "required",
     "split",
+    "torchrun",
     "trim",
     "whole",
 ]

@@ -13,6 +13,8 @@ LAYERS = [
     "plan",
     "compat",
     "devices",
+    "recipes.kit",
+    "api",
     "recipes",
     "trace",
     "record",
@@ -20,7 +22,6 @@ LAYERS = [
     "run",
     "workflows",
     "cluster",
-    "api",
     "port",
     "smoke",
     "testing",
@@ -37,17 +38,24 @@ def imports_of(path):
             yield from ((prefix + alias.name).split(".") for alias in node.names)
 
 
+def layer_of(names):
+    """For a module's names below `repro`. The longer match wins."""
+    return next((name for name in (".".join(names[:2]), *names[:1]) if name in LAYERS), None)
+
+
+FILES = {path: layer_of(path.relative_to(ROOT / "repro").with_suffix("").parts) for path in ROOT.glob("repro/**/*.py")}
+
+
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_layer_imports_only_those_before_it(layer):
-    files = [*ROOT.glob(f"repro/{layer}.py"), *ROOT.glob(f"repro/{layer}/**/*.py")]
+    files = [path for path in FILES if FILES[path] == layer]
     assert files
     later = LAYERS[LAYERS.index(layer) + 1 :]
     for path in files:
         for top, *rest in imports_of(path):
-            assert not (top == "repro" and rest and rest[0] in later), f"{path} imports repro.{rest[0]}"
+            assert not (top == "repro" and layer_of(rest) in later), f"{path} imports repro.{layer_of(rest)}"
             assert layer == "smoke" or top not in FRAMEWORKS, f"{path} imports {top}"
 
 
 def test_every_part_has_a_layer():
-    parts = {path.relative_to(ROOT / "repro").parts[0].removesuffix(".py") for path in ROOT.glob("repro/**/*.py")}
-    assert parts == {*LAYERS, "__init__"}
+    assert [path for path in FILES if not FILES[path]] == [ROOT / "repro/__init__.py"]

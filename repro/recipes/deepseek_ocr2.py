@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import dataclass
 
-from repro.devices.kinds import NPU
-from repro.devices.visible import visible_count
-from repro.plan import Chmod, Plan, Summary
-from repro.recipes.kit import ascend
-from repro.recipes.kit.builder import PlanBuilder
-from repro.recipes.kit.context import Context
-from repro.recipes.kit.nodes import check_rank, node_log
-from repro.recipes.kit.options import count, host, option, parse_value, port, rank, required
-from repro.recipes.kit.smoke import SmokeRun
-from repro.recipes.kit.trainer_args import Flags
+from repro.api import (
+    ASCEND_ENV_HELP,
+    Context,
+    Flags,
+    Plan,
+    Script,
+    check_rank,
+    count,
+    host,
+    node_log,
+    option,
+    parse_value,
+    port,
+    rank,
+    required,
+    torchrun,
+)
+from repro.recipes.smoke import with_smoke_run
 
 TRAINER = "examples/deepseekocr2/finetune_ocr2.py"
 CANN = "/usr/local/Ascend/cann/set_env.sh"
@@ -39,35 +46,22 @@ class Options:
     data_dir: str = option("./data", "Folder of the data", variable="DATA_DIR")
     load_path: str = option("./ckpt/deepseek-ai/DeepSeek-OCR-2", "The model to start from", variable="LOAD_PATH")
     save_path: str | None = option(None, "Folder for the result (default: save_dir)", variable="SAVE_PATH")
-    ascend_env: str | None = option(None, f"{ascend.HELP} (default: {CANN})")
+    ascend_env: str | None = option(None, f"{ASCEND_ENV_HELP} (default: {CANN})")
 
 
+@with_smoke_run
 def plan(options: Options, context: Context) -> Plan:
-    script = PlanBuilder("deepseek-ocr2", context)
+    script = Script("deepseek-ocr2", context)
     check_rank(options.node_rank, options.nnodes, "--nnodes")
-    smoke = SmokeRun(script, NPU, options.ascend_env) if context.smoke else None
-    if smoke:
-        processes = smoke.processes(options.npus_per_node)
-        master_port = options.master_port or smoke.port(options.nnodes, 6000)
-        gbs = options.gbs or smoke.batch_size(16, processes * options.nnodes)
-    else:
-        script.require_device("npu")
-        script.require_trainer(TRAINER, "a MindSpeed-MM checkout")
-        ascend.source_ascend(script, options.ascend_env, CANN)
-        _warn_of_trainer_faults(script, options)
-        processes = options.npus_per_node or visible_count(NPU, script.environ) or 8
-        master_port, gbs = required(options.master_port, "--master-port"), required(options.gbs, "--gbs")
+    script.require_device("npu")
+    script.require_trainer(TRAINER, "a MindSpeed-MM checkout")
+    script.source_ascend(options.ascend_env, CANN)
+    _warn_of_trainer_faults(script, options)
     script.export(TOKENIZERS_PARALLELISM=False)
 
-    distributed = Flags(
-        {
-            "--nproc_per_node": processes,
-            "--nnodes": options.nnodes,
-            "--node_rank": options.node_rank,
-            "--master_addr": options.master_addr,
-            "--master_port": master_port,
-        }
-    )
+    processes = options.npus_per_node or script.visible_count("npu") or 8
+    master_port = required(options.master_port, "--master-port")
+    launcher = torchrun(processes, options.nnodes, options.node_rank, options.master_addr, master_port)
     flags = Flags(
         {
             "--num-workers": 8,
@@ -75,7 +69,7 @@ def plan(options: Options, context: Context) -> Plan:
             "--no-shuffle": None,
             "--seq-length": 2048,
             "--micro-batch-size": 1,
-            "--global-batch-size": gbs,
+            "--global-batch-size": required(options.gbs, "--gbs"),
             "--train-iters": 1000,
             "--lr": "1e-6",
             "--clip-grad": 0,
@@ -84,51 +78,27 @@ def plan(options: Options, context: Context) -> Plan:
             "--data-path": options.data_path,
             "--data-dir": options.data_dir,
             "--load": options.load_path,
-            "--save": options.save_path or ("" if smoke else "save_dir"),
+            "--save": options.save_path or "save_dir",
             "--log_tps": None,
         }
     )
-    if smoke:
-        _scale_down(flags, smoke, processes * options.nnodes, context.trainer_args)
-        flags["--save"] = smoke.output("save_dir", "--save", flags["--save"])
-        smoke.prepare(flags)
-        command = [*smoke.torchrun, *distributed, "-m", smoke.module, *flags]
-    else:
-        command = ["torchrun", *distributed, TRAINER, *flags.update(context.trainer_args)]
+    flags.update(script.arguments)
+    log = node_log(context.path(script.date("logs/train_%Y%m%d_%H%M%S.log")), options.node_rank)
+    script.launch([*launcher, TRAINER, *flags], log, device="npu")
 
-    logs = (smoke.folder if smoke else context.workdir) / "logs"
-    log = node_log(logs / time.strftime("train_%Y%m%d_%H%M%S.log", context.now()), options.node_rank)
-    script.launch(command, log, device=smoke.device.name if smoke else "npu")
-    script.add(
-        Chmod(str(context.path(required(flags["--save"], "--save"))), file_mode="640", dir_mode="750"),
-        Chmod(str(log), file_mode="440"),
-    )
+    script.chmod(required(flags["--save"], "--save"), file_mode="640", dir_mode="750")
+    script.chmod(log, file_mode="440")
     # Only the first rank prints the iterations.
     if options.node_rank == 0:
-        script.add(Summary(str(log), parse_value("--global-batch-size", flags["--global-batch-size"], count)))
+        script.print_throughput(log, parse_value("--global-batch-size", flags["--global-batch-size"], count))
     return script.build()
 
 
-def _scale_down(flags: Flags, smoke: SmokeRun, world_size: int, trainer_args: tuple[str, ...]) -> None:
-    batch_size = parse_value("--global-batch-size", flags.update(trainer_args)["--global-batch-size"], count)
-    sizes = {
-        "--num-workers": 0,
-        "--seq-length": 64,
-        "--micro-batch-size": max(1, batch_size // world_size),
-        "--train-iters": 150,
-        "--lr": "3e-3",
-        "--data-path": smoke.folder / "data/output.jsonl",
-        "--data-dir": smoke.folder / "data",
-        "--load": smoke.folder / "model",
-    }
-    flags.update([*Flags(sizes)]).update(trainer_args)
-
-
-def _warn_of_trainer_faults(script: PlanBuilder, options: Options) -> None:
+def _warn_of_trainer_faults(script: Script, options: Options) -> None:
     context = script.context
     if options.nnodes > 1:
         script.warn("upstream's trainer picks its device by global rank, which fails on nodes after the first")
-    python_path = script.environ.get("PYTHONPATH")
+    python_path = script.env("PYTHONPATH")
     importable = python_path and any(context.path(entry) == context.workdir for entry in python_path.split(":"))
     if context.exists(TRAINER) and not importable:
         script.warn(f"the trainer imports `examples` from {context.workdir}; if that fails, add it to PYTHONPATH")

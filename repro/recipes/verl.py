@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import repro
-from repro.devices.kinds import CPU, CUDA, DeviceKind
-from repro.errors import ReproError
-from repro.recipes.kit.builder import PlanBuilder
-from repro.recipes.kit.context import Context
-from repro.recipes.kit.trainer_args import Overrides
+from repro.api import Context, Overrides, ReproError, Script
+from repro.devices.kinds import CUDA, NPU
+from repro.devices.visible import visible_ids
 
 FSDP_TRAINER, ENGINE_TRAINER = "fsdp_sft_trainer", "sft_trainer"
 
@@ -55,21 +53,20 @@ def find_install(context: Context, environ: Mapping[str, str]) -> Install | None
     return None
 
 
-def adapt(script: PlanBuilder, overrides: Overrides, device: DeviceKind, world_size: int) -> str:
+def adapt(script: Script, overrides: Overrides, device: str, world_size: int) -> str:
     """Complete the overrides with the user's own, and return the trainer's module."""
-    context = script.context
-    install = find_install(context, script.environ)
+    install = find_install(script.context, script.environ)
     if not install:
         script.missing_trainer("torchrun's Python cannot import verl's SFT trainer", "a verl checkout, install verl")
-    if device is CPU:
+    if device == "cpu":
         _load_cpu_support(script)
     # verl asserts that the sequence-parallel size divides the world, which on other devices is seldom 16.
-    if context.device in ("cpu", "cuda") and world_size % 4:
+    if device != "npu" and world_size % 4:
         overrides["ulysses_sequence_parallel_size"] = 1
     if install and install.trainer == ENGINE_TRAINER:
         _update_for_engine_trainer(script, overrides, install.version, device)
     else:
-        overrides.update(context.trainer_args)
+        overrides.update(script.arguments)
     _warn_of_resume(script, overrides)
     parallel = overrides["ulysses_sequence_parallel_size"] or overrides["engine.ulysses_sequence_parallel_size"]
     if parallel.isdecimal() and int(parallel) and world_size % int(parallel):
@@ -80,11 +77,13 @@ def adapt(script: PlanBuilder, overrides: Overrides, device: DeviceKind, world_s
     return f"verl.trainer.{install.trainer if install else FSDP_TRAINER}"
 
 
-def _update_for_engine_trainer(script: PlanBuilder, overrides: Overrides, version: str, device: DeviceKind) -> None:
-    script.echo(f"verl {version}: using {ENGINE_TRAINER}, with the keys mapped and the defaults of {FSDP_TRAINER} kept")
-    if device is CPU:
+def _update_for_engine_trainer(script: Script, overrides: Overrides, version: str, device: str) -> None:
+    script.announce(
+        f"verl {version}: using {ENGINE_TRAINER}, with the keys mapped and the defaults of {FSDP_TRAINER} kept"
+    )
+    if device == "cpu":
         script.block(f"verl {version} has no CPU engine; install verl 0.6.1 for --device cpu, or pass --smoke")
-    overrides.update([*Overrides(_OLD_DEFAULTS)]).update(script.context.trainer_args)
+    overrides.update([*Overrides(_OLD_DEFAULTS)]).update(script.arguments)
     if overrides["data.multiturn.enable"].lower() != "true":
         raise ReproError(
             f"verl {version} reads multi-turn data only; leave out data.multiturn.enable, or install verl 0.7.0"
@@ -92,7 +91,14 @@ def _update_for_engine_trainer(script: PlanBuilder, overrides: Overrides, versio
     overrides.rename(_NEW_KEYS)
 
 
-def gpu_count(script: PlanBuilder) -> int:
+def process_count(script: Script, device: str) -> int:
+    """One for each device. On the CPU, a list of NPUs only sets their number."""
+    if device == "cpu":
+        return len(visible_ids(NPU, script.environ) or ()) or 1
+    return script.visible_count(device) or _gpu_count(script)
+
+
+def _gpu_count(script: Script) -> int:
     from repro.devices.detect import probe
 
     found = probe(CUDA, script.context.machine(script.environ))
@@ -101,16 +107,16 @@ def gpu_count(script: PlanBuilder) -> int:
     return len(found.devices) or 16
 
 
-def _load_cpu_support(script: PlanBuilder) -> None:
+def _load_cpu_support(script: Script) -> None:
     """The module stands alone in its folder, since verl's Python may not have repro."""
     script.prepend("PYTHONPATH", Path(repro.__file__).absolute().parent / "smoke/verl_hook")
-    modules = filter(None, ["repro_verl_cpu", script.environ.get("VERL_USE_EXTERNAL_MODULES")])
+    modules = filter(None, ["repro_verl_cpu", script.env("VERL_USE_EXTERNAL_MODULES")])
     script.export(VERL_USE_EXTERNAL_MODULES=",".join(modules), TORCH_DEVICE_BACKEND_AUTOLOAD=0)
     # verl takes any accelerator that it sees, whatever trainer.device says.
     script.export(CUDA_VISIBLE_DEVICES="")
 
 
-def _warn_of_resume(script: PlanBuilder, overrides: Overrides) -> None:
+def _warn_of_resume(script: Script, overrides: Overrides) -> None:
     folder = overrides["trainer.default_local_dir"]
     resumes = overrides["trainer.resume_mode"] in ("", "auto")
     if resumes and script.context.exists(f"{folder}/latest_checkpointed_iteration.txt"):

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from repro.devices.kinds import CUDA
-from repro.devices.visible import visible_count
-from repro.plan import Plan
-from repro.recipes.kit.builder import PlanBuilder
-from repro.recipes.kit.context import Context
-from repro.recipes.kit.nodes import check_rank
-from repro.recipes.kit.options import count, host, option, parse_value, port, rank, required
-from repro.recipes.kit.smoke import SmokeRun
-from repro.recipes.kit.trainer_args import Flags
+from repro.api import (
+    Context,
+    Flags,
+    Plan,
+    Script,
+    check_rank,
+    count,
+    host,
+    option,
+    parse_value,
+    port,
+    rank,
+    required,
+    torchrun,
+)
+from repro.recipes.smoke import with_smoke_run
 
 TRAINER = "zipformer/pretrain.py"
 EXAMPLE = """\
@@ -32,36 +39,23 @@ class Options:
     exp_dir: str | None = option(None, "Folder for checkpoints and logs (default: zipformer/exp_pretrain)")
 
 
+@with_smoke_run
 def plan(options: Options, context: Context) -> Plan:
-    script = PlanBuilder("zipformer", context)
-    devices = script.environ.get("CUDA_VISIBLE_DEVICES", "")
-    smoke = SmokeRun(script, CUDA) if context.smoke else None
-    if smoke:
-        options, num_gpus = _smoke_options(options, smoke), smoke.processes()
-    else:
-        script.require_device("cuda")
-        script.require_trainer(TRAINER, "icefall's egs/librilight/SSL")
-        num_gpus = required(visible_count(CUDA, script.environ), "CUDA_VISIBLE_DEVICES")
+    script = Script("zipformer", context)
+    script.require_device("cuda")
+    script.require_trainer(TRAINER, "icefall's egs/librilight/SSL")
+    num_gpus = required(script.visible_count("cuda"), "CUDA_VISIBLE_DEVICES")
     master_addr = required(options.master_addr, "--master-addr")
     master_port = required(options.master_port, "--master-port")
     node_rank = required(options.node_rank, "--node-rank")
     num_nodes = required(options.num_nodes, "--num-nodes")
     check_rank(node_rank, num_nodes, "--num-nodes")
 
-    script.echo(f"CUDA_VISIBLE_DEVICES: {devices}")
-    script.echo(f"num_gpus: {num_gpus}")
-    script.echo(f"master_addr: {master_addr}")
+    script.announce(f"CUDA_VISIBLE_DEVICES: {script.env('CUDA_VISIBLE_DEVICES')}")
+    script.announce(f"num_gpus: {num_gpus}")
+    script.announce(f"master_addr: {master_addr}")
     script.export(MASTER_ADDR=master_addr, MASTER_PORT=master_port)
 
-    distributed = Flags(
-        {
-            "--nproc_per_node": num_gpus,
-            "--nnodes": num_nodes,
-            "--node_rank": node_rank,
-            "--master_addr": master_addr,
-            "--master_port": master_port,
-        }
-    )
     flags = Flags(
         {
             "--use-multi-node": 1,
@@ -69,7 +63,7 @@ def plan(options: Options, context: Context) -> Plan:
             "--num-epochs": options.num_epochs,
             "--start-epoch": options.start_epoch,
             "--use-fp16": 1,
-            "--exp-dir": options.exp_dir or ("" if smoke else "zipformer/exp_pretrain"),
+            "--exp-dir": options.exp_dir or "zipformer/exp_pretrain",
             "--max-duration": 350,
             "--quadratic-duration": 1024,
             "--accum-grad": 1,
@@ -85,48 +79,18 @@ def plan(options: Options, context: Context) -> Plan:
             "--base-lr": "0.045",
         }
     )
-    if smoke:
-        flags.update([*_SMOKE_SIZES, "--manifest-dir", str(smoke.folder / "data")]).update(context.trainer_args)
-        flags["--exp-dir"] = smoke.output("exp", "--exp-dir", flags["--exp-dir"])
-        _resume(script, flags)
-        smoke.prepare(flags)
-        script.launch([*smoke.torchrun, *distributed, "-m", smoke.module, *flags], device=smoke.device.name)
-    else:
-        _resume(script, flags.update(context.trainer_args))
-        script.launch(["torchrun", *distributed, TRAINER, *flags])
+    flags.update(script.arguments)
+    resume_if_requeued(script, flags)
+    launcher = torchrun(num_gpus, num_nodes, node_rank, master_addr, master_port)
+    script.launch([*launcher, TRAINER, *flags])
     return script.build()
 
 
-def _resume(script: PlanBuilder, flags: Flags) -> None:
-    saved = [path.stem[6:] for path in script.context.own_checkpoints(flags["--exp-dir"], "epoch-*.pt")]
+def resume_if_requeued(script: Script, flags: Flags) -> None:
+    checkpoints = script.context.own_checkpoints(flags["--exp-dir"], "epoch-*.pt")
+    saved = [path.stem.removeprefix("epoch-") for path in checkpoints]
     # The last epoch is trained again where the job was stopped after saving it.
     last = parse_value("--num-epochs", flags["--num-epochs"], count) if saved else 0
     if done := max((int(epoch) for epoch in saved if epoch.isdecimal() and int(epoch) < last), default=0):
-        script.echo(f"the job was requeued, and resumes after epoch {done}")
+        script.announce(f"the job was requeued, and resumes after epoch {done}")
         flags["--start-epoch"] = done + 1
-
-
-_SMOKE_SIZES = Flags(
-    {
-        "--max-duration": 18,
-        "--num-encoder-layers": "1,1,1",
-        "--feedforward-dim": "64,96,64",
-        "--encoder-dim": "32,48,32",
-        "--encoder-unmasked-dim": "32,32,32",
-        "--downsampling-factor": "1,4,2",
-        "--num-heads": "2",
-        "--cnn-module-kernel": "15",
-        "--conv-feature-layers": "[(32,80,40),(32,8,8)]",
-        "--num-classes": 8,
-        "--warmup-batches": 5,
-        "--warmup-start": "0.2",
-    }
-)
-
-
-def _smoke_options(options: Options, smoke: SmokeRun) -> Options:
-    nodes = options.num_nodes or 1
-    options = replace(options, master_port=options.master_port or smoke.port(nodes, 12354))
-    if nodes > 1:
-        return options
-    return replace(options, master_addr=options.master_addr or "127.0.0.1", node_rank=options.node_rank or 0)

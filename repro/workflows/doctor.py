@@ -14,7 +14,7 @@ from repro.devices.machine import Machine
 from repro.errors import ReproError
 from repro.recipes import RECIPES, load_recipe, verl
 from repro.recipes.kit.context import Context
-from repro.recipes.kit.smoke import REQUIREMENTS
+from repro.recipes.smoke.device import REQUIREMENTS
 from repro.workflows import frameworks
 
 # Each real trainer's device, and what torchrun's Python must have beside the trainer. pglbox downloads its Python.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from repro.devices import npu
 from repro.devices.machine import Lack, Machine
-from repro.recipes.kit.smoke import install_advice
+from repro.recipes.smoke.device import install_advice
 
 IMPORT_TIME_LIMIT_SECONDS = 120
 

@@ -187,3 +187,9 @@ def test_only_a_bare_call_outside_a_job_falls_back_to_the_built_in_graph(project
         assert_refused(project.repro("pglbox", *args, env=env), "--workdir", "--smoke")
     project.config(PLAIN_CONFIG)
     assert_refused(project.repro("pglbox"), "--workdir", "--smoke")
+
+
+def test_the_log_folder_is_made_by_the_path_that_the_log_has(project):
+    project.config(PLAIN_CONFIG)
+    plan = project.plan("pglbox", "--log-dir", "new/../logs")
+    assert step(plan, "launch")["log"] == step(plan, "mkdir")["path"] + "/trainer.0.log"

@@ -3,7 +3,7 @@
 import os
 import re
 
-from repro.recipes.kit.smoke import REQUIREMENTS
+from repro.recipes.smoke.device import REQUIREMENTS
 from tests.support.project import finish, succeeded
 from tests.support.tools import need_package
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from repro.recipes.kit.builder import PlanBuilder
 
-HELP = "Ascend's set_env.sh, several joined by colons, or 'none'"
+ASCEND_ENV_HELP = "Ascend's set_env.sh, several joined by colons, or 'none'"
 
 
 def source_ascend(script: PlanBuilder, choice: str | None, toolkit: str, *add_ons: str) -> None:
@@ -14,7 +14,7 @@ def source_ascend(script: PlanBuilder, choice: str | None, toolkit: str, *add_on
     for name in filter(None, choice.split(":")) if choice else (toolkit, *add_ons):
         path = script.context.input_file(name)
         if script.context.exists(path):
-            script.source(path)
+            script.source_exports(path)
         elif not choice and name in add_ons:
             script.warn(f"{path} is missing, so the run goes on without that Ascend add-on")
         else:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from repro.errors import ReproError
-from repro.plan import Command, EnvChange, Launch, Mkdir, Plan, Step
+from repro.plan import Command, EnvChange, Mkdir, Plan, Step
 from repro.plan.environment import apply_changes
 from repro.recipes.kit.context import Context
 
@@ -50,13 +50,22 @@ class PlanBuilder:
     def unset(self, *names: str) -> None:
         self._changes += (EnvChange("unset", name) for name in names)
 
-    def source(self, path: Path, /) -> None:
+    def change_env(self, change: EnvChange) -> None:
+        """Repeat a change that another plan makes."""
+        if change.op == "set" and not change.if_exists:
+            self.export({change.name: change.value})
+        else:
+            self._changes.append(change)
+
+    def source_exports(self, path: Path) -> None:
+        """Of what the file defines, only its exports last."""
         sourced = self.context.source(path, self.environ)
         self._changes += sourced.env_changes
         if sourced.status:
             self.warn(f"{path} ended with status {sourced.status}, so the environment may be incomplete")
 
-    def echo(self, line: str) -> None:
+    def announce(self, line: str) -> None:
+        """A status line, which is printed before the first step."""
         self.status_lines.append(line)
 
     def warn(self, message: str) -> None:
@@ -78,24 +87,21 @@ class PlanBuilder:
             device = self.context.device
             raise ReproError(f"the real {self.target} trainer runs on {only} only; --device {device} needs --smoke")
 
+    def visible_count(self, device: str) -> int | None:
+        """How many "cuda" or "npu" devices the caller or a scheduler chose; None where nobody chose any."""
+        return self.context.visible_count(device, self.environ)
+
     def add(self, *steps: Step) -> None:
         self.steps += steps
 
     def command(self, argv: Iterable[object], log: Path | None = None, **details: Any) -> None:
-        self.add(Command(*self._process(argv, log), **details))
-
-    def launch(self, argv: Iterable[object], log: Path | None = None, **details: Any) -> None:
-        self.add(Launch(*self._process(argv, log), **details))
+        if log and Mkdir(str(log.parent)) not in self.steps:
+            self.add(Mkdir(str(log.parent)))
+        words = tuple(map(str, argv))
+        self.add(Command(words, str(self.context.workdir), self.env_changes, str(log) if log else None, **details))
 
     def build(self) -> Plan:
         lists = (self.status_lines, self.closing_lines, self.warnings, self.blockers, self.secrets)
         status, closing, warnings, blockers, secrets = map(tuple, lists)
         workdir = str(self.context.workdir)
         return Plan(self.target, tuple(self.steps), status, closing, warnings, blockers, secrets, workdir)
-
-    def _process(
-        self, argv: Iterable[object], log: Path | None
-    ) -> tuple[tuple[str, ...], str, tuple[EnvChange, ...], str | None]:
-        if log and all(not isinstance(step, Mkdir) or step.path != str(log.parent) for step in self.steps):
-            self.add(Mkdir(str(log.parent)))
-        return tuple(map(str, argv)), str(self.context.workdir), self.env_changes, str(log) if log else None

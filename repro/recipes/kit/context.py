@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from repro.compat import files, programs, sourcing
+from repro.devices import visible
+from repro.devices.kinds import KINDS
 from repro.errors import ReproError
 from repro.plan import EnvChange, Perform
 
@@ -139,6 +141,11 @@ class Context:
             return None
         folders = [line for line in os.fsdecode(printed).splitlines() if line and self.exists(line)]
         return self.path(folders[0]) if folders else None
+
+    def visible_count(self, device: str, environ: Mapping[str, str]) -> int | None:
+        if device not in KINDS:
+            raise ReproError(f"{device!r} is not a kind of device; name one of {', '.join(KINDS)}")
+        return visible.visible_count(KINDS[device], environ)
 
     def free_port(self) -> int:
         import socket

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from repro.errors import ReproError
+from repro.recipes.kit.trainer_args import Flags
 
 _SCHEDULER_VARIABLES = (
     "SLURM_JOB_ID",
@@ -37,6 +38,18 @@ def check_rank(node_rank: int, nodes: int, nodes_flag: str) -> None:
         raise ReproError(
             f"--node-rank {node_rank} is out of range: with {nodes_flag} {nodes}, ranks run from 0 to {nodes - 1}"
         )
+
+
+def torchrun(processes: int, nodes: int, node_rank: int, master_addr: str, master_port: int) -> list[str]:
+    """The words of a command line up to its trainer."""
+    flags = {
+        "--nproc_per_node": processes,
+        "--nnodes": nodes,
+        "--node_rank": node_rank,
+        "--master_addr": master_addr,
+        "--master_port": master_port,
+    }
+    return ["torchrun", *Flags(flags)]
 
 
 def node_log(path: Path, node_rank: int) -> Path:

@@ -1,4 +1,4 @@
-"""The builder of a recipe file: a method for each thing that a launch script does."""
+"""The builder of a recipe: a method for each thing that a launch script does."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from typing import Any
 
 from repro.compat.command_text import LOOKS_LIKE_A_LOG, without_log
 from repro.errors import ReproError
-from repro.plan import Command, Echo, EnvChange, Launch, Mkdir, Ulimit
+from repro.plan import Chmod, Command, Download, Echo, EnvChange, Launch, Mkdir, Summary, Ulimit
 from repro.plan.secrets import mask_argv, mask_text
+from repro.recipes.kit.ascend import source_ascend
 from repro.recipes.kit.shell_queries import ShellQueries
 
 # As `declare -f` prints a function, with one command to a line.
@@ -46,6 +47,22 @@ class Script(ShellQueries):
     def ulimit(self, flag: str, value: object) -> None:
         """For the later steps."""
         self.add(Ulimit(flag, str(value)))
+
+    def chmod(self, path: str | Path, file_mode: str, dir_mode: str | None = None) -> None:
+        """For what the run writes at or under `path`, also after a failure."""
+        self.add(Chmod(str(Path(self.cwd, path)), file_mode, dir_mode))
+
+    def print_throughput(self, log: str | Path, global_batch_size: int) -> None:
+        """From the log's "elapsed time per iteration"."""
+        self.add(Summary(str(Path(self.cwd, log)), global_batch_size))
+
+    def download(self, url: str, folder: str | Path, archive_root: str, **details: Any) -> None:
+        """Fill `folder` with what a tar archive has under `archive_root`."""
+        self.add(Download(url, str(Path(self.cwd, folder)), archive_root, **details))
+
+    def source_ascend(self, choice: str | None, toolkit: str, *add_ons: str) -> None:
+        """`choice` is the value of an option such as `--ascend-env`, which replaces the other files."""
+        source_ascend(self, choice, toolkit, *add_ons)
 
     def run(self, argv: Iterable[object], env: Mapping[str, object] | None = None, may_fail: bool = False) -> None:
         """A program that is not a trainer."""
@@ -87,10 +104,10 @@ class Script(ShellQueries):
     ) -> None:
         """`env` is for this launch alone. `output=FILE` takes its standard output; `appends=True` adds to the log."""
         details |= {name: self.absolute(details[name]) for name in ("output", "error_log") if name in details}
-        path = self.absolute(log) if log else None
+        path = self._log_path(log) if log else None
         for folder in map(os.path.dirname, filter(None, (path, details.get("error_log")))):
             if folder not in self._folders and folder != self.cwd:
-                self.mkdir(folder)
+                self.add(Mkdir(folder))
         self.add(Launch(tuple(map(str, argv)), self.cwd, self._changes_with(env), path, **details))
 
     def launch_line(self, line: str, **details: Any) -> None:
@@ -122,6 +139,10 @@ class Script(ShellQueries):
                 f"{self.target}: this is more than one command, or reads a variable that is not exported: {shown}"
             )
         return printed.split("\0")[:-1]
+
+    def _log_path(self, log: str | Path) -> str:
+        """An absolute Path stays as it is, so that other steps can name the same file."""
+        return str(log) if isinstance(log, Path) and log.is_absolute() else self.absolute(log)
 
     def _changes_with(self, env: Mapping[str, object] | None) -> tuple[EnvChange, ...]:
         overridden = {change.name for change in self.context.env_overrides}

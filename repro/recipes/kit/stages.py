@@ -9,8 +9,6 @@ from dataclasses import replace
 
 from repro.errors import ReproError
 from repro.plan import Background, CatchUp, Command, Foreground, Launch, Mkdir, Perform, Plan, Step, Wait
-from repro.plan.arguments import is_key
-from repro.plan.job import job_of
 from repro.plan.job_ids import job_mark, jobs_named_in
 from repro.recipes.kit.builder import PlanBuilder
 from repro.recipes.kit.context import Context
@@ -96,6 +94,10 @@ class StagedBuilder(PlanBuilder):
 
     def _pass_on(self, words: tuple[str, ...], is_last: bool) -> None:
         """They replace the trainer's own of the same name."""
+        # These are slow to import, and most plans do not get here.
+        from repro.plan.arguments import is_key
+        from repro.plan.job import job_of
+
         jobs = [(index, step, job_of(step, {})) for index, step in enumerate(self.steps) if isinstance(step, Launch)]
         trainers = [found for found in jobs if found[2].looks_like_training] or jobs * is_last
         for index, launch, job in trainers[-1:]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from repro.compat.yaml_file import FALSE_WORDS, as_switch
+from repro.api import ReproError, Script
+from repro.compat.yaml_file import FALSE_WORDS, SIZE_LIMIT_BYTES, as_switch, load_mapping
 from repro.compat.yaml_grep import grep_field, parse_yaml2
-from repro.errors import ReproError
 
 FULL_GRAPH_PARTS = 1000
 
@@ -41,6 +42,25 @@ _KEYS = {
     "large_model": "pretrained_model (whether it is a 1.5B or 10B model)",
     "on_raid": "graph_data_local_path (whether it is on raid0)",
 }
+
+
+def read(script: Script, path: Path, reader: str, overrides: str, several_nodes: bool) -> Settings:
+    if not script.context.exists(path):
+        raise ReproError(
+            f"the config {path} does not exist. Name one with --config-file, point --workdir at a PaddleRec "
+            "checkout, or try --smoke alone"
+        )
+    content = script.context.read_bytes(path, SIZE_LIMIT_BYTES)
+    text = os.fsdecode(content).replace("\0", "")
+    config = {} if reader == "grep" else load_mapping(content, path)
+    script.secrets += sorted(passwords(config, text))
+    by_grep = from_grep(text)
+    if reader == "grep":
+        return by_grep
+    for warning in reading_warnings(config, from_yaml(config, path), by_grep, several_nodes):
+        script.warn(f"{path}: {warning}")
+    # The trainer's `-o key=number` replaces a key of the config, and the exports must follow.
+    return from_yaml({**config, **dict(re.findall(r"(\w+)=(\S+)", overrides))}, path)
 
 
 def from_grep(text: str) -> Settings:
@@ -130,8 +150,7 @@ def reading_warnings(
 def passwords(config: Mapping[str, Any], text: str) -> set[str]:
     """Hadoop accounts are `user,password`. The download script and the trainer both print them."""
     keys = ("graph_data_fs_ugi", "fs_ugi", "output_fs_ugi")
-    accounts = [str(config.get(key) or "") for key in keys] + [
-        a for key in keys for a in parse_yaml2(text, key).split()
-    ]
+    accounts = [str(config.get(key) or "") for key in keys]
+    accounts += [account for key in keys for account in parse_yaml2(text, key).split()]
     accounts = [account.strip("' ") for account in accounts if account not in ("null", "~")]
     return {(account.partition(",")[2] or account).strip() for account in accounts if not account.endswith(",")} - {""}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from repro.recipes.kit.builder import PlanBuilder
+from repro.api import Script
+from repro.recipes.kit.nodes import is_allocated
 from repro.recipes.pglbox.config import Settings
 
 _FIXED = {
@@ -42,11 +43,20 @@ _FIXED = {
 }
 
 
-def export_settings(script: PlanBuilder, settings: Settings, nodes: int, split_mode: str, pserver_port: int) -> None:
+def join_allocation(script: Script) -> None:
+    environ = script.environ
+    if is_allocated(environ) and "MPI_NODE_NUM" not in environ:
+        from repro.compat.allocation import allocation_of
+
+        if (allocation := allocation_of(environ)) and allocation.nodes > 1:
+            script.export({name: value for name, value in allocation.paddle_variables().items() if name not in environ})
+
+
+def export_settings(script: Script, settings: Settings, nodes: int, split_mode: str, pserver_port: int) -> None:
     if settings.sharding:
         script.export(FLAGS_enable_adjust_op_order=2)
     if settings.large_model:
-        script.echo(f"pretrained_model is [{settings.pretrained_model}], using LLM_MODELING")
+        script.announce(f"pretrained_model is [{settings.pretrained_model}], using LLM_MODELING")
         script.export(LLM_MODELING=True)
     script.export(_FIXED, FLAGS_graph_edges_split_mode=split_mode, FLAGS_enable_graph_multi_node_sampling=nodes > 1)
     if nodes > 1:
@@ -62,36 +72,34 @@ def export_settings(script: PlanBuilder, settings: Settings, nodes: int, split_m
         FLAGS_graph_get_neighbor_id=not settings.full_graph,
     )
     for name in ("FLAGS_enable_exit_when_partial_worker", "FLAGS_graph_metapath_split_opt"):
-        script.echo(f"{name} is {script.environ[name]}")
-    script.echo("will run full graph" if settings.full_graph else "will sub part graph")
-    script.echo(f"data_path:{settings.local_path}")
+        script.announce(f"{name} is {script.env(name)}")
+    script.announce("will run full graph" if settings.full_graph else "will sub part graph")
+    script.announce(f"data_path:{settings.local_path}")
     if settings.on_raid:
         script.export(FLAGS_rocksdb_path="/raid0/database")
-        script.echo(f"set export FLAGS_rocksdb_path={script.environ['FLAGS_rocksdb_path']}")
+        script.announce(f"set export FLAGS_rocksdb_path={script.env('FLAGS_rocksdb_path')}")
 
 
-def _several_nodes(script: PlanBuilder, settings: Settings) -> None:
-    environ = script.environ
+def _several_nodes(script: Script, settings: Settings) -> None:
     names = ("PADDLE_TRAINER_ID", "PADDLE_TRAINER_ENDPOINTS", "PADDLE_CURRENT_ENDPOINT")
-    script.echo(", ".join(f"{name}: {environ.get(name, '')}" for name in names))
-    if missing := [name for name in names if not environ.get(name)]:
+    script.announce(", ".join(f"{name}: {script.env(name)}" for name in names))
+    if missing := [name for name in names if not script.env(name)]:
         script.warn(f"MPI_NODE_NUM asks for several nodes, but they cannot meet without {', '.join(missing)}")
     script.export(PADDLE_WITH_GLOO=2, PADDLE_GLOO_RENDEZVOUS=3, FLAGS_graph_edges_split_only_by_src_id=True)
-    split_mode = environ["FLAGS_graph_edges_split_mode"]
+    split_mode = script.env("FLAGS_graph_edges_split_mode")
     if split_mode == "fennel":
         script.export(FLAGS_enable_sparse_inner_gather=False, FLAGS_query_dest_rank_by_multi_node=True)
-    script.echo(f"run gpugraph in {split_mode} mode")
+    script.announce(f"run gpugraph in {split_mode} mode")
     script.export(FLAGS_graph_embedding_split_infer_mode=not settings.sage_mode_on_nodes)
-    script.echo(f"run gpugraph in {'sage' if settings.sage_mode_on_nodes else 'deepwalk'} mode")
+    script.announce(f"run gpugraph in {'sage' if settings.sage_mode_on_nodes else 'deepwalk'} mode")
 
 
-def _single_node(script: PlanBuilder, pserver_port: int) -> None:
-    environ = script.environ
+def _single_node(script: Script, pserver_port: int) -> None:
     script.export(
-        PADDLE_TRAINERS_NUM=environ["PADDLE_TRAINERS"],
+        PADDLE_TRAINERS_NUM=script.env("PADDLE_TRAINERS"),
         POD_IP="127.0.0.1",
         PADDLE_PSERVERS_IP_PORT_LIST=f"127.0.0.1:{pserver_port}",
-        PADDLE_TRAINER_ENDPOINTS=environ.get("PADDLE_TRAINER_ENDPOINTS", "").partition(",")[0],
+        PADDLE_TRAINER_ENDPOINTS=script.env("PADDLE_TRAINER_ENDPOINTS").partition(",")[0],
         PADDLE_TRAINER_ID=0,
         TRAINING_ROLE="TRAINER",
         PADDLE_PORT=8800,

@@ -12,7 +12,7 @@ from repro.compat.numbers import is_same_number
 from repro.launch.argv import Argument, parse_arguments
 from repro.launch.job import Job
 from repro.launch.overrides import unquoted
-from repro.launch.paths import is_in_use
+from repro.launch.paths import is_declared, is_in_use
 from repro.launch.roles import Role, role_of, words_of
 from repro.launch.settings import Setting
 
@@ -74,8 +74,10 @@ def placeholders(job: Job, variables: Mapping[str, str]) -> Iterator[Finding]:
         # A config also holds templates, and `???` marks what Hydra must be given only if it is read.
         if is_in_a_config and (setting.value == "???" or not is_in_use(setting, job) or not _names_a_place(setting)):
             continue
-        is_sure = not is_in_a_config or (job.is_recognised and not setting.is_from_hydra)
-        for finding in _placeholder(setting.spelling or "an argument", setting.value, job):
+        is_sure = not is_in_a_config or is_declared(setting, job)
+        # Without quotes, a sentence is several words.
+        value = " ".join(setting.argument.values) if setting.argument and setting.name else setting.value
+        for finding in _placeholder(setting.spelling or "an argument", unquoted(value), job):
             file, line = setting.place or (None, None)
             yield finding._replace(file=file, line=line, severity=finding.severity if is_sure else WARNING)
     for name, value in (*variables.items(), ("the trainer", job.trainer or "")):

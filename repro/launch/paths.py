@@ -55,10 +55,11 @@ def is_declared(setting: Setting, job: Job) -> bool:
 
 
 def is_in_use(setting: Setting, job: Job) -> bool:
-    """Hydra's files hold defaults also for parts that are switched off."""
-    if not setting.is_from_hydra:
+    """A config also holds parts that are switched off, and Hydra's files hold defaults for all that a trainer does."""
+    if setting.origin != "config":
         return True
     parts = setting.name.split(".")
     switches = (".".join([*parts[:end], name]) for end in range(1, len(parts)) for name in ("enable", "enabled"))
     is_off = any(job.settings.text(name) == "false" for name in switches)
-    return not is_off and (is_declared(setting, job) or not job.is_recognised or not job.family.inputs)
+    is_a_spare_default = setting.is_from_hydra and job.is_recognised and job.family.inputs
+    return not is_off and (is_declared(setting, job) or not is_a_spare_default)

@@ -26,7 +26,7 @@ class NamedConfigs:
         own: list[Config] = []
         for setting in settings:
             for path in self._paths(setting):
-                is_own = is_trainers and (setting.origin != "config" or setting.name in _BASES)
+                is_own = is_trainers and _holds_settings(setting)
                 reader: Reader = "deepspeed" if _names_deepspeed(setting) else "trainer" if is_own else "other"
                 if config := self.add(path, reader, setting):
                     own += self.follow(settings_of_config(config), reader == "trainer")
@@ -59,6 +59,11 @@ class NamedConfigs:
             beside = os.path.normpath(os.path.join(os.path.dirname(setting.config.path), name))
             return beside if self._files.has(beside) else path
         return path
+
+
+def _holds_settings(setting: Setting) -> bool:
+    """Of the trainer, unlike a file that describes its data or its model."""
+    return setting.name in _BASES if setting.origin == "config" else setting.role not in (Role.DATA, Role.MODEL)
 
 
 def _may_be_a_config(setting: Setting, ending: str) -> bool:

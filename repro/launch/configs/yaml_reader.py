@@ -61,7 +61,7 @@ def _syntax_problem(error: yaml.YAMLError, text: str) -> Problem:
     if isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark or error.context_mark):
         line, cause = min(mark.line + 1, len(lines)), str(error.problem)
         if error.context and error.context_mark:
-            cause += f" ({error.context}, from line {error.context_mark.line + 1})"
+            cause = f"{error.context} on line {error.context_mark.line + 1}: {cause}"
     else:
         control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f]", text)
         line, cause = text.count("\n", 0, control.start() if control else 0) + 1, "it holds a control character"

@@ -6,15 +6,18 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from repro.errors import ReproError
 from repro.launch.argv import parse_arguments
-from repro.launch.job import Job, job_of
 from repro.launch.overrides import overridden, words_in
 from repro.plan import Background, CatchUp, Command, Foreground, Launch, Mkdir, Perform, Plan, Step, Wait
 from repro.plan.job_ids import job_mark, jobs_named_in
 from repro.recipes.kit.builder import PlanBuilder
 from repro.recipes.kit.context import Context
+
+if TYPE_CHECKING:
+    from repro.launch.command import CommandLine
 
 MOST_STEPS = 100_000
 WRITE_NO_FILE = {"pkill", "kill", "sleep", "ray", "nvidia-smi", "npu-smi", "date", "hostname", "which", "ls", "cat"}
@@ -96,17 +99,19 @@ class StagedBuilder(PlanBuilder):
 
     def _pass_on(self, words: tuple[str, ...], is_last: bool) -> None:
         """They replace the trainer's own of the same name."""
+        # It is slow to import, and most plans do not get here.
+        from repro.launch.job import job_of
+
         jobs = [(index, step, job_of(step, {})) for index, step in enumerate(self.steps) if isinstance(step, Launch)]
         trainers = [found for found in jobs if found[2].looks_like_training] or jobs * is_last
         for index, launch, job in trainers[-1:]:
-            self.steps[index] = replace(launch, argv=_with_arguments(job, launch.argv, words))
+            self.steps[index] = replace(launch, argv=_with_arguments(job.command, launch.argv, words))
             self._for_the_trainer = ()
         if is_last and not trainers:
             self.warn(f"{self.target} has no trainer to give its arguments to")
 
 
-def _with_arguments(job: Job, argv: tuple[str, ...], words: tuple[str, ...]) -> tuple[str, ...]:
-    command = job.command
+def _with_arguments(command: CommandLine, argv: tuple[str, ...], words: tuple[str, ...]) -> tuple[str, ...]:
     if command.body:
         raise ReproError(f"{command.name} is started inside the text of `bash -c`; put its arguments there")
     arguments = overridden(command.arguments, parse_arguments(words))

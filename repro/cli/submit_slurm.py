@@ -33,7 +33,8 @@ def main(argv: list[str]) -> int:
         target = target_of(setup_from(typed, words))
     except ReproError as error:
         raise ReproError(str(error), 2) from None
-    of_script = script_options(target, has_workdir=bool(typed.workdir), has_devices=bool(devices_of(typed)))
+    typed_devices = bool(devices_of(typed)) or "gres" in for_sbatch
+    of_script = script_options(target, has_workdir=bool(typed.workdir), has_devices=typed_devices)
     has_devices = bool(devices_of(typed) or of_script.has_devices)
     defaults = setting_words(project, with_devices=not has_devices)
     default_own, default_for_sbatch, _ = _sorted_out(parser, defaults)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
@@ -21,7 +22,7 @@ def config_differences(left: Launch | None, right: Launch | None) -> Iterator[Fo
         return
     for a, b in _paired(left.configs, right.configs):
         if a and b:
-            yield from _of_files(_name(b, right), a, b)
+            yield from _of_files(_name_of_both(_name(a, left), _name(b, right)), a, b)
         elif a:
             yield _name(a, left), "", None
         elif b:
@@ -40,6 +41,11 @@ def _of_files(name: str, a: ConfigFile, b: ConfigFile) -> Iterator[Found]:
 
 def _name(config: ConfigFile, launch: Launch) -> str:
     return config.path.removeprefix(f"{launch.cwd}/").removeprefix("<WORKDIR>/")
+
+
+def _name_of_both(a: str, b: str) -> str:
+    """A test run's copy goes by the name of the user's own file."""
+    return min(b, a, key=len) if os.path.basename(a) == os.path.basename(b) else b
 
 
 def _paired(a: Sequence[ConfigFile], b: Sequence[ConfigFile]) -> Iterator[tuple[ConfigFile | None, ConfigFile | None]]:

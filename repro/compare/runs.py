@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -72,8 +73,15 @@ def _flags(a: Plan, b: Plan) -> Iterator[Change]:
 def _is_config(value: str | None, launch: Launch | None) -> bool:
     if not value or not launch or not launch.configs:
         return False
-    path = os.path.normpath(value if value.startswith("<WORKDIR>") else os.path.join(launch.cwd, value))
-    return any(config.path == path for config in launch.configs)
+    paths = {os.path.join("" if word.startswith("<WORKDIR>") else launch.cwd, word) for word in _words(value)}
+    return set(map(os.path.normpath, paths)) <= {config.path for config in launch.configs}
+
+
+def _words(value: str) -> list[str]:
+    try:
+        return shlex.split(value)
+    except ValueError:
+        return [value]
 
 
 def config_changes(a: Plan, b: Plan) -> Iterator[Change]:

@@ -146,7 +146,7 @@ class CommandLine:
     @property
     def name(self) -> str:
         """What people call it: `train.py`, `pkg.fit` or `swift sft`."""
-        if self.trainer:
+        if self.trainer is not None:
             return self.trainer
         last = self.starters[-1]
         subcommand = self.words[self.arguments_at : self.arguments_at + 1] if last.launcher.trains else []

@@ -143,3 +143,56 @@ def test_sound_launches(command):
 )
 def test_typos(typed, meant):
     assert meant_variable(typed) == meant
+
+
+def errors(command):
+    job = Job(["env", *shlex.split(command)], {})
+    return [finding.code for finding in static_faults(job, job.environ) if finding.severity == "error"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "CUDA_VISIBLE_DEVICES=0 deepspeed --include localhost:4,5,6,7 t.py",
+        "CUDA_VISIBLE_DEVICES=0 deepspeed --num_gpus 4 t.py",
+        "CUDA_VISIBLE_DEVICES=0 accelerate launch --num_processes 4 t.py",
+        "accelerate launch --machine_rank 1 t.py",
+        "deepspeed --node_rank 1 t.py",
+        f"{TWO} mpirun -np 8 --machinefile hosts python t.py",
+        f"{TWO} mpiexec -n 8 --ppn 2 python t.py",
+        f"{TWO} mpirun -np 8 python pretrain_gpt.py --micro-batch-size 1 --global-batch-size 4",
+        f"{TWO} srun --ntasks-per-node 8 python t.py",
+        "msrun --worker_num=16 --master_addr=a --node_rank=1 t.py",
+        f"{TWO} NPROC_PER_NODE=4 swift export --model m",
+        f"{TWO} NPROC_PER_NODE=4 llamafactory-cli chat a.yaml",
+        "PADDLE_NNODES=2 fleetrun --rank 1 t.py",
+        "WORLD_SIZE=2 RANK=2 python t.py",
+        f"{MEGATRON} --global-batch-size 4 --ds-sequence-parallel-size 4",
+        f"{MEGATRON} --global-batch-size 4 --my-own-parallel-size 4",
+        "torchrun --nproc_per_node 8 t.py --micro_batch_size 1 --global_batch_size 2",
+        f"{SFT} data.train_batch_size=2 engine.ulysses_parallel_size=4",
+        "srun -N2 torchrun --nnodes 2 --rdzv_backend c10d --rdzv_endpoint a:1 t.py",
+        "srun -N2 bash -c 'torchrun --nnodes 2 --node_rank $SLURM_NODEID --master_addr a t.py'",
+        "SLURM_JOB_NUM_NODES=2 srun -w a torchrun --nnodes 2 --node_rank 0 --master_addr a t.py",
+        "SLURM_JOB_NUM_NODES=2 SLURM_NTASKS=2 srun -N1 torchrun --nnodes 2 --node_rank 1 --master_addr a t.py",
+        "srun bash -c 'export HCCL_CONNECT_TIMEOUT=$LIMIT; python t.py'",
+    ],
+)
+def test_a_guess_is_never_an_error(command):
+    assert errors(command) == []
+
+
+@pytest.mark.parametrize(
+    ("code", "command"),
+    [
+        ("too-many-processes", f"{TWO} torchrun --nproc_per 4 t.py"),
+        ("too-many-processes", f"{TWO} timeout 9 nohup torchrun --nproc_per_node 4 t.py"),
+        ("batch-size", f"{MEGATRON} --global-batch-size 6 --ds-sequence-parallel-size 4"),
+        ("batch-size", f"{PPO} data.train_batch_size=4 actor_rollout_ref.actor.ulysses_sequence_parallel_size=2"),
+        ("rank-repeated", "srun -N2 torchrun --nnodes 2 --master_addr a t.py"),
+        ("rank-repeated", "srun -n2 bash -c 'accelerate launch --num_machines 2 --machine_rank 0 t.py'"),
+        ("lost-arguments", "srun bash -c 'torchrun t.py\n --lr 1'"),
+    ],
+)
+def test_a_known_launch_gets_an_error(code, command):
+    assert errors(command) == [code]

@@ -88,7 +88,8 @@ def config_changes(a: Plan, b: Plan) -> Iterator[Change]:
     for place, left, right in paired_launches(a, b):
         for name, first, second in config_differences(left, right):
             key = name.partition(": ")[2]
-            yield Change("config", name, first, second, is_bookkeeping(key), place)
+            renames_a_config = _is_config(first, left) and _is_config(second, right)
+            yield Change("config", name, first, second, is_bookkeeping(key) or renames_a_config, place)
 
 
 def compared_configs(a: Plan, b: Plan) -> set[str]:

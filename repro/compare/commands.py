@@ -11,6 +11,9 @@ from repro.launch.argv import Argument
 from repro.launch.command import CommandLine
 from repro.launch.roles import role_of
 
+# A diff has lines of its own under these, and `trainer=gpu` is a common key.
+_OWN_NAMES = ("program", "trainer", "arguments", "directory", "log", "background", "command")
+
 
 def meaning(argv: Sequence[str]) -> dict[str, str]:
     """Each setting's name and its value as text. A switch has an empty value."""
@@ -39,7 +42,7 @@ def _of_arguments(arguments: Sequence[Argument]) -> dict[str, str]:
     flags, keys = [], {}
     for argument in arguments:
         if argument.kind == "key":
-            keys[argument.name] = _key_value(argument)
+            keys[argument.name + " (key)" * (argument.name in _OWN_NAMES)] = _key_value(argument)
         elif argument.inner_keys and role_of(argument.name) is None:
             # As in Paddle's `-o a=1 -o b=2`. The last of a repeated key wins.
             keys |= {f"{argument.spelling} {key.name}": _key_value(key) for key in argument.inner_keys}

@@ -147,6 +147,21 @@ def test_the_paths_in_a_config(project, line, files, expected):
     assert faults(project, line, files, lambda job: machine_faults(job, before_launch=True)) == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "fix"),
+    [
+        ("c.yaml", "a:\n  b:\xa01\n  c: 2", "non-breaking"),
+        ("c.toml", "a = 1\rb = 2", "LF"),
+        ("c.json", '{"a": 1,\n}', "comma"),
+        ("c.json", '```json\n{"a": 1}\n```', "Markdown"),
+    ],
+)
+def test_a_syntax_error_names_what_an_editor_left(project, name, text, fix):
+    project.write(name, text)
+    (finding,) = static_faults(Job(["python", "t.py", "--config", name], {"PWD": str(project.path)}), {})
+    assert fix in finding.fix
+
+
 def test_a_config_that_the_script_writes_is_the_one_judged(project, level):
     project.write("c.yaml", "a: [1")
     script = "cd /tmp; f=$(mktemp --suffix .yaml); printf 'a: 1\\na: 2\\n' > $f; python t.py --config=$f"

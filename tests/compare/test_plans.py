@@ -46,6 +46,9 @@ def test_no_difference(a, b):
         ("python t.py a=1", "python t.py +a=1", ["a: 1 -> 1 (as +a)"]),
         ("python t.py --a 1 --a 2", "python t.py --a 2 --a 1", ["--a: 1, then 2 -> 2, then 1"]),
         ("python t.py x y", "python t.py y x", ["arguments: x y -> y x"]),
+        ("python a.py trainer=x", "python b.py trainer=y", ["trainer: a.py -> b.py", "trainer (key): x -> y"]),
+        ("torchrun --log_dir x.py t.py", "torchrun --log_dir y.py t.py", ["torchrun --log-dir: x.py -> y.py"]),
+        ("srun bash -c 'python t.py --a 1 | tee l'", "srun bash -c 'python t.py --a 2 | tee l'", ["--a: 1 -> 2"]),
         ("python a.py", "python b.py", ["trainer: a.py -> b.py"]),
         ("python t.py --a_b 1", "python t.py --a-b 1", ["--a_b: 1 -> (absent)", "--a-b: (absent) -> 1"]),
         (

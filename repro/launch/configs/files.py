@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import hashlib
 import os
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -14,6 +15,17 @@ YAML_ENDINGS = (".yaml", ".yml")
 PARSED_ENDINGS = (*YAML_ENDINGS, ".json", ".toml")
 TEXT_ENDINGS = (".ini", ".cfg", ".conf", ".gin", ".jsonnet", ".env")
 _HASHED_BYTES = 64 << 20
+_FIXES = (
+    ("\xa0", "write a plain space in place of the non-breaking one"),
+    ("[\u201c\u201d]", "write plain quotes in place of the curly ones"),
+    ("(?m)^```", "delete the lines of the Markdown fence"),
+    (r"\r(?!\n|\Z)", "save it with LF line ends"),
+)
+_JSON_FIXES = (
+    (r",\s*[}\]]", "delete the comma before the closing bracket"),
+    (r"(?m)(^|\s)(//|/\*|#)", "delete the comment, since JSON has none"),
+    (r"\A\s*\Z", "fill the file, which is empty"),
+)
 
 
 def ending_of(path: str) -> str:
@@ -64,11 +76,21 @@ def _parsed(content: bytes, ending: str) -> Document:
         document = _read(text, ending)
     except OverLimit:
         return Document(text)
+    document = document._replace(problems=tuple(_with_likely_fix(one, text, ending) for one in document.problems))
     if content.startswith(codecs.BOM_UTF8) and ending not in YAML_ENDINGS:
         message = f"the file starts with a byte order mark, which Python's {ending[1:].upper()} reader refuses"
         mark = Problem("config-syntax", 1, message, "save it as UTF-8 without BOM", may_be_meant=True)
         return document._replace(problems=(mark, *document.problems))
     return document
+
+
+def _with_likely_fix(problem: Problem, text: str, ending: str) -> Problem:
+    """A parser says what it expected, and not what an editor or a web page has left in the file."""
+    if problem.code != "config-syntax" or problem.fix:
+        return problem
+    nearby = "\n".join(text.split("\n")[max(0, problem.line - 2) : problem.line])
+    fixes = (*_FIXES, *(_JSON_FIXES if ending == ".json" else ()))
+    return problem._replace(fix=next((fix for pattern, fix in fixes if re.search(pattern, nearby)), None))
 
 
 def _read(text: str, ending: str) -> Document:

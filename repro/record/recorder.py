@@ -25,7 +25,7 @@ from repro.record.log_file import LogFile
 from repro.record.model import FORMAT, HEARTBEAT_SECONDS, Record
 from repro.record.place import place_in_job
 from repro.record.processes import process_start, process_table
-from repro.record.store import Store
+from repro.record.store import RESERVED, Store
 
 # A script may start Python thousands of times.
 MOST_LAUNCHES = 1000
@@ -59,7 +59,7 @@ class Recorder:
         """`secrets` grows as the run goes on. With `shared`, the umask decides who may read the record."""
         self._store, self._plan, self._environ, self._secrets = store, plan, environ, secrets
         self._modes = (0o777, 0o666) if shared else (0o700, 0o600)
-        self.id = new_id()
+        self.id = store.reserved.name if store.reserved else new_id()
         self.folder: Path | None = None
         self.log: LogFile | None = None
         self._summary: dict[str, Any] = {}
@@ -91,11 +91,18 @@ class Recorder:
             **details,
         }
         with self._tolerating("the run goes on with no record; REPRO_HOME names another store"):
-            draft = self._store.made("runs") / f".{self.id}"
-            draft.mkdir(self._modes[0])
-            self._write_json(draft / "run.json", self._shown_summary())
-            self.folder = draft.rename(self._store.runs / self.id)
+            self.folder = self._first_written()
             self.log = LogFile(self.folder, self._modes[1], self._warn)
+
+    def _first_written(self) -> Path:
+        if folder := self._store.reserved:
+            self._write_json(folder / "run.json", self._shown_summary())
+            (folder / RESERVED).unlink()
+            return folder
+        draft = self._store.made("runs") / f".{self.id}"
+        draft.mkdir(self._modes[0])
+        self._write_json(draft / "run.json", self._shown_summary())
+        return draft.rename(self._store.runs / self.id)
 
     def add_step(self, step: Step) -> None:
         """For a plan that becomes known as the run goes."""

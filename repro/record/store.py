@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 from collections.abc import Mapping
@@ -14,6 +15,8 @@ from repro.record.model import Record, Run
 
 # torchrun's nodes wait this long for each other.
 _RENDEZVOUS_SECONDS = 900
+# In the folder of a record that is yet to be written.
+RESERVED = "reserved"
 
 
 class Listing(NamedTuple):
@@ -28,6 +31,8 @@ class Store:
         self.cwd = cwd
         self.home = cwd / os.path.expanduser(environ.get("REPRO_HOME") or ".repro")
         self.runs = self.home / "runs"
+        # Where the next record goes, if that is settled.
+        self.reserved: Path | None = None
 
     def made(self, name: str) -> Path:
         """A folder of the store, which git does not show."""
@@ -36,6 +41,15 @@ class Store:
         with suppress(FileExistsError), open(folder / ".gitignore", "x") as file:
             file.write("*\n")
         return folder
+
+    def reserving(self, identifier: str, shared: bool) -> Store:
+        """For a protected run, which may write to its own record and to no other."""
+        draft = self.made("runs") / f".{identifier}"
+        draft.mkdir(0o777 if shared else 0o700)
+        (draft / RESERVED).touch()
+        store = copy.copy(self)
+        store.reserved = draft.rename(self.runs / identifier)
+        return store
 
     def outputs(self) -> Path:
         """Where the fresh output of a replay or a verification goes."""
@@ -53,7 +67,8 @@ class Store:
             except PermissionError:
                 unreadable[name] = f"the record {name} is private to another user"
             except ReproError as error:
-                unreadable[name] = str(error)
+                if not os.path.exists(f"{folder}/{name}/{RESERVED}"):
+                    unreadable[name] = str(error)
         return Listing(grouped(records), unreadable)
 
     def _names(self) -> list[str]:

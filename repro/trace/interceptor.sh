@@ -15,6 +15,14 @@ _repro_order=${_REPRO_AT:+${_REPRO_AT%%|*}.$$.}
 _repro_nested=${_REPRO_AT:+yes}
 export _REPRO_AT=${_REPRO_AT:-0||}
 _repro_origin=${_REPRO_AT#*|} _repro_last_sleep='' _repro_sleeps=0 _repro_job='' _repro_asked='' _repro_polled=''
+# follow.sh has started this bash in the place of that shell.
+_repro_in_place_of=${_REPRO_IN_PLACE_OF-}
+unset _REPRO_IN_PLACE_OF
+if [[ $_repro_in_place_of == dash ]]; then
+  shopt -s xpg_echo
+  set +B
+  enable -n source pushd popd let
+fi
 if [[ $_repro_stable ]]; then
   # Bash reseeds its own RANDOM in every fork. Once unset, it is a plain variable.
   unset RANDOM
@@ -71,6 +79,8 @@ _repro_is_safe() {
 # _repro_mention e|u NAME, for an export or an unset.
 # Setting a variable to the value that it has here, or unsetting an absent one, would otherwise leave no mark.
 _repro_mention() {
+  # Stored goldens of launches under sh have no such marks.
+  [[ ! $_repro_in_place_of ]] || return 0
   [[ $2 == *[![:alnum:]_]* || "${_REPRO_NAMED-} " == *" $1$2 "* ]] || export _REPRO_NAMED="${_REPRO_NAMED-} $1$2"
 }
 
@@ -163,10 +173,11 @@ _repro_arm() {
       _repro_define "$name" _repro_intercept
   elif [[ $_repro_wrappers == *" $base "* ]]; then
     _repro_define "$name" _repro_unwrap
-  elif [[ $_repro_mode == trace ]]; then
-    _repro_arm_for_trace "$@"
   elif [[ $base == pkill ]]; then
     _repro_define "$name" _repro_pkill
+  else
+    ! _repro_front_of "$name" "$BASH_COMMAND" || _repro_define "$name" _repro_follow
+    [[ $_repro_mode == run ]] || _repro_arm_for_trace "$@"
   fi
   return 0
 }
@@ -212,6 +223,49 @@ _repro_is_intercepted() {
   [[ $_repro_intercepted == *" $1 "* || $1 == python[23].[0-9]* && $1 != *-config ]]
 }
 
+# Sets _repro_language to that of a program outside the system's folders: sh, bash, python or other. Else it is empty.
+_repro_find_language() {
+  local file='' folders=${PATH-}: first='' second=''
+  _repro_language=
+  [[ $1 != */* ]] || file=$1 folders=
+  while [[ $folders && ! ( -f $file && -x $file ) ]]; do file=${folders%%:*}/$1 folders=${folders#*:}; done
+  [[ -f $file && -x $file && $file != @(/usr|)/@(s|)bin/* ]] || return 0
+  { IFS= read -r -n 256 first && IFS= read -r -n 16 second; } 2>/dev/null <"$file" || :
+  case "$first " in
+    # pip writes these two lines where its Python's path is too long for one.
+    '#!'*[/\ ]'sh '* | '#!'*[/\ ]'dash '*)
+      [[ $second == "'''exec'"* ]] && _repro_language=python || _repro_language='sh'
+      ;;
+    '#!'*[/\ ]'bash '*) _repro_language=bash ;;
+    '#!'*python*) _repro_language=python ;;
+    *) _repro_language=other ;;
+  esac
+}
+
+# _repro_front_of PROGRAM TEXT: sets _repro_front to the words that must start it, so that we see what it does.
+# TEXT is the whole command. It fails where none are needed.
+_repro_front_of() {
+  local base=${1##*/} _repro_language
+  _repro_front=("$_repro_session/stub" "$_REPRO_AT")
+  ! _repro_is_intercepted "$base" || return 0
+  _repro_find_language "$1"
+  if [[ $_repro_held == *" $base "* ]]; then
+    _repro_front=("${_repro_holder[@]}")
+  elif [[ $base == @(sh|dash|xargs) || $_repro_language == sh ]]; then
+    _repro_front=("$_repro_session/follow")
+  elif [[ $base == find && $2 == *' -exec'* ]]; then
+    _repro_front=("$_repro_session/follow")
+  elif [[ ( $base == bash || $_repro_language == bash ) && $2 == *'env -'* ]]; then
+    # `env -i` drops BASH_ENV.
+    _repro_front=("$_repro_session/follow")
+  elif [[ $1 == */* && $_repro_launched_by_path == *" $_repro_language "* ]]; then
+    :
+  elif [[ $_repro_launched_by_name != *" $_repro_language "* ]]; then
+    _repro_front=()
+    return 1
+  fi
+}
+
 # _repro_define NAME HANDLER. A failure counts only where the script called it, for `set -e` and the ERR trap.
 _repro_define() {
   [[ $1 != *[[:space:]\"\'\$\`\\\;\&\|\<\>\(\)]* ]] || return 0
@@ -225,21 +279,23 @@ _repro_lack() {
   [[ $_repro_forgiven != *" $1 "* && $_repro_forgiven != *" $1:$3 "* ]] || _repro_define "$2" :
 }
 
-_repro_read() { _repro_record read "$@"; builtin command "$@"; }
+_repro_follow() { _repro_front_of "$1" "$*" || :; _repro_start 1 "$@"; }
+_repro_call() { _repro_front_of "$1" "$*" || :; builtin command "${_repro_front[@]}" "$@"; }
+_repro_read() { _repro_record read "$@"; _repro_call "$@"; }
 _repro_watch() {
   [[ ${_REPRO_REPEATING-} ]] || _repro_record watched "$@"
-  if [[ $1 == */* && $_repro_forgiven == *' failures '* ]]; then _repro_forgive "$@"; else builtin command "$@"; fi
+  if [[ $1 == */* && $_repro_forgiven == *' failures '* ]]; then _repro_forgive "$@"; else _repro_call "$@"; fi
 }
 _repro_limit() { builtin "$@" 2>/dev/null || _repro_record limit "$@"; }
 # `pkill -P $!` passes pass_through.py by and reaches its child, so it is told here.
 _repro_pkill() { printf '%s ' "${@//[!0-9]/ }" >>"$_repro_session/pkilled"; builtin command "$@"; }
-_repro_forgive() { builtin command "$@" || :; }
+_repro_forgive() { _repro_call "$@" || :; }
 
 _repro_intercept() {
   if [[ $1 == kill ]]; then
     _repro_kill "${@:2}"
   else
-    _repro_start 1 "$@"
+    _repro_follow "$@"
   fi
 }
 
@@ -268,19 +324,18 @@ _repro_kill() {
 
 # For `nohup`, `env` and the like: finds the program among the wrapper's options and their values.
 _repro_unwrap() {
-  local _repro_at _repro_one
+  local _repro_at _repro_one _repro_found=0
   [[ $1 != command || ${2-} != -* ]] || { builtin "$@"; return; }
   for ((_repro_at = 2; _repro_at <= $#; _repro_at++)); do
     _repro_one=${!_repro_at}
     [[ $_repro_one != -* && $_repro_one != *=* && $_repro_wrappers != *" ${_repro_one##*/} "* ]] || continue
-    if _repro_is_intercepted "${_repro_one##*/}"; then
-      _repro_start "$_repro_at" "$@"
-      return
-    fi
+    ! _repro_front_of "$_repro_one" "$*" || { _repro_found=$_repro_at; break; }
     ! type -t -- "$_repro_one" >/dev/null || break
   done
-  [[ $_repro_mode:$1 != trace:exec || ${2-} != [!-]* ]] || _repro_before_exec "${@:2}"
-  _repro_start 0 "$@"
+  if [[ $_repro_mode:$1 == trace:exec && ${2-} == [!-]* ]]; then
+    { ((_repro_found)) && _repro_is_intercepted "${_repro_one##*/}"; } || _repro_before_exec "${@:2}"
+  fi
+  _repro_start "$_repro_found" "$@"
 }
 
 # Records what the same command would leave without `exec`.
@@ -295,12 +350,12 @@ _repro_before_exec() {
   fi
 }
 
-# _repro_start INDEX WORDS: runs the words, with the stub in front of the one at INDEX, unless that is 0.
+# _repro_start INDEX WORDS: runs the words, with _repro_front before the one at INDEX, unless that is 0.
 _repro_start() {
   local _repro_index=$1
   shift
   if ((_repro_index)); then
-    set -- "${@:1:_repro_index-1}" "$_repro_session/stub" "$_REPRO_AT" "${@:_repro_index}"
+    set -- "${@:1:_repro_index-1}" "${_repro_front[@]}" "${@:_repro_index}"
     # These change nothing that a trace records, and may be absent or fail here.
     [[ $_repro_mode:${1##*/} != trace:@(sudo|numactl|taskset|time|stdbuf|nsys|ncu|msprof|py-spy|strace) ]] ||
       shift $((_repro_index - 1))

@@ -37,5 +37,7 @@ WRAPPERS = tuple(name for row in launchers.LAUNCHERS if row.kind is Kind.WRAPPER
 # In a real run these must start the program itself, not something that passes it through.
 TRACE_ONLY_WRAPPERS = ("sudo", "nsys", "ncu", "msprof", "py-spy", "strace")
 
+SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
+
 # Their answers differ between machines and days.
 VARYING = ("date", "hostname", "whoami", "id", "uname", "nproc", "shuf")

@@ -12,11 +12,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from repro.compat.programs import find_bash
 from repro.trace import programs
 
 _HERE = Path(__file__).resolve().parent
 # 2001-02-03 04:05:06 UTC, which nobody will take for a real run's time.
 STABLE_TIME = 981173106
+_LISTS = ("launched_by_path", "launched_by_name", "held")
 
 
 class Event(NamedTuple):
@@ -37,6 +39,19 @@ class Probe(NamedTuple):
 
     # The first launch at this "line|file" fails.
     failing: str = ""
+
+
+class Restraints(NamedTuple):
+    """What a protected run adds to a script's interception."""
+
+    # Programs that count as launches, and the languages of those that do when called by path, and by name.
+    launchers: Sequence[str] = ()
+    launched_by_path: Sequence[str] = ()
+    launched_by_name: Sequence[str] = ()
+    # Programs that are started by the command `_repro_holder`.
+    held: Sequence[str] = ()
+    # Each bash runs this before the interceptor. It sets `_repro_holder`, and may replace `_repro_trap`.
+    prologue: str = ""
 
 
 class Session:
@@ -85,9 +100,11 @@ def open_session(
     stable: bool = False,
     probe: Probe | None = None,
     watched: Sequence[str] = (),
+    restraints: Restraints | None = None,
 ) -> Iterator[Session]:
     """`forgiven` names the lacks that a trace goes on past: a kind of event, `kind:name`, "failures" or "variables"."""
-    kinds = dict.fromkeys((*programs.LAUNCHERS, *launchers), "launch")
+    restraints = restraints or Restraints()
+    kinds = dict.fromkeys((*programs.LAUNCHERS, *launchers, *restraints.launchers), "launch")
     wrappers = [*programs.WRAPPERS]
     if mode == "trace":
         recorded = {name: effect for effect, names in programs.RECORDED.items() for name in names}
@@ -102,6 +119,8 @@ def open_session(
         "stable": STABLE_TIME if stable else "",
         "examining": "yes" if probe else "",
         **(probe or Probe())._asdict(),
+        **{name: f" {' '.join(getattr(restraints, name))} " if getattr(restraints, name) else "" for name in _LISTS},
+        "bash": find_bash(),
         "python": sys.executable,
         "pass_through": _HERE / "pass_through.py",
     }
@@ -111,7 +130,8 @@ def open_session(
     try:
         session = Session(folder, environ)
         session.events.mkdir()
-        (folder / "stub").symlink_to(_HERE / "stub.sh")
+        for name, script in (("stub", "stub.sh"), ("follow", "follow.sh"), ("start", "follow.sh")):
+            (folder / name).symlink_to(_HERE / script)
         lines = [f"_repro_{name}={shlex.quote(str(value))}" for name, value in {**settings, "session": folder}.items()]
         table = " ".join(f"[{shlex.quote(name)}]={kind}" for name, kind in kinds.items())
         subcommands = " ".join(
@@ -120,7 +140,8 @@ def open_session(
         tables = f"declare -A _repro_kinds=({table}) _repro_subcommands=({subcommands})\n"
         (folder / "settings.sh").write_text("\n".join([*lines, tables]))
         own = [f". {shlex.quote(environ['BASH_ENV'])}"] if os.path.isfile(environ.get("BASH_ENV", "")) else []
-        (folder / "env.sh").write_text("\n".join([*own, *lines, f". {shlex.quote(str(_HERE / 'interceptor.sh'))}\n"]))
+        interceptor = f". {shlex.quote(str(_HERE / 'interceptor.sh'))}"
+        (folder / "env.sh").write_text("\n".join([*own, *lines, restraints.prologue, interceptor]))
         # A real run has no stubs on PATH, since scripts derive real paths from `which python`.
         if mode == "trace":
             session.bin.mkdir()

@@ -20,7 +20,7 @@ classify() {
   case $_r_name in
     python | python[23]*) classify_python "$@" ;;
     git) [[ " $* " == *\ @(clone|fetch|pull|push|submodule|lfs)\ * ]] && _r_kind=download || _r_kind=helper ;;
-    *) _r_kind=${_repro_kinds[$_r_name]-helper} ;;
+    *) _r_kind=${_repro_kinds[$_r_name]-launch} ;;
   esac
   local _r_use=${_repro_subcommands[$_r_name]-}
   [[ ! $_r_use || " $* " == *" ${_r_use#* } "* ]] || _r_kind=${_r_use%% *}

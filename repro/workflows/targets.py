@@ -8,6 +8,7 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from repro import messages
@@ -21,7 +22,7 @@ from repro.launch.sbatch import Directives
 from repro.plan import EnvChange, Launch, Plan, Summary
 from repro.plan.secrets import secret_values
 from repro.recipes import RECIPES
-from repro.trace.programs import HANDS_OVER
+from repro.trace.programs import HANDS_OVER, SYSTEM_FOLDERS
 from repro.trace.script_file import is_for_a_shell
 from repro.trace.setup import Setup
 
@@ -154,7 +155,11 @@ def target_of(setup: Setup) -> Target:
         return _of_file(setup)
     if ASSIGNMENT.fullmatch(first) and setup.args:
         return _of_command(_with_words(setup, ["env", first, *setup.args]))
-    if launcher_named(first) or find_program(first, setup.environ, setup.cwd):
+    if launcher_named(first):
+        return _of_command(setup)
+    if program := find_program(first, setup.environ, setup.cwd):
+        if _is_wrapper(program, setup):
+            return ScriptTarget(replace(setup, script=str(program)), first)
         return _of_command(setup)
     if len(words := _split(first)) > 1:
         return target_of(_with_words(setup, [*words, *setup.args]))
@@ -201,6 +206,13 @@ def _start_of_program(name: str, setup: Setup) -> str | None:
 
 def _is_script(start: str) -> bool:
     return not start.startswith("\x7fELF") and is_for_a_shell(start)
+
+
+def _is_wrapper(program: Path, setup: Setup) -> bool:
+    """A shell script of the user's. pip writes one too, where its Python's path is long."""
+    start = _start_of_program(str(program), setup) or ""
+    is_own = str(program.parent) not in SYSTEM_FOLDERS and "\n'''exec'" not in start
+    return is_own and start.startswith("#!") and _is_script(start)
 
 
 def _of_command(setup: Setup) -> Target:

@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from repro import messages
-from repro.check.findings import ERROR, Finding, ignored_in
+from repro.check.findings import ERROR, ignored_in
 from repro.check.nodes import Node, check_nodes
 from repro.check.report import one_line
-from repro.cluster.node_check import check_with_nodes
+from repro.cluster.node_check import Check
+from repro.cluster.node_report import node_from, report_of
 from repro.cluster.placement import job_variables, placed
-from repro.compat.allocation import Allocation
+from repro.compat.allocation import TOKEN_VARIABLE, Allocation
 from repro.devices.kinds import CUDA, NPU
 from repro.devices.visible import visible_ids
 from repro.errors import ReproError
-from repro.launch.configs.snapshot import snapshot
 from repro.launch.job import job_of
 from repro.launch.launchers import PYTHON
-from repro.plan import Launch, Plan
-from repro.plan.json_form import from_document, to_document
+from repro.plan import Launch
 from repro.recipes import RECIPES
-from repro.record.code import code_state, code_version
 from repro.record.model import job_name
-from repro.record.provenance import python_facts
 from repro.record.store import Store
 from repro.run.observer import RunOptions
 from repro.trace.setup import Setup
@@ -38,6 +35,8 @@ def run_node(
     setup: Setup, run_options: RunOptions, allocation: Allocation, devices: tuple[str, int] | None, check_seconds: float
 ) -> int:
     environ, scheduler = dict(setup.environ), {"name": allocation.scheduler, "job": allocation.job}
+    # Neither the record nor the trainer gets it.
+    token = environ.pop(TOKEN_VARIABLE, "")
     kind = NPU if devices and devices[0] == "npus" else CUDA
     if devices and not visible_ids(kind, environ):
         # A container is given its devices with no such list.
@@ -52,7 +51,7 @@ def run_node(
         environ |= job_variables(allocation, processes)
         run_options = replace(run_options, adjust=lambda launch: placed(launch, allocation, processes))
     if run_options.check and allocation.nodes > 1:
-        run_options = replace(run_options, approve=_NodeCheck(allocation, setup.cwd, environ, check_seconds))
+        run_options = replace(run_options, approve=_NodeCheck(allocation, token, setup.cwd, environ, check_seconds))
     status = 1
     try:
         status = target_of(replace(setup, environ=environ)).run(run_options)[0]
@@ -79,8 +78,11 @@ def _leave_status(path: str | None, status: int) -> None:
 
 
 class _NodeCheck:
-    def __init__(self, allocation: Allocation, workdir: Path, environ: Mapping[str, str], seconds: float) -> None:
+    def __init__(
+        self, allocation: Allocation, token: str, workdir: Path, environ: Mapping[str, str], seconds: float
+    ) -> None:
         self._allocation, self._workdir, self._environ, self._seconds = allocation, workdir, environ, seconds
+        self._token = token
         self._ignored = ignored_in(workdir)
         self._round = 0
 
@@ -89,27 +91,23 @@ class _NodeCheck:
         # A helper may run on one node only.
         if job.nodes != self._allocation.nodes and not (launch.device and job.launcher is PYTHON):
             return
-        plan = Plan("", (replace(launch, configs=snapshot(job)),), secrets=tuple(secrets), workdir=str(self._workdir))
-        message = {
-            "plan": to_document(plan, {}),
-            "code": code_version(code_state(launch.cwd)[0]),
-            "packages": python_facts(job).get("packages"),
-        }
         self._round += 1
-        findings = [
-            Finding(*fields)
-            for fields in check_with_nodes(self._allocation, self._round, message, self._judge, self._seconds)
-        ]
-        errors = [one_line(finding, self._workdir) for finding in findings if finding.severity == ERROR]
-        for finding in findings if self._allocation.rank == 0 else ():
-            if finding.severity != ERROR:
-                messages.warn(one_line(finding, self._workdir))
-        if errors:
+        if not self._token and self._round == 1 and self._allocation.rank == 0:
+            messages.warn(
+                f"{TOKEN_VARIABLE} is not set, so whoever reaches port {self._allocation.node_check_port} can answer "
+                "for a node in the nodes' check; export one random value for all nodes, or use `repro submit`"
+            )
+        report = report_of(launch, job, secrets, self._workdir)
+        check = Check(self._allocation, self._token, self._round, self._seconds)
+        if errors := check.errors(report, self._parse, self._judge):
             raise ReproError("\nrepro: error: ".join(errors))
 
-    def _judge(self, told: Mapping[int, Any]) -> list[Finding]:
-        hosts = self._allocation.hosts
-        nodes = [
-            Node(hosts[n], from_document(one["plan"]), one["code"], one["packages"]) for n, one in sorted(told.items())
-        ]
-        return [finding for finding in check_nodes(nodes) if finding.code not in self._ignored][:20]
+    def _parse(self, rank: int, report: Any) -> Node:
+        return node_from(self._allocation.hosts[rank], report)
+
+    def _judge(self, nodes: Sequence[Node]) -> list[str]:
+        findings = [finding for finding in check_nodes(nodes) if finding.code not in self._ignored][:20]
+        for finding in findings:
+            if finding.severity != ERROR:
+                messages.warn(one_line(finding, self._workdir))
+        return [one_line(finding, self._workdir) for finding in findings if finding.severity == ERROR]

@@ -5,105 +5,93 @@ from __future__ import annotations
 import json
 import socket
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Any
 
 from repro import messages
+from repro.cluster.collector import Collector, Parse
+from repro.cluster.signed import LIMIT_BYTES, BadMessage, Reader, seconds_until, signed
 from repro.compat.allocation import Allocation
 from repro.errors import ReproError
 
-MESSAGE_LIMIT_BYTES = 4 << 20
-_SEND_SECONDS, _RETRY_SECONDS, _NOTE_SECONDS = 10, 0.2, 30
+_RECEIPT_SECONDS, _RETRY_SECONDS, _NOTE_SECONDS = 10, 0.2, 30
+_WAIT_LONGER = "wait longer with --node-check-timeout"
 
-# From each rank's message to the answer for all.
-Judge = Callable[[Mapping[int, Any]], Any]
-
-
-def check_with_nodes(allocation: Allocation, round_: int, message: Any, judge: Judge, seconds: float) -> Any:
-    """`round_` counts the job's checks."""
-    name, deadline = f"{allocation.job} {round_}", time.monotonic() + seconds
-    if allocation.rank:
-        return _report(allocation, {"check": name, "rank": allocation.rank, "message": message}, deadline)
-    return _collect(allocation, name, message, judge, deadline)
+# From the parsed messages, in the order of their ranks, to the errors that stop every node.
+Judge = Callable[[Sequence[Any]], list[str]]
 
 
-def _collect(allocation: Allocation, name: str, own: Any, judge: Judge, deadline: float) -> Any:
-    told, peers = {0: own}, []
-    with ExitStack() as stack:
-        listener = stack.enter_context(_listener(allocation))
-        while len(told) < allocation.nodes and (left := deadline - time.monotonic()) > 0:
-            listener.settimeout(min(left, _NOTE_SECONDS))
-            try:
-                peer = stack.enter_context(listener.accept()[0])
-            except TimeoutError:
-                messages.note(f"repro: waiting for {_absent(allocation, told)}")
-                continue
-            # What is not of this job, such as a port scan, is no reason to fail.
-            with suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
-                peer.settimeout(_SEND_SECONDS)
-                said = _receive(peer)
-                if said["check"] == name and said["rank"] in range(1, allocation.nodes):
-                    told[said["rank"]] = said["message"]
-                    peers.append(peer)
-                    continue
-            peer.close()
-        is_whole = len(told) == allocation.nodes
-        answer = (
-            {"verdict": judge(told)}
-            if is_whole
-            else {"failure": f"{_absent(allocation, told)} did not come to its launch"}
-        )
-        for peer in peers:
-            with suppress(OSError):
-                peer.sendall(json.dumps(answer).encode() + b"\n")
-    return _verdict(answer)
+class Check:
+    """One node's part in one check. `round_` counts the job's checks."""
 
+    def __init__(self, allocation: Allocation, token: str, round_: int, seconds: float) -> None:
+        self._allocation, self._token, self._round = allocation, token, round_
+        self._deadline = time.monotonic() + seconds
 
-def _listener(allocation: Allocation) -> socket.socket:
-    import resource
+    def key(self, purpose: str) -> bytes:
+        """A message holds only for its own job, round and purpose."""
+        return json.dumps([self._token, self._allocation.job, self._round, purpose]).encode()
 
-    # Each node holds a connection until all are there.
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < allocation.nodes + 256:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, allocation.nodes + 256), hard))
-    both = socket.has_dualstack_ipv6()
-    try:
-        family = socket.AF_INET6 if both else socket.AF_INET
-        return socket.create_server(("", allocation.node_check_port), family=family, backlog=4096, dualstack_ipv6=both)
-    except OSError as error:
-        raise ReproError(
-            f"cannot listen on port {allocation.node_check_port}: {error.strerror}; submit the job again"
-        ) from None
-
-
-def _absent(allocation: Allocation, told: Mapping[int, Any]) -> str:
-    return messages.some([host for rank, host in enumerate(allocation.hosts) if rank not in told], most=8)
-
-
-def _report(allocation: Allocation, said: Mapping[str, Any], deadline: float) -> Any:
-    address, failure = (allocation.master, allocation.node_check_port), "no answer"
-    while (left := deadline - time.monotonic()) > 0:
+    def errors(self, message: Any, parse: Parse, judge: Judge) -> list[str]:
+        rank = self._allocation.rank
         try:
-            with socket.create_connection(address, min(left, _SEND_SECONDS)) as host:
-                host.sendall(json.dumps(said).encode() + b"\n")
-                host.settimeout(left + _SEND_SECONDS)
-                return _verdict(_receive(host))
-        except (OSError, ValueError) as error:
-            # Node 0 may not have started, and a pod's name appears only with the pod.
-            failure = getattr(error, "strerror", None) or "no answer"
-            time.sleep(_RETRY_SECONDS)
-    raise ReproError(
-        f"cannot reach node 0 at {address[0]}, port {address[1]}: {failure}; --node-check-timeout waits longer"
-    )
+            own = parse(rank, message)
+        except BadMessage:
+            # Node 0 would ignore it, and all would wait until the deadline.
+            raise ReproError("the nodes' check cannot read this node's own launch; pass --no-check") from None
+        if rank:
+            return self._ask(self._signed("report", {"rank": rank, "message": message}))
+        return self._decide(own, parse, judge)
 
+    def _signed(self, purpose: str, value: Any) -> bytes:
+        body = json.dumps(value).encode()
+        if len(body) > LIMIT_BYTES:
+            raise ReproError(f"the {purpose} of the nodes' check is over {LIMIT_BYTES >> 20} MiB; pass --no-check")
+        return signed(self.key(purpose), body)
 
-def _receive(connection: socket.socket) -> Any:
-    with connection.makefile("rb") as reader:
-        return json.loads(reader.readline(MESSAGE_LIMIT_BYTES))
+    def _decide(self, own: Any, parse: Parse, judge: Judge) -> list[str]:
+        receipt = self._signed("receipt", None)
+        with closing(Collector(self._allocation, self.key("report"), receipt, parse)) as collector:
+            while True:
+                collector.collect(min(self._deadline, time.monotonic() + _NOTE_SECONDS))
+                if collector.has_all or time.monotonic() >= self._deadline:
+                    break
+                messages.note(f"repro: waiting for {self._absent(collector)}")
+            if collector.has_all:
+                errors = judge([own, *(report for _, report in sorted(collector.reports.items()))])
+            else:
+                errors = [f"{self._absent(collector)} did not come to its launch; see its log, or {_WAIT_LONGER}"]
+            collector.answer(self._signed("verdict", errors), self._deadline)
+        return errors
 
+    def _absent(self, collector: Collector) -> str:
+        hosts = enumerate(self._allocation.hosts)
+        return messages.some([host for rank, host in hosts if rank and rank not in collector.reports], most=8)
 
-def _verdict(answer: Mapping[str, Any]) -> Any:
-    if "failure" in answer:
-        raise ReproError(f"{answer['failure']}; see that node's log, or wait longer with --node-check-timeout")
-    return answer.get("verdict")
+    def _ask(self, report: bytes) -> list[str]:
+        host, port = self._allocation.master, self._allocation.node_check_port
+        reason = "no answer"
+        while time.monotonic() < self._deadline:
+            try:
+                return self._ask_once((host, port), report)
+            except (OSError, BadMessage) as error:
+                # Node 0 may not have started, and a pod's name appears only with the pod.
+                reason = getattr(error, "strerror", None) or "no answer with this job's token"
+            time.sleep(max(0, min(_RETRY_SECONDS, self._deadline - time.monotonic())))
+        raise ReproError(f"cannot reach node 0 at {host}, port {port}: {reason}; see its log, or {_WAIT_LONGER}")
+
+    def _ask_once(self, address: tuple[str, int], report: bytes) -> list[str]:
+        # Only node 0 can sign a receipt. Another listener is not waited on for long.
+        soon = min(self._deadline, time.monotonic() + _RECEIPT_SECONDS)
+        with socket.create_connection(address, seconds_until(soon)) as connection:
+            connection.settimeout(seconds_until(soon))
+            connection.sendall(report)
+            Reader(self.key("receipt")).wait(connection, soon)
+            try:
+                errors = Reader(self.key("verdict")).wait(connection, self._deadline)
+            except TimeoutError:
+                raise ReproError(f"not all nodes came to their launch; see node 0's log, or {_WAIT_LONGER}") from None
+        if not isinstance(errors, list) or not all(isinstance(error, str) for error in errors):
+            raise BadMessage
+        return errors

@@ -14,6 +14,8 @@ MOST_NODES = 100_000
 # Below Linux's ephemeral ports. Jobs that share a node get blocks of their own.
 _FIRST_PORT, _PORTS_OF_A_JOB, _BLOCKS = 20_000, 8, 1100
 KUBERNETES_PORT = 29500
+# Random for each job, and the same on all its nodes. It signs the messages of the nodes' check.
+TOKEN_VARIABLE = "REPRO_JOB_TOKEN"
 
 
 class Allocation(NamedTuple):

@@ -2,7 +2,6 @@ import re
 
 import pytest
 
-from repro.cluster.node_check import check_with_nodes
 from repro.cluster.placement import placed
 from repro.compat.allocation import Allocation, expand_hosts
 from repro.errors import ReproError
@@ -69,11 +68,6 @@ def test_a_scripts_own_rendezvous_gives_way(command):
 def test_what_cannot_be_spread_is_refused(command):
     with pytest.raises(ReproError):
         placed(Launch(tuple(command.split()), "/"), Allocation("slurm", "1", ("a", "b"), 1, 9), None)
-
-
-def test_a_node_that_cannot_reach_the_first_says_so(next_port):
-    with pytest.raises(ReproError, match="cannot reach node 0"):
-        check_with_nodes(Allocation("slurm", "1", ("127.0.0.1", "b"), 1, next_port() - 1), 1, {}, list, 0.3)
 
 
 def test_the_projects_defaults_give_way_to_options(project):

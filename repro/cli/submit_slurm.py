@@ -14,6 +14,7 @@ from repro.cli.script_options import setup_from
 from repro.cli.submit import hand_in, setting_words, submission_from, submit_parser
 from repro.cluster import slurm
 from repro.cluster.directives import merged, script_options
+from repro.cluster.srun_calls import check_for_srun
 from repro.errors import ReproError
 from repro.launch.sbatch import LONG_NAMES
 from repro.settings import load_settings
@@ -33,6 +34,7 @@ def main(argv: list[str]) -> int:
         target = target_of(setup_from(typed, words))
     except ReproError as error:
         raise ReproError(str(error), 2) from None
+    check_for_srun(target)
     typed_devices = bool(devices_of(typed)) or "gres" in for_sbatch
     of_script = script_options(target, has_workdir=bool(typed.workdir), has_devices=typed_devices)
     has_devices = bool(devices_of(typed) or of_script.has_devices)

@@ -11,13 +11,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from repro.cluster.submission import JobState, Submission, call
-from repro.compat.allocation import KUBERNETES_PORT
+from repro.compat.allocation import KUBERNETES_PORT, TOKEN_VARIABLE
 from repro.errors import ReproError
 from repro.plan.secrets import secret_values
 
 # A pod's host name is the job's, a dash and up to five digits, in 63 characters.
 _NAME = r"[a-z]([a-z0-9-]{0,55}[a-z0-9])?"
 _CLEAN_UP_SECONDS = 10
+# The server makes a random uid for each Job, and labels its pods with it. 1.26 has the label only under this name.
+_JOB_UID = "metadata.labels['controller-uid']"
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,7 @@ def _pod(submission: Submission, pods: Pods, name: str) -> dict[str, Any]:
         workingDir=pods.workdir,
         env=[
             *({"name": key, "value": value} for key, value in own.items()),
+            {"name": TOKEN_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": _JOB_UID}}},
             *(_secret(one) for one in pods.secret if "=" in one),
         ],
         envFrom=[{"secretRef": {"name": _secret_name(one)}} for one in pods.secret if "=" not in one],

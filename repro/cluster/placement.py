@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from repro import messages
+from repro.cluster.srun_calls import SRUN_ADVICE
 from repro.compat.allocation import Allocation
 from repro.errors import ReproError
 from repro.launch.command import Starter
@@ -23,7 +24,7 @@ def job_variables(allocation: Allocation, processes: int | None) -> dict[str, st
 def placed(launch: Launch, allocation: Allocation, processes: int | None) -> Launch:
     job = job_of(launch, {})
     if job.is_under_srun:
-        raise ReproError("the script calls srun itself, which every node would then do; submit it with sbatch", 2)
+        raise ReproError(f"the script calls srun itself, {SRUN_ADVICE}", 2)
     if job.launcher.trains:
         changes = [EnvChange("set", *pair) for pair in job_variables(allocation, processes).items()]
         return replace(launch, env=(*launch.env, *changes))

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from repro.cluster.submission import JobState, Submission, call
+from repro.compat.allocation import TOKEN_VARIABLE
 from repro.errors import ReproError
 from repro.launch.argv import is_flag
 from repro.launch.launchers import SRUN
@@ -70,6 +71,9 @@ def write_batch(submission: Submission, options: Options, workdir: str, store: s
         f"export REPRO_HOME={quoted(store)}",
         "# srun gives the highest status, which is that of the nodes it killed. The first to fail leaves its own here.",
         "export REPRO_STATUS_FILE=$REPRO_HOME/runs/.status-$SLURM_JOB_ID",
+        "# The nodes sign their check with this. Each start of the job makes its own.",
+        f"read -r {TOKEN_VARIABLE} </proc/sys/kernel/random/uuid || exit",
+        f"export {TOKEN_VARIABLE}",
         "# Stay until the trainers, which get the same signal, have saved.",
         "trap : TERM INT USR1 USR2",
         "",
@@ -121,6 +125,7 @@ def state(job: Mapping[str, str], environ: Mapping[str, str]) -> JobState:
     try:
         told = call(["scontrol", *_cluster(job), "show", "job", job["job"]], environ)
     except ReproError as error:
+        # Every failure has status 1, and a listing by squeue may leave out a job that exists. Only this text tells.
         if "Invalid job id" in str(error):
             return JobState("lost")
         raise

@@ -40,6 +40,15 @@ def as_the_kubelet_expands(container):
     return [re.sub(expand, lambda m: values.get(m[1], m[0]) if m[1] else "$", word) for word in container["command"]]
 
 
+def variables_of(template):
+    """As the kubelet gives them, with the labels that the downward API names."""
+    labels = {f"metadata.labels['{name}']": value for name, value in template["metadata"]["labels"].items()}
+    return {
+        one["name"]: one["value"] if "value" in one else labels[one["valueFrom"]["fieldRef"]["fieldPath"]]
+        for one in template["spec"]["containers"][0]["env"]
+    }
+
+
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_server_accepts_each_recipe(cluster, project, recipe):
     kind, resource = (
@@ -68,6 +77,19 @@ def test_values_stay_text_and_a_job_is_cancelled(cluster, project):
     assert_refused(cluster.run(project, "kubectl", "get", "job", job["metadata"]["name"]), "not found")
 
 
+def test_each_job_of_one_name_has_a_token_of_its_own(cluster, project):
+    tokens = []
+    for _ in range(2):
+        done = succeeded(cluster.run(project, *REPRO, *SUBMIT, "--name", "again", "train.sh"))
+        job = json.loads(succeeded(cluster.run(project, "kubectl", "get", "job", "again", "-o", "json")).stdout)
+        tokens.append(variables_of(job["spec"]["template"])["REPRO_JOB_TOKEN"])
+        assert tokens[-1] == job["metadata"]["uid"]
+        kept = [path.read_text() for path in project.path.rglob("*") if path.is_file()]
+        assert kept and tokens[-1] not in "".join([*kept, done.stdout, done.stderr])
+        succeeded(cluster.run(project, "kubectl", "delete", "job,service", "again"))
+    assert tokens[0] != tokens[1]
+
+
 def test_a_rejected_job_gives_the_servers_own_reason(cluster, project):
     assert_refused(cluster.run(project, *REPRO, *SUBMIT, "--memory", "lots", "zipformer"), "quantities must match")
 
@@ -78,8 +100,9 @@ def test_the_containers_command_trains_one_model_on_two_hosts(project, tmp_path_
     printed = succeeded(
         project.repro(*SUBMIT, "--dry-run", "--name", "job", "zipformer", "--smoke", "--num-epochs", "1")
     )
-    (container,) = list(yaml.safe_load_all(printed.stdout))[1]["spec"]["template"]["spec"]["containers"]
-    environ = {variable["name"]: variable["value"] for variable in container["env"]}
+    template = list(yaml.safe_load_all(printed.stdout))[1]["spec"]["template"]
+    (container,) = template["spec"]["containers"]
+    environ = variables_of({**template, "metadata": {"labels": {"controller-uid": "given-by-the-server"}}})
     environ["PATH"] = f"{os.path.dirname(sys.executable)}:{SEARCH_PATH}"
     hosts = two_hosts(tmp_path_factory.mktemp("hosts"), ["job-0.job", "job-1.job"])
     try:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 
 import pytest
@@ -99,6 +100,45 @@ def test_nodes_that_disagree_fail_with_the_difference(slurm, project):
     assert not project.recorded_call()
 
 
+def test_each_job_has_a_token_that_only_its_nodes_get(slurm, project):
+    # Slurm runs this before each task, in the task's environment.
+    prolog = project.write("prolog", f'#!/bin/sh\necho "$REPRO_JOB_TOKEN" >>{project.home}/tokens\n')
+    prolog.chmod(0o755)
+    script_with(project, RECORDER, f"env; {project.bin}/torchrun t.py")
+    export = f"--export=HOME,PATH,SLURM_TASK_PROLOG={prolog}"
+    outputs = [succeeded(slurm.run(project, *SUBMIT, export, "--wait", "train.sh")).stdout for _ in range(2)]
+    first, same, second, same_as_second = (project.home / "tokens").read_text().split()
+    assert first == same != second == same_as_second and len(first) >= 32
+    kept = [path.read_text() for path in project.path.rglob("*") if path.is_file() and path != prolog]
+    assert not re.search(f"{first}|{second}|REPRO_JOB_TOKEN", "".join([*kept, *outputs, str(project.recorded_call())]))
+
+
+@pytest.mark.parametrize("token", [None, "of-the-user"])
+def test_nodes_started_by_hand_are_checked_with_or_without_a_token(slurm, project, token):
+    script_with(project, RECORDER, "torchrun t.py --lr 0.$SLURM_NODEID")
+    done = slurm.run(project, "srun", "-N2", *REPRO, "node", "train.sh", env={"REPRO_JOB_TOKEN": token})
+    assert_refused(done, "--lr differs")
+    assert done.stderr.count("REPRO_JOB_TOKEN is not set") == (0 if token else 1)
+
+
+def test_nodes_with_different_tokens_do_not_hear_each_other(slurm, project):
+    script_with(project, RECORDER)
+    own_token = ("bash", "-c", 'REPRO_JOB_TOKEN=of-node-$SLURM_NODEID exec "$@"', "bash")
+    done = slurm.run(project, "srun", "-N2", *own_token, *REPRO, "node", "--node-check-timeout", "3", "train.sh")
+    assert_refused(done, "n2 did not come", "cannot reach node 0")
+    assert not project.recorded_call()
+
+
+@pytest.mark.parametrize("target", [("--nodes", "2", "torchrun", "t.py", "--lr", "1"), ("train.sh",)])
+def test_a_plain_command_and_a_script_with_sbatch_lines_run_on_two_nodes(slurm, project, target):
+    launcher = "import os, sys; open('argv' + os.environ['SLURM_NODEID'], 'w').write(' '.join(sys.argv[1:]))"
+    script_with(project, launcher, "#!/bin/bash\n#SBATCH --nodes=2\ntorchrun t.py --lr 1")
+    succeeded(slurm.run(project, *REPRO, "submit", "slurm", "--wait", *target))
+    for rank in (0, 1):
+        wanted = rf"--nnodes=2 --node_rank={rank} --master_addr=n1 --master_port=\d+ t.py --lr 1"
+        assert re.fullmatch(wanted, (project.path / f"argv{rank}").read_text())
+
+
 def running(slurm, project, *options):
     script_with(project, WAITS)
     process = slurm.start(project, *SUBMIT, *options, "--wait", "train.sh")
@@ -146,6 +186,15 @@ def test_a_waiting_job_is_listed_and_cancelled_by_slurms_id(slurm, project):
     assert newest(slurm, project)[0]["status"] == "submitted"
     succeeded(slurm.run(project, *REPRO, "cancel", job))
     assert "CANCELLED" in slurm.run(project, "scontrol", "show", "job", job).stdout
+
+
+def test_a_job_is_lost_only_when_slurm_says_that_it_has_none(slurm, project):
+    project.program("sbatch", "print(999999)")
+    succeeded(slurm.run(project, *SUBMIT, "zipformer"))
+    failing = project.program("scontrol", "raise SystemExit('Unable to contact slurm controller')")
+    assert newest(slurm, project)[0]["status"] == "submitted"
+    failing.unlink()
+    assert newest(slurm, project)[0]["status"] == "lost"
 
 
 def test_a_rejected_job_gives_slurms_own_reason(slurm, project):

@@ -70,6 +70,26 @@ def test_what_cannot_be_spread_is_refused(command):
         placed(Launch(tuple(command.split()), "/"), Allocation("slurm", "1", ("a", "b"), 1, 9), None)
 
 
+@pytest.mark.parametrize(
+    ("line", "is_warned_of"),
+    [
+        ("srun torchrun t.py", True),
+        ("cd a && A=1 /usr/bin/srun -N2 \\\n python t.py | tee log", True),
+        ("if true; then time srun $COMMAND; fi", True),
+        ("exec env A=1 srun bash -c 'python t.py'", True),
+        ("train() { srun python t.py; }", True),
+        ("# srun python t.py", False),
+        ("echo srun python t.py; which srun; command -v srun", False),
+        ("cat <<END\nsrun python t.py\nEND", False),
+        ("python t.py --launcher srun > srun", False),
+    ],
+)
+def test_a_script_that_seems_to_call_srun_gets_a_warning_before_the_queue(project, line, is_warned_of):
+    project.write("train.sh", f"#SBATCH --nodes=2\n{line}\n")
+    done = succeeded(project.repro("submit", "slurm", "--dry-run", "train.sh"))
+    assert ("train.sh:2 calls srun" in done.stderr, bool(done.stderr)) == (is_warned_of, is_warned_of)
+
+
 def test_the_projects_defaults_give_way_to_options(project):
     project.write(
         "pyproject.toml", '[tool.repro.slurm]\npartition = "a"\naccount = "lab"\ngpus = 4\nexclusive = true\nnodes = 3'
@@ -103,6 +123,7 @@ def test_the_job_for_1024_nodes_is_as_long_as_that_for_2(project, command):
         (("submit", "slurm", "absent.sh"), "neither a file nor a recipe", 2),
         (("submit", "slurm", "zipformer", "--num-epoch", "3"), "did you mean --num-epochs", 1),
         (("submit", "slurm", "zipformer", "--dry-run"), "before the target", 2),
+        (("submit", "slurm", "srun", "torchrun", "t.py"), "leave srun out", 2),
         (("submit", "slurm", "--ntasks", "8", "zipformer"), "one task", 2),
         ((*KUBERNETES, "--env", "HF_TOKEN=SECRET1", "zipformer"), "--secret", 2),
         ((*KUBERNETES, "--secret", "HF_TOKEN=SECRET1", "zipformer"), "never a value", 2),

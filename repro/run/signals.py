@@ -31,7 +31,7 @@ def raising_on_stop() -> Iterator[None]:
 
 
 @contextmanager
-def signal_queue() -> Iterator[Callable[[float | None], list[int]]]:
+def signal_queue(also: Iterable[int] = ()) -> Iterator[Callable[[float | None], list[int]]]:
     """For supervising: yields `wait(timeout)`, which returns the signals received, SIGCHLD among them."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
@@ -41,7 +41,7 @@ def signal_queue() -> Iterator[Callable[[float | None], list[int]]]:
 
     previous = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
     try:
-        with _handling((*STOP_SIGNALS, *PASSED_ON, signal.SIGCHLD), lambda *_: None):
+        with _handling((*STOP_SIGNALS, *PASSED_ON, *also, signal.SIGCHLD), lambda *_: None):
             yield wait
     finally:
         signal.set_wakeup_fd(previous)

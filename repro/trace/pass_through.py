@@ -10,9 +10,16 @@ import marshal
 import os
 import signal
 import sys
+import time
 
 _FORWARDED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_SI_KERNEL = 0x80
+_CHECKPOINT_REQUESTS = {signal.SIGUSR1, signal.SIGUSR2}
+# A script's trap repeats the runner's signal within this time.
+_REPEAT_SECONDS = 2
+_LAST_CHANCE_SECONDS, _POLL_SECONDS = 3, 0.05
+_LIBC = ctypes.CDLL(None)
 
 
 def ask_runner(session: str, place: str, argv: list[str], environ: dict[str, str]) -> tuple[list[str], dict[str, str]]:
@@ -43,7 +50,7 @@ def ask_runner(session: str, place: str, argv: list[str], environ: dict[str, str
 
 def become(argv: list[str], environ: dict[str, str], mask: set[int | signal.Signals]) -> int:
     # `kill -9 $!` reaches only our parent.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
     # Python ignores these, and a program expects otherwise.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -55,7 +62,113 @@ def become(argv: list[str], environ: dict[str, str], mask: set[int | signal.Sign
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
+def children() -> set[int]:
+    """Those that have ended are reaped first."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return set()
+    return {int(name) for name in os.listdir("/proc") if name.isdigit() and _parent_of(name) == os.getpid()}
+
+
+def _parent_of(pid: str) -> int:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as stat:
+            return int(stat.read().rpartition(b")")[2].split()[1])
+    except (OSError, IndexError):
+        return 0
+
+
+def _is_our_timeout(pid: int) -> bool:
+    """It signals its whole group."""
+    if not pid == os.getppid() == os.getpgrp():
+        return False
+    with open(f"/proc/{pid}/comm", "rb") as name:
+        return name.read() == b"timeout\n"
+
+
+def _keep_output_open() -> None:
+    """A scheduler signals every process, `tee` too. With a reader left, a print does not break off the checkpoint."""
+    for link in ("/proc/self/fd/1", "/proc/self/fd/2"):
+        try:
+            if os.readlink(link).startswith("pipe:"):
+                os.open(link, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError:
+            pass
+
+
+class Launch:
+    def __init__(self, argv: list[str], environ: dict[str, str], runner: int) -> None:
+        self._runner = runner
+        self._from_runner: dict[int, float] = {}
+        self.is_stopped_by_script = self.is_stopped_by_runner = False
+        # Such as the `tee` of `> >(tee log)`.
+        self._earlier = children()
+        # The workers of a dead launcher become our children.
+        _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        self._waited = {*_FORWARDED, signal.SIGCHLD}
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._waited)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        self._pid = os.fork() or become(argv, environ, mask)
+
+    def wait(self) -> int:
+        """Negative for a signal."""
+        while (ended := os.waitpid(-1, os.WNOHANG))[0] != self._pid:
+            if not ended[0] and (number := self._to_forward(signal.sigwaitinfo(self._waited))):
+                os.kill(self._pid, number)
+        # The signal that ended it may be waiting for us too.
+        while received := signal.sigtimedwait(_FORWARDED, 0):
+            self._to_forward(received)
+        return os.waitstatus_to_exitcode(ended[1])
+
+    def end_workers(self, grace: float, patience: float) -> None:
+        """They have `patience` seconds to end by themselves. Their own children become ours in turn."""
+        term_at = time.monotonic() + patience
+        kill_at = term_at + max(grace, _LAST_CHANCE_SECONDS)
+        told: set[int] = set()
+        while not self.is_stopped_by_runner and (workers := children() - self._earlier):
+            now = time.monotonic()
+            if now > kill_at + _LAST_CHANCE_SECONDS:
+                return
+            if now > kill_at:
+                _send(workers, signal.SIGKILL)
+            elif now >= term_at:
+                _send(workers - told, signal.SIGTERM)
+                told |= workers
+            if received := signal.sigtimedwait(self._waited, _POLL_SECONDS):
+                self._to_forward(received)
+
+    def _to_forward(self, received: signal.struct_siginfo) -> int | None:
+        number, sender = received.si_signo, received.si_pid
+        if number == signal.SIGCHLD:
+            return None
+        is_stop = number not in _CHECKPOINT_REQUESTS
+        if is_stop and sender != self._runner:
+            _keep_output_open()
+        # The runner and the terminal signal the launch themselves.
+        if sender == self._runner or received.si_code == _SI_KERNEL:
+            self._from_runner[number] = time.monotonic()
+            self.is_stopped_by_runner |= is_stop
+            return None
+        is_repeat = number in self._from_runner and time.monotonic() - self._from_runner[number] < _REPEAT_SECONDS
+        if is_repeat or signal.getsignal(number) == signal.SIG_IGN:
+            return None
+        self.is_stopped_by_script = True
+        return None if _is_our_timeout(sender) else number
+
+
+def _send(pids: set[int], number: int) -> None:
+    for pid in pids:
+        try:
+            os.kill(pid, number)
+        except PermissionError:
+            continue
+
+
 def main() -> int:
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     session, place, *argv = sys.argv[1:]
     with open(f"{session}/runner", "rb") as file:
         runner, own_variables = marshal.load(file)
@@ -76,23 +189,23 @@ def main() -> int:
         record |= {"status": 1, "refused": True}
         save()
         return 1
-    waited = {number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN} | {signal.SIGCHLD}
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, waited)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    child = os.fork() or become(argv, environ, mask)
-    while not (ended := os.waitpid(child, os.WNOHANG))[0]:
-        received = signal.sigwaitinfo(waited)
-        # The runner signals the whole process group, so the child has those already.
-        if received.si_signo != signal.SIGCHLD and received.si_pid != runner:
-            record["stopped_by_script"] = True
-            os.kill(child, received.si_signo)
-    code = os.waitstatus_to_exitcode(ended[1])
+    launch = Launch(argv, environ, runner)
+    code = launch.wait()
+    record["stopped_by_script"] = launch.is_stopped_by_script
+    if code:
+        # After a failure, a helper may still be uploading the logs.
+        patience = _LAST_CHANCE_SECONDS if code > 0 else 0
+        launch.end_workers(float(os.environ.get("_REPRO_GRACE", 0)), patience)
     record["status"] = status = 128 - code if code < 0 else code
     if status and os.path.exists(pkilled := f"{session}/pkilled"):
         with open(pkilled) as numbers:
             record["stopped_by_script"] = record["stopped_by_script"] or str(os.getpid()) in numbers.read().split()
     if os.path.isdir(session):
         save()
+    if code == -signal.SIGINT and launch.is_stopped_by_runner:
+        # Bash goes on after Ctrl-C unless its child has died of it.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+        os.kill(os.getpid(), signal.SIGINT)
     return status
 
 

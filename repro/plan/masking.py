@@ -4,12 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from repro.plan.environment import EnvChange
 from repro.plan.model import Plan
-from repro.plan.secrets import is_secret, mask_argv, mask_text, secret_values
+from repro.plan.secret_rules import is_secret_variable
+from repro.plan.secrets import mask_argv, mask_text, secret_values
 from repro.plan.steps import Command, ConfigFile, Launch, Recorded, Step
+
+
+class MaskedText(str):
+    """A config's text or value, which is masked as it is read. What it hides stays in memory, for its digest."""
+
+    original = ""
+
+
+def masked_text(shown: str, original: str) -> str:
+    if shown == original:
+        return shown
+    text = MaskedText(shown)
+    text.original = original
+    return text
 
 
 def masked_steps(plan: Plan) -> list[Step]:
@@ -17,19 +33,29 @@ def masked_steps(plan: Plan) -> list[Step]:
     secrets = set(plan.secrets)
     for launch in plan.launches:
         secrets |= secret_values(launch.argv, {change.name: change.value for change in launch.env})
+
+    # The launches of a sweep share most of their words.
+    @cache
+    def mask(text: str) -> str:
+        return mask_text(text, secrets)
+
     steps = []
     for step in plan.steps:
-        shown = rewrite_texts(step, lambda text: mask_text(text, secrets))
-        if isinstance(shown, Launch | Command | Recorded):
-            shown = replace(shown, argv=tuple(mask_argv(shown.argv)))
-        if isinstance(shown, Launch | Command):
-            shown = replace(shown, env=tuple(map(_reference, shown.env)))
-        steps.append(shown)
+        if isinstance(step, Launch | Command | Recorded):
+            step = replace(step, argv=tuple(mask_argv(step.argv, secrets)))
+        if isinstance(step, Launch | Command):
+            step = replace(step, env=tuple(map(_reference, step.env)))
+        steps.append(rewrite_texts(step, mask))
     return steps
 
 
 def _reference(change: EnvChange) -> EnvChange:
-    return replace(change, value=f"${{{change.name}}}") if is_secret(change.name, change.value) else change
+    return replace(change, value=reference(change.name)) if is_secret_variable(change.name, change.value) else change
+
+
+def reference(name: str) -> str:
+    """What stands for the value of a variable that is not shown."""
+    return f"${{{name}}}"
 
 
 def rewrite_texts(step: Step, rewrite: Callable[[str], str]) -> Step:

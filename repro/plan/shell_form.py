@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from repro.errors import ReproError
 from repro.plan.environment import EnvChange
-from repro.plan.masking import masked_steps
+from repro.plan.masking import masked_steps, reference
 from repro.plan.model import Plan
-from repro.plan.secrets import MASK, is_secret
+from repro.plan.secrets import MASK
 from repro.plan.steps import Background, CatchUp, Command, Download, Launch, Mkdir, Ulimit
 
 
@@ -87,7 +87,7 @@ def omissions(plan: Plan) -> Iterator[str]:
 
 
 def _is_secret(change: EnvChange) -> bool:
-    return change.op != "unset" and (is_secret(change.name, change.value) or MASK in change.value)
+    return change.op != "unset" and (change.value == reference(change.name) or MASK in change.value)
 
 
 def _environment(changes: tuple[EnvChange, ...], syntax: _Posix) -> Iterator[str]:

@@ -83,10 +83,10 @@ class LossReader:
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         self._rest = data[end:][-LINE_LIMIT_BYTES:]
         takes_any = "--pattern" in self._formats
-        if self.is_full or not (takes_any or b"oss" in data or b"OSS" in data):
+        if self.is_full or not (takes_any or may_hold_a_loss(data)):
             return
         for line in data[:end].splitlines():
-            if takes_any or b"oss" in line or b"OSS" in line:
+            if takes_any or may_hold_a_loss(line):
                 text = plain_text(line[-LINE_LIMIT_BYTES:])
                 self._readings += self._read(text, time)
         self.is_full = len(self._readings) >= MOST_POINTS
@@ -118,6 +118,10 @@ class LossReader:
         readings = [reading for reading in self._readings if reading.format == commonest]
         lowest = min(reading.rank for reading in readings)
         return _numbered([reading for reading in readings if reading.rank == lowest])
+
+
+def may_hold_a_loss(text: bytes) -> bool:
+    return b"oss" in text or b"OSS" in text
 
 
 def plain_text(line: bytes) -> str:

@@ -6,7 +6,9 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
-from repro.plan.secrets import MASK, SHORTEST_MASKED, assigned_secrets, mask_text, secret_values
+from repro.plan.secrets import MASK, SHORTEST_MASKED, assigned_secrets, mask_text, secret_values, whole_number
+from repro.plan.value_shapes import is_numeric
+from repro.record.metrics import may_hold_a_loss
 
 _ECHO_LIMIT_BYTES = 1 << 13
 _MOST_SECRETS = 500
@@ -18,6 +20,8 @@ class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
         self.values: set[str] = set()
         self.longest_first: list[bytes] = []
+        # Those that a loss or a step may also spell, each with its pattern.
+        self.numbers: dict[bytes, bytes] = {}
         self.on_new: Callable[[bytes], None] | None = None
         self.add(values)
 
@@ -26,10 +30,14 @@ class Secrets:
             if len(self.values) >= _MOST_SECRETS:
                 return
             self.values.add(value)
-            if len(value) >= SHORTEST_MASKED:
+            if len(value) < SHORTEST_MASKED:
+                continue
+            if is_numeric(value):
+                self.numbers = {**self.numbers, value.encode(): whole_number(value).encode()}
+            else:
                 self.longest_first = sorted([*self.longest_first, os.fsencode(value)], key=len, reverse=True)
-                if self.on_new:
-                    self.on_new(os.fsencode(value))
+            if self.on_new:
+                self.on_new(os.fsencode(value))
 
 
 class Redactor:
@@ -53,12 +61,21 @@ class Redactor:
                 data = data.replace(secret, MASK.encode())
                 cut = self._start_of_open_echo(data)
         cut = min([cut, *(_start_of_partial(data, secret) for secret in secrets)])
+        if self._secrets.numbers:
+            cut = min(cut, _start_of_open_number_line(data))
         self._held = data[cut:]
         self._starts_line = data[cut - 1 : cut] == b"\n" if cut else self._starts_line
-        return data[:cut]
+        return self._without_numbers(data[:cut])
 
     def rest(self) -> bytes:
         return self.feed(b"\n")[:-1] + self._held if self._held else b""
+
+    def _without_numbers(self, data: bytes) -> bytes:
+        for number, pattern in self._secrets.numbers.items():
+            if number in data:
+                lines = data.splitlines(keepends=True)
+                data = b"".join(one if may_hold_a_loss(one) else re.sub(pattern, MASK.encode(), one) for one in lines)
+        return data
 
     def _start_of_open_echo(self, data: bytes) -> int:
         start = data.rfind(b"\n") + 1
@@ -75,6 +92,13 @@ class Redactor:
             return os.fsencode(mask_text(line))
 
         return re.sub(rb"(?m)^\++ [^\n]{1,%d}(?=\n)" % _ECHO_LIMIT_BYTES, masked, data)
+
+
+def _start_of_open_number_line(data: bytes) -> int:
+    """Only the whole line tells whether a number is a result."""
+    start = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+    is_held = len(data) - start < _ECHO_LIMIT_BYTES and re.search(rb"[0-9]|(?i:loss)", data[start:])
+    return start if is_held else len(data)
 
 
 def _start_of_partial(data: bytes, secret: bytes) -> int:

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from repro.launch.configs.document import Entry
-from repro.launch.configs.files import ending_of
 from repro.launch.job import Job, job_of
 from repro.launch.settings import Config
 from repro.plan import ConfigFile, Launch, Plan
-from repro.plan.secrets import MASK, SHORTEST_MASKED, config_secrets, is_secret, is_secret_name, mask_text
+from repro.plan.masking import masked_text
+from repro.plan.secret_names import is_private_file
+from repro.plan.secrets import MASK, SHORTEST_MASKED, config_secrets, is_secret, mask_source, mask_text
+from repro.plan.value_shapes import is_short_number
 
 # A sweep's later launches go without, once its earlier ones hold this much.
 PLAN_LIMIT_CHARACTERS = 16 << 20
@@ -23,18 +25,14 @@ def secrets_in(config: Config) -> set[str]:
 
 
 def _secret_values(entry: Entry) -> Iterator[str]:
-    name = next((part for part in reversed(entry.path) if isinstance(part, str)), "")
+    # With its section, as in `wandb.key` and `secrets.hub`.
+    name = ".".join([part for part in entry.path if isinstance(part, str)][-2:])
     # A reference and a placeholder hold none.
     return (value for value in entry.values if is_secret(name, value) and not re.match(r"[$<]|\?\?\?", value))
 
 
 def snapshot(job: Job) -> tuple[ConfigFile, ...]:
-    return tuple(_masked(config) for config in job.configs if not _is_private(config))
-
-
-def _is_private(config: Config) -> bool:
-    """As `.env`, or the file of `--credentials`."""
-    return ending_of(config.path) == ".env" or is_secret_name(re.sub(r"[-_](file|path|json)$", "", config.label))
+    return tuple(_masked(config) for config in job.configs if not is_private_file(config.path, config.label))
 
 
 def _masked(config: Config) -> ConfigFile:
@@ -43,14 +41,16 @@ def _masked(config: Config) -> ConfigFile:
     for entry in document.entries or ():
         # `a.b: 1` may stand beside `a: {b: 2}`.
         key = entry.key if entry.key not in values else f"{entry.key} (line {entry.line})"
-        values[key] = MASK if any(_secret_values(entry)) else mask_text(entry.shown, secrets)
-    short = {secret for secret in secrets if len(secret) < SHORTEST_MASKED}
-    lines = mask_text(document.text, secrets).split("\n")
+        values[key] = masked_text(MASK if any(_secret_values(entry)) else mask_text(entry.shown, secrets), entry.shown)
+    short = {secret for secret in secrets if len(secret) < SHORTEST_MASKED or is_short_number(secret)}
+    lines = mask_source(document.text, config.path, secrets).split("\n")
     text = "\n".join(_without_short_secrets(line, short) for line in lines)
     # An escaped or folded secret does not stand in the text as it is, so only the values are kept.
     is_safe = all(secret in document.text for secret in secrets) and short <= config_secrets(document.text)
     parsed = None if document.entries is None else tuple(values.items())
-    return ConfigFile(config.path, config.label, parsed, text if is_safe else "")
+    if not is_safe:
+        text = MASK if parsed is None else ""
+    return ConfigFile(config.path, config.label, parsed, masked_text(text, document.text))
 
 
 def _without_short_secrets(line: str, short: set[str]) -> str:

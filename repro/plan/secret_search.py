@@ -1,0 +1,126 @@
+"""Finding the secrets in a text: a script, a config, source code or a log."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from repro.plan import value_shapes as shapes
+from repro.plan.secret_names import HINTS_IN_TEXT, read_name
+from repro.plan.secret_rules import is_secret
+from repro.plan.token_shapes import Span, token_spans, url_spans
+
+_NAME = r"(?<![\w.-])(?P<name>[\w.-]{1,80})"
+_QUOTED = r"""'[^'\n]{0,4096}'|\\?"[^"\n]{0,4096}\""""
+_BARE = r"""[^\s'";&|}]{1,4096}"""
+# A value is only looked at, as it may hold further names with their values.
+_ASSIGNMENT = rf"""{_NAME}(?:=|:-|\\?["']: *)(?=(?P<value>{_QUOTED}|{_BARE}))"""
+_LITERAL = rf"""{_NAME}(?:["']\]?)?(?:: *[\w\[\] |]{{1,30}}=| *[:=]) *[rb]?(?=(?P<value>{_QUOTED}))"""
+_DEFAULT = rf"""{_NAME}["'],[^\n()]{{0,80}}?default *= *(?=(?P<value>{_QUOTED}))"""
+_ENTRY = rf"""{_NAME}["']? {{0,80}}[:=] {{0,80}}(?=(?P<value>[^\s"'#{{\[=]{{1,4096}}) {{0,80}}(?:#|\r?$))"""
+_FLAG = rf"(?<![\w-])(?P<name>--[\w.-]{{1,80}}) +(?=(?P<value>{_QUOTED}|(?!-){_BARE}))"
+# Each with a word that a line must have for it to fit.
+_LOGINS = {
+    "authorization": r"""authorization["']?: *["']?(?:bearer|basic|token) +([^\s"'$\\{]+)""",
+    "sshpass": r"""sshpass +-p *["']?([^\s"']+)""",
+    "login": r"""\blogin\b[^\n]{0,200}? (?:-p|password) +["']?([^\s"']+)""",
+    "curl": r"""\bcurl\b[^\n]{0,400}? (?:-u|--user) +["']?[^\s:]{1,80}:([^\s"']+)""",
+}
+_LONG_WORD = r"(?<![\w+/.-])[\w+/.-]{20,}={0,2}"
+# How far before a random word its hint may stand.
+_HINT_DISTANCE = 60
+
+
+def secret_spans(text: str, is_code: bool = False) -> Iterator[Span]:
+    """In any order, and they may overlap. In code a bare word is a variable, so only what is in quotes counts."""
+    yield from token_spans(text)
+    yield from url_spans(text)
+    patterns = (_LITERAL, _DEFAULT, _FLAG) if is_code else (_ASSIGNMENT, _LITERAL, _DEFAULT, _ENTRY, _FLAG)
+    for offset, line in _lines_with_a_hint(text):
+        spans = [span for pattern in patterns for span in _named_values(pattern, line)]
+        spans += (*_logins(line), *_random_words(line))
+        yield from ((offset + start, offset + end) for start, end in spans)
+
+
+def assigned_secrets(text: str) -> set[str]:
+    """Of `NAME=value` in shell text, and `"name": "value"` in JSON."""
+    return _values(text, _ASSIGNMENT)
+
+
+def config_secrets(text: str) -> set[str]:
+    """In YAML, JSON, TOML or source code."""
+    found = {value for value in _values(text, _LITERAL, _ENTRY) if not re.search(r"\(.*\)", value)}
+    # Hadoop's is `user,password`.
+    return found | {value.partition(",")[2] for value in found if "," in value} - {""}
+
+
+def _values(text: str, *patterns: str) -> set[str]:
+    lines = [line for _, line in _lines_with_a_hint(text)]
+    return {line[start:end] for line in lines for pattern in patterns for start, end in _named_values(pattern, line)}
+
+
+def _lines_with_a_hint(text: str) -> Iterator[tuple[int, str]]:
+    """Each with its offset. Plain searches pass over the other lines many times faster than a pattern would."""
+    # `str.lower` may change the length.
+    lowered = text.encode("ascii", "replace").lower().replace(b"\r", b"\n")
+    # Many a log has its tokens per second on every line.
+    lowered = lowered.replace(b"tokens", b"      ").replace(b"tokeniz", b"       ")
+    ends: dict[int, int] = {}
+    for hint in map(str.encode, HINTS_IN_TEXT):
+        found = lowered.find(hint)
+        while found >= 0:
+            end = lowered.find(b"\n", found)
+            end = len(text) if end < 0 else end
+            ends[lowered.rfind(b"\n", 0, found) + 1] = end
+            found = lowered.find(hint, end)
+    return ((start, text[start:end]) for start, end in ends.items())
+
+
+def _named_values(pattern: str, line: str) -> Iterator[Span]:
+    for match in re.finditer(pattern, line):
+        if read_name(match["name"]).hint == "none":
+            continue
+        start, end = _inside_quotes(match)
+        if not _is_reference(line[start:end]) and is_secret(match["name"], line[start:end]):
+            yield start, end
+
+
+def _inside_quotes(match: re.Match[str]) -> Span:
+    (start, end), value = match.span("value"), match["value"]
+    if value[-1] in "'\"":
+        width = 2 if value[0] == "\\" else 1
+        return start + width, end - width
+    # As in `f(key=a)` and `key=a,loss=1`.
+    return start, start + len(re.split(r",\w+[=:]", value, maxsplit=1)[0].rstrip(",)"))
+
+
+def _is_reference(value: str) -> bool:
+    """To a variable, a command or a field of a template. A hash such as `$2b$12$...` is not one."""
+    return value.startswith(("`", "{", "<", "???")) or bool(
+        value.startswith("$") and re.match(r"\$([A-Za-z_{(@*]|\d?$)", value)
+    )
+
+
+def _logins(line: str) -> Iterator[Span]:
+    lowered = line.lower()
+    for word, pattern in _LOGINS.items():
+        for match in re.finditer(pattern, line, re.IGNORECASE) if word in lowered else ():
+            if not _is_reference(match[1]) and not shapes.is_mask(match[1]):
+                yield match.span(1)
+
+
+def _random_words(line: str) -> Iterator[Span]:
+    """Whatever the syntax, a random word soon after a name such as `key` or `login` is taken for a secret."""
+    for match in re.finditer(_LONG_WORD, line):
+        word, before = match[0], line[max(0, match.start() - _HINT_DISTANCE) : match.start()]
+        if shapes.is_numeric(word) or word.startswith("//") or shapes.is_path(word):
+            continue
+        if shapes.is_random_word(word) and _last_name_has_a_hint(before):
+            yield match.span()
+
+
+def _last_name_has_a_hint(text: str) -> bool:
+    for name in map(read_name, reversed(re.findall(r"[\w-]+", text))):
+        if name.is_label or name.hint != "none":
+            return name.hint in ("weak", "strong")
+    return False

@@ -21,7 +21,7 @@ def writers_by_reader(pids: Collection[int]) -> dict[int, set[int]]:
                 writers[pipe].add(pid)
             elif pipe in named or pipe == inputs.get(pid):
                 readers[pipe].add(pid)
-    found = defaultdict(set)
+    found: defaultdict[int, set[int]] = defaultdict(set)
     for pipe, its_readers in readers.items():
         if others := writers[pipe] - its_readers:
             for reader in its_readers:

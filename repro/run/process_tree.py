@@ -54,7 +54,9 @@ def end_with_parent() -> None:
 
 
 def send(pid: int, number: int) -> None:
-    """A negative id names a group."""
+    """A negative id names a group. 0 and -1 would mean our own group and every process, so they get nothing."""
+    if pid in (0, -1):
+        return
     with suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
 

@@ -50,7 +50,7 @@ class Restraints(NamedTuple):
     launched_by_name: Sequence[str] = ()
     # Programs that are started by the command `_repro_holder`.
     held: Sequence[str] = ()
-    # Each bash runs this before the interceptor. It sets `_repro_holder`, and may replace `_repro_trap`.
+    # Each bash runs this before the interceptor. It sets `_repro_holder`.
     prologue: str = ""
 
 

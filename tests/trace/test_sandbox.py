@@ -166,7 +166,7 @@ DAEMON = "python -c 'import os, time\nif not os.fork(): os.setsid(); os.closeran
         (DAEMON + "while :; do :; done", ["--timeout", "1"], "did not end in 1 s"),
         ("for _ in $(seq 3000); do tail -f /dev/null & done; wait", ["--timeout", "200"], "fork storm"),
         ("yes", ["--timeout", "200"], "printed over 16 MiB"),
-        ("sh -c 'until false; do sleep 5; done'", ["--timeout", "200"], "slept over 1,000 times"),
+        ("trap - DEBUG; until false; do sleep 5; done", ["--timeout", "200"], "slept over 1,000 times"),
     ],
     ids=["daemon", "loop", "forks", "output", "polling"],
 )

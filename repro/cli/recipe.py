@@ -3,76 +3,149 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from repro import messages
 from repro.cli.caller import caller_environ, current_folder
 from repro.cli.printing import print_plan
 from repro.errors import MissingSetting
-from repro.recipes import Recipe, load_recipe
-from repro.recipes.arguments import Arguments, split_arguments
+from repro.plan import Plan
+from repro.recipes import RECIPES, load_recipe
+from repro.recipes.arguments import split_arguments
 from repro.recipes.kit.options import duration, one_of, options_of, parse_value
 from repro.recipes.planning import make_plan
+
+if TYPE_CHECKING:
+    from repro.run.observer import RunOptions
+    from repro.run.protection.guard import Guard
+
+_TEST_OPTIONS = ("--dry-run", "--format", "--shell", "--smoke")
 
 
 def run_recipe(name: str, argv: Sequence[str], entry_point: str | None = None, workdir: str = "") -> int:
     """`entry_point` is the shell script that was called, if any. A recipe file is found from `workdir`."""
-    recipe, environ = load_recipe(name, current_folder() / workdir), caller_environ()
-    arguments = split_arguments(argv, options_of(recipe.options), bool(entry_point), recipe.takes_arguments)
-    if arguments.is_on("help"):
-        messages.say(_usage(recipe, entry_point))
-        return 0
-    output_format = _output_format(arguments)
-    grace, stall_timeout = (_seconds(arguments, option) for option in ("grace", "stall-timeout"))
-    try:
-        plan = make_plan(recipe, arguments, environ, current_folder(), entry_point, will_run=not output_format)
-    except MissingSetting as error:
-        # The original prints this on standard output, which a JSON or shell reader must not get.
-        stream = sys.stdout if entry_point and output_format in (None, "text") else sys.stderr
-        label = "\033[1m\033[31m[ERROR]\033[0m" if stream.isatty() else "[ERROR]"
-        messages.write(stream, f"\n{label} {error}\n\n{_usage(recipe, entry_point)}\n")
-        return error.status
+    cwd, environ = current_folder(), caller_environ()
 
-    check = not output_format and not arguments.is_on("no-check")
-    for warning in (*plan.warnings, *(() if check else plan.blockers)):
-        messages.warn(warning)
-    if output_format == "json":
-        from repro.launch.configs.snapshot import with_configs
+    def call(guard: Guard | None = None) -> _Call:
+        return _Call(
+            name, argv, entry_point, guard.workdir if guard else cwd, workdir, guard.environ if guard else environ
+        )
 
-        plan = with_configs(plan, environ)
-    if output_format:
-        print_plan(plan, output_format, arguments.harness.get("shell"), environ)
-        return 0
+    flags = (word.partition("=")[0].lower().replace("_", "-") for word in takewhile("--".__ne__, argv))
+    if name in RECIPES or not any(flag in _TEST_OPTIONS for flag in flags):
+        return call().perform()
+    from repro.workflows.protected_run import without_writes
+
+    # The file's own code may write as it is loaded, and only then is it known what the words mean.
+    def dry_run(guard: Guard) -> int | Literal["smoke", "real"]:
+        loaded = call(guard)
+        if loaded.arguments.is_on("in-place"):
+            return "real"
+        if loaded.output_format or loaded.arguments.is_on("help"):
+            return loaded.perform(guard)
+        return "smoke" if loaded.arguments.is_on("smoke") else "real"
+
+    outcome = without_writes(dry_run, cwd, environ)
+    if outcome == "real":
+        return call().perform()
+    if outcome != "smoke":
+        return outcome
     from repro.record.store import Store
-    from repro.run.executor import start_plan
-    from repro.run.observer import RunOptions
-    from repro.run.watchdog import with_watchdog
+    from repro.workflows.smoke_run import run_own_smoke
 
-    store = Store(current_folder(), environ)
-    run_options = RunOptions(
-        grace,
-        check,
-        stall_timeout,
-        arguments.is_on("deterministic"),
-        store,
-        [*["run"] * bool(recipe.takes_arguments), name, *argv],
-    )
-    return with_watchdog(lambda: start_plan(plan, environ, run_options)[0])
+    return run_own_smoke(lambda guard, options: call(guard).perform(guard, options), Store(cwd, environ), environ)
 
 
-def _seconds(arguments: Arguments, option: str) -> float | None:
-    text = arguments.harness.get(option)
-    return None if text is None else parse_value(f"--{option}", text, duration)
+class _Call:
+    def __init__(
+        self,
+        name: str,
+        argv: Sequence[str],
+        entry_point: str | None,
+        cwd: Path,
+        workdir: str,
+        environ: Mapping[str, str],
+    ) -> None:
+        self._argv, self._entry_point, self._cwd, self._environ = argv, entry_point, cwd, environ
+        self._recipe = recipe = load_recipe(name, cwd / workdir)
+        self.arguments = split_arguments(argv, options_of(recipe.options), bool(entry_point), recipe.takes_arguments)
 
+    @property
+    def output_format(self) -> str | None:
+        """None for a real run."""
+        harness = self.arguments.harness
+        implied = "shell" if "shell" in harness else "text" if self.arguments.is_on("dry-run") else None
+        text = harness.get("format", implied)
+        return None if text is None else parse_value("--format", text, one_of("text", "json", "shell"))
 
-def _output_format(arguments: Arguments) -> str | None:
-    """None for a real run."""
-    implied = "shell" if "shell" in arguments.harness else "text" if arguments.is_on("dry-run") else None
-    text = arguments.harness.get("format", implied)
-    return None if text is None else parse_value("--format", text, one_of("text", "json", "shell"))
+    def perform(self, guard: Guard | None = None, protected: RunOptions | None = None) -> int:
+        """Under protection there is a `guard`, and for a run also the options that go with it."""
+        arguments, entry_point = self.arguments, self._entry_point
+        if arguments.is_on("help"):
+            messages.say(self._usage())
+            return 0
+        output_format = self.output_format
+        grace, stall_timeout = (self._seconds(option) for option in ("grace", "stall-timeout"))
+        try:
+            plan = make_plan(self._recipe, arguments, self._environ, self._cwd, entry_point, will_run=not output_format)
+        except MissingSetting as error:
+            # The original prints this on standard output, which a JSON or shell reader must not get.
+            stream = sys.stdout if entry_point and output_format in (None, "text") else sys.stderr
+            label = "\033[1m\033[31m[ERROR]\033[0m" if stream.isatty() else "[ERROR]"
+            messages.write(stream, f"\n{label} {error}\n\n{self._usage()}\n")
+            return error.status
+        if output_format:
+            self._print(plan, output_format, guard)
+            return 0
+        return self._run(plan, grace, stall_timeout, protected)
 
+    def _print(self, plan: Plan, output_format: str, guard: Guard | None) -> None:
+        if output_format == "json":
+            from repro.launch.configs.snapshot import with_configs
 
-def _usage(recipe: Recipe, entry_point: str | None) -> str:
-    from repro.cli.usage import usage
+            plan = with_configs(plan, self._environ)
+        plan = guard.real_plan(plan) if guard else plan
+        for warning in (*plan.warnings, *plan.blockers):
+            messages.warn(warning)
+        environ = guard.caller_environ if guard else self._environ
+        print_plan(plan, output_format, self.arguments.harness.get("shell"), environ)
 
-    return usage(recipe, entry_point or f"repro {'run ' * bool(recipe.takes_arguments)}{recipe.name}")
+    def _run(self, plan: Plan, grace: float | None, stall_timeout: float | None, protected: RunOptions | None) -> int:
+        from repro.record.store import Store
+        from repro.run.executor import start_plan
+        from repro.run.observer import RunOptions
+        from repro.run.watchdog import with_watchdog
+
+        arguments, recipe, environ = self.arguments, self._recipe, self._environ
+        check = not arguments.is_on("no-check")
+        for warning in (*plan.warnings, *(() if check else plan.blockers)):
+            messages.warn(warning)
+        options = replace(
+            protected or RunOptions(store=Store(self._cwd, environ)),
+            grace=grace,
+            check=check,
+            stall_timeout=stall_timeout,
+            deterministic=arguments.is_on("deterministic"),
+            command=[*["run"] * bool(recipe.takes_arguments), recipe.name, *self._argv],
+        )
+        if protected:
+            return start_plan(plan, environ, options)[0]
+        if arguments.is_on("smoke") and not arguments.is_on("in-place"):
+            from repro.workflows.smoke_run import run_smoke
+
+            return run_smoke(plan, environ, options)
+        return with_watchdog(lambda: start_plan(plan, environ, options)[0])
+
+    def _seconds(self, option: str) -> float | None:
+        text = self.arguments.harness.get(option)
+        return None if text is None else parse_value(f"--{option}", text, duration)
+
+    def _usage(self) -> str:
+        from repro.cli.usage import usage
+
+        recipe = self._recipe
+        return usage(recipe, self._entry_point or f"repro {'run ' * bool(recipe.takes_arguments)}{recipe.name}")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 import json
-from contextlib import closing, nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 from repro import messages
 from repro.cli.caller import caller_environ
@@ -18,9 +18,13 @@ from repro.record.metrics import first_steps, step_count
 from repro.record.model import Record, Run
 from repro.record.recorder import new_id
 from repro.run.executor import start_plan
+from repro.run.observer import LaunchObserver, RunOptions
+from repro.run.protection.guard import Guard
+from repro.run.protection.levels import Scope
 from repro.run.watchdog import with_watchdog
-from repro.workflows.fresh_output import FreshOutput
+from repro.workflows.protected_run import run_protected
 from repro.workflows.replay import Replay, node_of
+from repro.workflows.safe_launches import safe_launches
 from repro.workflows.streams import output_to_stderr
 
 
@@ -33,7 +37,9 @@ def main(argv: list[str]) -> int:
     add_run_options(parser)
     parser.add_argument("run", metavar="RUN", help=RUN_HELP)
     options = parser.parse_args(argv)
-    return with_watchdog(lambda: _replay(options, ["replay", *argv]))
+    command = ["replay", *argv]
+    # A protected run has a watchdog of its own.
+    return with_watchdog(lambda: _replay(options, command)) if options.in_place else _replay(options, command)
 
 
 def _replay(options: argparse.Namespace, command: list[str]) -> int:
@@ -52,22 +58,36 @@ def _replay(options: argparse.Namespace, command: list[str]) -> int:
             raise ReproError("not replayed, because of --strict; undo the drift, or leave the option out")
         return 0
 
-    fresh = None if options.in_place else FreshOutput((options.output or store.outputs()) / new_id(), replay.environ)
-    if fresh:
-        replay.require_known_output()
-        messages.note(f"repro: writing to {fresh.folder}")
     run_options = run_options_from(options, command)
     is_deterministic = run_options.deterministic or bool(record.summary.get("deterministic"))
-    run_options = replace(run_options, adjust=fresh, deterministic=is_deterministic, details={"replay_of": record.id})
-    with output_to_stderr(is_json), closing(fresh) if fresh else nullcontext():
-        status, observer = start_plan(replay.plan(fresh), replay.environ, run_options)
-    if observer.recorder and observer.recorder.folder:
-        before, now = points_of(Run([record])), points_of(Run([Record(str(observer.recorder.folder))]))
+    run_options = replace(run_options, deterministic=is_deterministic, details={"replay_of": record.id})
+    with output_to_stderr(is_json):
+        if options.in_place:
+            status, again = _outcome(*start_plan(replay.plan(in_place=True), replay.environ, run_options))
+        else:
+            folder = (options.output or store.outputs()) / new_id()
+            status, again = _protected(replay, record, folder, run_options)
+    if again:
+        before, now = points_of(Run([record])), points_of(Run([again]))
         # A run that was stopped is compared as far as it went.
         curves = compare_curves(
             before, now if record.summary["status"] == "succeeded" else first_steps(now, step_count(before))
         )
-        report |= {"run": observer.recorder.id, "curves": curves._asdict()}  # type: ignore[dict-item]
+        report |= {"run": again.id, "curves": curves._asdict()}  # type: ignore[dict-item]
         failed = f"The replay ended with status {status}. " if status else ""
         messages.say(json.dumps(report, indent=2) if is_json else f"{failed}Losses: {curves.message}")
     return status
+
+
+def _protected(replay: Replay, record: Record, folder: Path, run_options: RunOptions) -> tuple[int, Record | None]:
+    def work(guard: Guard, options: RunOptions) -> tuple[int, Record | None]:
+        with safe_launches(guard, folder, inputs_before=record.summary["started"]) as adjust:
+            return _outcome(*start_plan(replay.plan(in_place=False), guard.environ, replace(options, adjust=adjust)))
+
+    messages.note(f"repro: writing to {folder}")
+    return run_protected(work, run_options, Scope(folder, Path(replay.launches[0].cwd), replay.environ))
+
+
+def _outcome(status: int, observer: LaunchObserver) -> tuple[int, Record | None]:
+    folder = observer.recorder and observer.recorder.folder
+    return status, Record(str(folder)) if folder else None

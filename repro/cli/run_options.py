@@ -45,7 +45,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--in-place", action="store_true", help="leave the output where the target puts it")
+    add("--in-place", action="store_true", help="leave the output where the target puts it, and protect no file")
     add("--output", metavar="DIR", type=lambda text: Path(text).absolute(), help="where to make the fresh folder")
 
 

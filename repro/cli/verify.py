@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+from functools import partial
 from pathlib import Path
 
 from repro import messages
@@ -40,7 +41,9 @@ def main(argv: list[str]) -> int:
     parser.add_target("TARGET")
     options = parser.parse_args(argv)
     words = parser.target(options)
-    return with_watchdog(lambda: _verify(options, words, ["verify", *argv]))
+    work = partial(_verify, options, words, ["verify", *argv])
+    # A protected run has a watchdog of its own.
+    return with_watchdog(work) if options.in_place else work()
 
 
 def _verify(options: argparse.Namespace, words: list[str], command: list[str]) -> int:
@@ -63,7 +66,12 @@ def _verify(options: argparse.Namespace, words: list[str], command: list[str]) -
     if options.save:
         messages.note(f"repro: {'saved' if comparison.agrees else 'did not save'} {options.save}")
     if options.format == "json":
-        messages.say(json.dumps({**comparison._asdict(), "causes": found.causes, "runs": found.runs}, indent=2))
+        messages.say(
+            json.dumps(
+                {**comparison._asdict(), "causes": found.causes, "runs": found.runs, "protection": found.protection},
+                indent=2,
+            )
+        )
     else:
         causes = [f"{'likely cause' if comparison.verdict == 'differs' else 'note'}: {cause}" for cause in found.causes]
         messages.say("\n".join(map(printable, [comparison.message, *causes, f"runs: {' '.join(found.runs)}"])))

@@ -19,6 +19,7 @@ HARNESS_OPTIONS = {
     "format": ("text|json|shell", "How to print the plan; implies --dry-run"),
     "shell": ("bash|zsh|fish", "The shell to print for (default: the one you are in); implies --format shell"),
     "smoke": (None, "Train a tiny built-in model in place of the real trainer"),
+    "in-place": (None, "Let a smoke run, or the dry run of a recipe file, change existing files"),
     "device": ("auto|cpu|cuda|npu", "Where to train (default: auto)"),
     "workdir": ("DIR", "The checkout to run in (default: the current directory)"),
     "env": ("NAME=VALUE", "Set a variable, over any export of the recipe; may be repeated"),
@@ -57,7 +58,10 @@ def split_arguments(
         if name in by_name:
             # Where a script has both `IDS` and `ids`, the spelling decides.
             name = next((spec.flag[2:] for spec in specs if spec.variable == flag[2:]), name)
-        is_unknown = name not in by_name and name not in HARNESS_OPTIONS
+        # A recipe may have an `--in-place` of its own, or pass it to its script.
+        is_own = name == "in-place" and (name in by_name or (takes_arguments == "any" and not harness))
+        is_harness = name in HARNESS_OPTIONS and not is_own
+        is_unknown = name not in by_name and not is_harness
         if takes_arguments and (not flag.startswith("--") or (is_unknown and takes_arguments == "any")):
             rest[:0] = ["--", word]
             break
@@ -65,18 +69,18 @@ def split_arguments(
             _reject_stray(flag, lenient and not any(later.startswith("--") for later in rest))
             continue
         spec = by_name.get(name)
-        if spec.is_switch if spec else name in HARNESS_OPTIONS and not HARNESS_OPTIONS[name][0]:
+        if spec.is_switch if spec else is_harness and not HARNESS_OPTIONS[name][0]:
             value = _switch_value(flag, value if equals else None, rest)
         elif not equals and rest and not rest[0].startswith("--"):
             value = rest.pop(0)
-        elif not equals and (spec or name in HARNESS_OPTIONS):
+        elif not equals and (spec or is_harness):
             raise ReproError(f"option {flag} needs a value")
 
         if name == "env":
             env.append(env_override(value))
         elif name == "config":
             settings.append(f"--config={_shell_file(value)}")
-        elif name in HARNESS_OPTIONS:
+        elif is_harness:
             harness[name] = value
         else:
             settings.append(f"--{spec.variable if spec else flag[2:]}={value}")

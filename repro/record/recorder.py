@@ -7,7 +7,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +19,7 @@ from repro.launch.configs.snapshot import Snapshots
 from repro.launch.job import Job, job_of
 from repro.plan import Launch, Plan, Step
 from repro.plan.json_form import to_document
+from repro.plan.masking import rewrite_texts
 from repro.plan.secrets import MASK, is_secret, mask_argv, mask_text, secret_values
 from repro.record import extraction
 from repro.record.log_file import LogFile
@@ -55,9 +56,21 @@ def _write_whole(path: Path, text: str, mode: int) -> None:
 
 
 class Recorder:
-    def __init__(self, store: Store, plan: Plan, environ: Mapping[str, str], secrets: set[str], shared: bool) -> None:
-        """`secrets` grows as the run goes on. With `shared`, the umask decides who may read the record."""
-        self._store, self._plan, self._environ, self._secrets = store, plan, environ, secrets
+    def __init__(
+        self,
+        store: Store,
+        plan: Plan,
+        environ: Mapping[str, str],
+        secrets: set[str],
+        shared: bool,
+        real: Callable[[str], str] = str,
+    ) -> None:
+        """`secrets` grows as the run goes on. With `shared`, the umask decides who may read the record.
+
+        `real` gives a text with real paths, where the run takes place in a mirror.
+        """
+        self._store, self._environ, self._secrets, self._real = store, environ, secrets, real
+        self._plan = replace(plan, workdir=real(plan.workdir))
         self._modes = (0o777, 0o666) if shared else (0o700, 0o600)
         self.id = store.reserved.name if store.reserved else new_id()
         self.folder: Path | None = None
@@ -124,6 +137,8 @@ class Recorder:
             self._save_summary()
         if len(self._jobs) < MOST_SURVEYS or (job.looks_like_training and not self._jobs[-1].looks_like_training):
             self._jobs.append(job)
+            if (real := rewrite_texts(launch, self._real)) != launch and isinstance(real, Launch):
+                launch, job = real, job_of(real, self._environ)
             # Beside the launch, so that it delays nothing.
             self._survey = threading.Thread(target=self._take_survey, args=(job, launch, self._survey), daemon=True)
             self._survey.start()
@@ -183,7 +198,8 @@ class Recorder:
         with self._tolerating():
             shown = {n: f"${{{n}}}" if is_secret(n, v) else self._masked(v) for n, v in sorted(self._environ.items())}
             self._write_json(self.folder / "environment.json", shown)
-            plan = to_document(replace(self._plan, secrets=tuple(self._secrets)), shown)
+            steps = tuple(rewrite_texts(step, self._real) for step in self._plan.steps)
+            plan = to_document(replace(self._plan, steps=steps, secrets=tuple(self._secrets)), shown)
             for name in ("status_lines", "closing_lines", "warnings", "blockers"):
                 plan[name] = list(map(self._masked, plan[name]))
             self._write_json(self.folder / "plan.json", {**plan, "secret_words": self._secret_words()})

@@ -31,7 +31,7 @@ def execute(plan: Plan, environ: Mapping[str, str], grace: float | None = None, 
 
 
 def start_plan(plan: Plan, environ: Mapping[str, str], run_options: RunOptions) -> tuple[int, LaunchObserver]:
-    _require_no_blocker(plan, run_options.check)
+    require_no_blocker(plan, run_options.check)
     if not plan.live and any(isinstance(step, CatchUp) for step in plan.steps):
         raise ReproError(f"the later steps of {plan.target} are a guess; start its recipe with `repro run`")
     # Such a run is recorded step by step, since what starts is not known before, or passes through bash.
@@ -40,7 +40,7 @@ def start_plan(plan: Plan, environ: Mapping[str, str], run_options: RunOptions) 
     return observer.observe(_Execution(plan, environ, observer, unfolds, run_options.check).run), observer
 
 
-def _require_no_blocker(plan: Plan, check: bool) -> None:
+def require_no_blocker(plan: Plan, check: bool) -> None:
     if check and plan.blockers:
         raise ReproError("\nrepro: error: ".join(plan.blockers))
 
@@ -76,7 +76,7 @@ class _Execution:
         return 0
 
     def _stage(self, stage: Plan) -> int:
-        _require_no_blocker(stage, self._check)
+        require_no_blocker(stage, self._check)
         status = 0
         self._observer.secrets.add(set(stage.secrets))
         for warning in stage.warnings:
@@ -98,7 +98,8 @@ class _Execution:
                 return run_together(step, self._plan.target, self._environ, self._observer)
             if self._unfolds and self._observer.recorder and not isinstance(step, Launch):
                 self._observer.recorder.add_step(step)
-            return self._perform(step)
+            guard = self._observer.guard
+            return self._perform(guard.held_back(step) if guard else step)
         except Stopped as stop:
             self._observer.was_stopped = True
             return stop.status

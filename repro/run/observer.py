@@ -27,6 +27,7 @@ from repro.settings import load_settings
 
 if TYPE_CHECKING:
     from repro.check.preflight import Preflight
+    from repro.run.protection.guard import Guard
 
 # Slurm and Kubernetes kill 30 s after their SIGTERM, and we must have cleaned up by then.
 DEFAULT_GRACE_SECONDS = 20
@@ -52,6 +53,8 @@ class RunOptions:
     approve: Callable[[Launch, set[str]], None] | None = None
     # Sees all the output, and says whether the run has gone far enough.
     is_enough: Callable[[bytes], bool] | None = None
+    # Set where the run is protected.
+    guard: Guard | None = None
 
 
 class LaunchObserver:
@@ -63,7 +66,7 @@ class LaunchObserver:
         self._workdir = Path(plan.workdir or os.getcwd())
         self.grace = DEFAULT_GRACE_SECONDS if run_options.grace is None else run_options.grace
         self.secrets = Secrets({*plan.secrets, *secret_values(run_options.command, environ)})
-        self._passed = passed
+        self._passed, self.guard = passed, run_options.guard
         self.recorder: Recorder | None = None
         self._followers: dict[str, Follower] = {}
         self._lock, self._follow_lock = threading.Lock(), threading.Lock()
@@ -84,9 +87,9 @@ class LaunchObserver:
 
     def observe(self, work: Callable[[], int]) -> int:
         if store := self._options.store:
-            self.recorder = Recorder(
-                store, self._plan, self._environ, self.secrets.values, load_settings(self._workdir).share_runs
-            )
+            environ = self.guard.caller_environ if self.guard else self._environ
+            shared, real = load_settings(self._workdir).share_runs, self.guard.real if self.guard else str
+            self.recorder = Recorder(store, self._plan, environ, self.secrets.values, shared, real)
             self.recorder.start(
                 self._options.command,
                 {"deterministic": self._options.deterministic, **self._options.details},
@@ -95,6 +98,7 @@ class LaunchObserver:
         status = 1
         try:
             status = work()
+            self._note_refusal()
             status = {
                 "stalled": STALLED_STATUS,
                 "enough": 0,
@@ -128,12 +132,23 @@ class LaunchObserver:
         try:
             return self._admitted(planned)
         except ReproError as error:
-            self.reason, self.refusal = "refused", error
-            self.keep(os.fsencode(f"repro: error: {error}\n"))
+            self._refuse(error)
             return None
+
+    def _refuse(self, error: ReproError) -> None:
+        self.reason, self.refusal = "refused", error
+        self.keep(os.fsencode(f"repro: error: {error}\n"))
+
+    def _note_refusal(self) -> None:
+        """Of a command that a protected run could not hold back."""
+        if self.guard and not self.refusal and (error := self.guard.refusal()):
+            self._refuse(error)
 
     def _admitted(self, planned: Launch) -> Launch | None:
         run_options = self._options
+        self._note_refusal()
+        if self.refusal and self.guard:
+            return None
         launch = run_options.adjust(planned) if run_options.adjust else planned
         job = job_of(launch, self._environ)
         self.secrets.add(secret_values(launch.argv, job.environ).union(*map(secrets_in, job.configs)))
@@ -156,6 +171,7 @@ class LaunchObserver:
         if run_options.stall_timeout or run_options.is_enough:
             # Into a pipe, Python writes only every 8 KB, which would look like silence.
             launch = replace(launch, env=(*launch.env, EnvChange("set", "PYTHONUNBUFFERED", "1")))
+        launch = self.guard.as_started(launch) if self.guard else launch
         return with_determinism(launch, job) if run_options.deterministic else launch
 
     def capture(self, logs: Logs) -> Capture | None:
@@ -178,6 +194,7 @@ class LaunchObserver:
     def should_stop(self) -> bool:
         """Called several times a second while a program runs."""
         self._follow()
+        self._note_refusal()
         self._ask_if_enough(b"")
         if self.recorder:
             self.recorder.beat()

@@ -62,7 +62,11 @@ def run_in_bash(
         observer.overlapped |= len(running) > 1
         return observer.admit(launch)
 
-    with open_session("run", environ, launchers) as session, prelaunch_server(session.folder, environ, admit):
+    restraints = observer.guard and observer.guard.restraints
+    with (
+        open_session("run", environ, launchers, restraints=restraints) as session,
+        prelaunch_server(session.folder, environ, admit),
+    ):
         own = {"BASH_ENV": environ["BASH_ENV"]} if "BASH_ENV" in environ else {}
         (session.folder / "runner").write_bytes(marshal.dumps((os.getpid(), own)))
 

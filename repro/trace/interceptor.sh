@@ -97,7 +97,7 @@ _repro_waits_in_vain() {
 # Succeeds if the command needs a closer look, which _repro_then then takes in the script's own scope.
 _repro_look() {
   _repro_last_argument=$2
-  [[ ${BASH_SOURCE[1]-} != "$_repro_self" ]] || return 1
+  [[ ${BASH_SOURCE[1]-} != "$_repro_self" && ${BASH_SOURCE[1]-} != "${_repro_hold_back:-/}" ]] || return 1
   [[ ! $_repro_armed ]] || { unset -f -- "$_repro_armed"; _repro_armed=; }
   if ((BASHPID != _repro_pid)); then
     _repro_order+=$_repro_count.$BASHPID. _repro_pid=$BASHPID

@@ -48,10 +48,8 @@ class Restraints(NamedTuple):
     launchers: Sequence[str] = ()
     launched_by_path: Sequence[str] = ()
     launched_by_name: Sequence[str] = ()
-    # Programs that are started by the command `_repro_holder`.
+    # Programs that are started by the command `_repro_holder`, which the file of BASH_ENV sets.
     held: Sequence[str] = ()
-    # Each bash runs this before the interceptor. It sets `_repro_holder`.
-    prologue: str = ""
 
 
 class Session:
@@ -141,7 +139,7 @@ def open_session(
         (folder / "settings.sh").write_text("\n".join([*lines, tables]))
         own = [f". {shlex.quote(environ['BASH_ENV'])}"] if os.path.isfile(environ.get("BASH_ENV", "")) else []
         interceptor = f". {shlex.quote(str(_HERE / 'interceptor.sh'))}"
-        (folder / "env.sh").write_text("\n".join([*own, *lines, restraints.prologue, interceptor]))
+        (folder / "env.sh").write_text("\n".join([*own, *lines, interceptor]))
         # A real run has no stubs on PATH, since scripts derive real paths from `which python`.
         if mode == "trace":
             session.bin.mkdir()

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from repro.errors import ReproError
@@ -15,34 +17,45 @@ from repro.launch.paths import is_path, outputs
 from repro.launch.roles import FILES, INPUTS, OUTPUTS, Role, words_of
 from repro.launch.settings import Setting
 from repro.plan import Launch
+from repro.run.protection.guard import Guard
+from repro.run.protection.mirror import is_under
 from repro.workflows.config_copies import ConfigCopies
 
 _OUTPUT_VARIABLES = ("REPRO_SMOKE_OUTPUT",)
 _HYDRA_OUTPUT = "${hydra:runtime.output_dir}"
 _READS = {"load", "resume", "init"}
+_MOST_EXAMINED = 1000
 
 
 class FreshOutput:
-    def __init__(self, folder: Path, environ: Mapping[str, str] | None = None) -> None:
-        self.folder, self._environ = folder, environ or {}
-        self._moved: dict[str, str] = {}
+    def __init__(
+        self,
+        folder: Path,
+        environ: Mapping[str, str] | None = None,
+        guard: Guard | None = None,
+        inputs_before: float | None = None,
+    ) -> None:
+        """For a replay, `inputs_before` is when its run started: a newer file was not an input of that run."""
+        self.folder, self._environ, self._guard, self._inputs_before = folder, environ or {}, guard, inputs_before
+        self.moved: dict[str, str] = {}
+        self._linked: set[str] = set()
+        self._count = 0
         self._copies = ConfigCopies(folder)
+        self._is_elsewhere = False
 
     def close(self) -> None:
         self._copies.remove_secrets()
 
-    def __call__(self, launch: Launch) -> Launch:
-        job = job_of(launch, self._environ)
-        own = [setting for setting in outputs(job, replaced_too=True) if not setting.name.startswith("hydra.")]
+    def __call__(self, launch: Launch, is_elsewhere: bool = False) -> Launch:
+        """`is_elsewhere` is for a launch whose processes do not see this run's own writes."""
+        job, self._is_elsewhere = job_of(launch, self._environ), is_elsewhere
+        # The script has deleted those outputs, and its next launch must not find them.
+        for old in [old for old in self._linked if not os.path.islink(old)]:
+            self._linked.remove(old)
+            del self.moved[old]
         variables = [change for change in launch.env if change.name in _OUTPUT_VARIABLES]
-        if job.command.body or not (variables or _has_known_output(job, own) or (self._is_harmless(job) and not own)):
-            raise ReproError(
-                f"{job.command.name} has no output setting that repro knows, so it could overwrite or resume "
-                "an earlier run; pass --in-place to run it as it is",
-                2,
-            )
         try:
-            argv = self._with_changes(job, self._changes(job, own))
+            argv = launch.argv if job.command.body else self._with_changes(job, self._changes(job))
             changes = [replace(change, value=self._move(change.value, is_folder=True)) for change in variables]
             logs = {name: getattr(launch, name) for name in ("log", "error_log", "output")}
             logs = {name: path and self._move(path, is_folder=False) for name, path in logs.items()}
@@ -50,9 +63,10 @@ class FreshOutput:
             raise ReproError(f"cannot make {self.folder}: {error.strerror}; name another with --output", 2) from None
         return replace(launch, argv=argv, env=(*launch.env, *changes), **logs)
 
-    def _changes(self, job: Job, own: list[Setting]) -> list[tuple[Setting, str]]:
+    def _changes(self, job: Job) -> list[tuple[Setting, str]]:
         """Each setting that moves, with its new path."""
-        earlier = dict(self._moved)
+        earlier = dict(self.moved)
+        own = [one for one in _own_outputs(job) if not self._stays(one, os.path.normpath(job.resolve(one.value)))]
         changes = [(one, self._move(job.resolve(one.value), _names_a_folder(one))) for one in own]
         changes += [(one, self._move(job.resolve(one.name), _names_a_folder(one))) for one in _computed_outputs(job)]
         for setting in job.settings:
@@ -62,15 +76,30 @@ class FreshOutput:
                     changes.append((setting, self.place_of(path)))
         return changes
 
+    def _stays(self, setting: Setting, path: str) -> bool:
+        if self._under(path, self.moved):
+            return False
+        if setting.role is Role.CHECKPOINT and self._may_be_an_input(path):
+            return True
+        # The script has made this folder, and may read from it afterwards.
+        guard = None if self._is_elsewhere else self._guard
+        return bool(
+            guard and os.path.isdir(path) and guard.is_private(path) and not _has_a_file_before(path, guard.began)
+        )
+
+    def _may_be_an_input(self, path: str) -> bool:
+        is_ours = is_under(os.path.realpath(path), *self.moved.values())
+        return not is_ours and _has_a_file_before(path, self._inputs_before or float("inf"))
+
     def _follows(self, setting: Setting, path: str, job: Job) -> bool:
         """As in `--save out --load out` and `--output_dir out --best out/best.pt`."""
+        if not self._under(path, self.moved) or self._may_be_an_input(path):
+            return False
         words = set(words_of(setting.name))
-        if path in self._moved and words & {"load", "resume", "ckpt", "checkpoint"}:
+        if path in self.moved and words & {"load", "resume", "ckpt", "checkpoint"}:
             return True
         is_read = words & _READS or setting.role in INPUTS or setting.value.endswith((".yaml", ".yml"))
-        is_inside = "/" in setting.value and self._under(path, self._moved)
-        # If it is an input after all, the run only fails.
-        return bool(is_inside and setting.name and not is_read and not self._under(job.cwd, self._moved))
+        return bool("/" in setting.value and setting.name and not is_read and not self._under(job.cwd, self.moved))
 
     def _with_changes(self, job: Job, changes: list[tuple[Setting, str]]) -> tuple[str, ...]:
         command = job.command
@@ -97,23 +126,31 @@ class FreshOutput:
             path = self._move(job.resolve("hydra"), is_folder=True)
             yield f"hydra.{'sweep' if job.settings.find('-m', '--multirun') else 'run'}.dir={hydra_text(path)}"
 
-    def _is_harmless(self, job: Job) -> bool:
-        """A step that prepares data for the trainer, or that follows one whose output has moved."""
-        return not job.looks_like_training and (job.prepares or bool(self._moved))
-
     def _move(self, path: str, is_folder: bool) -> str:
         old = os.path.normpath(path)
-        if not self._under(old, self._moved):
+        is_new = not self._under(old, self.moved)
+        if is_new:
             name = os.path.basename(old) or "output"
-            is_taken = str(self.folder / name) in self._moved.values() or name.startswith("configs")
-            self._moved[old] = str(self.folder / (f"{len(self._moved)}-{name}" if is_taken else name))
+            is_taken = str(self.folder / name) in self.moved.values() or os.path.lexists(self.folder / name)
+            is_ours = name.startswith("configs") or name == "written"
+            self.moved[old] = str(self.folder / (f"{self._count}-{name}" if is_taken or is_ours else name))
+            self._count += 1
         new = self.place_of(old)
         # The script may have made the old folder for the trainer.
         os.makedirs(new if is_folder and os.path.isdir(old) else os.path.dirname(new), exist_ok=True)
+        if is_new and self._guard and not os.path.lexists(old) and self._guard.is_private(old):
+            self._link(old, new)
         return new
 
+    def _link(self, old: str, new: str) -> None:
+        """So that the script finds the output where it expects it."""
+        with suppress(OSError):
+            os.makedirs(os.path.dirname(old), exist_ok=True)
+            os.symlink(new, old)
+            self._linked.add(old)
+
     def place_of(self, path: str) -> str:
-        return self._under(os.path.normpath(path), self._moved) or path
+        return self._under(os.path.normpath(path), self.moved) or path
 
     @staticmethod
     def _under(path: str, moved: dict[str, str]) -> str | None:
@@ -121,9 +158,24 @@ class FreshOutput:
         return old and moved[old] + path.removeprefix(old)
 
 
-def _has_known_output(job: Job, own: list[Setting]) -> bool:
+def _own_outputs(job: Job) -> list[Setting]:
+    return [setting for setting in outputs(job, replaced_too=True) if not setting.name.startswith("hydra.")]
+
+
+def _has_a_file_before(path: str, time: float) -> bool:
+    files = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    for file in islice(files if os.path.isdir(path) else [path], _MOST_EXAMINED):
+        with suppress(OSError):
+            if os.stat(file).st_mtime < time:
+                return True
+    return False
+
+
+def has_known_output(job: Job) -> bool:
     """One for logs or for a single file of results does not say where the checkpoints go."""
-    places = (one for one in (*own, *_computed_outputs(job)) if one.role is not Role.LOG)
+    if any(name in job.environ for name in _OUTPUT_VARIABLES):
+        return True
+    places = (one for one in (*_own_outputs(job), *_computed_outputs(job)) if one.role is not Role.LOG)
     saves = any(words_of(setting.name)[-1] not in FILES for setting in places)
     uses_hydras = any(_HYDRA_OUTPUT in setting.value for setting in job.settings) or job.settings.is_on(
         "hydra.job.chdir"

@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 import re
 import socket
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 
 from repro import messages
 from repro.compare.runs import Change, compared_configs, config_changes, provenance_changes, ranked
@@ -22,7 +20,6 @@ from repro.record.noise import is_noise_variable
 from repro.record.provenance import survey
 from repro.record.recorder import MOST_SURVEYS
 from repro.record.store import Store
-from repro.workflows.fresh_output import FreshOutput
 
 # A scheduler hands out other devices each time.
 _DEVICE_LISTS = ("CUDA_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES", "ASCEND_VISIBLE_DEVICES")
@@ -107,19 +104,14 @@ class Replay:
             if (before := self._record.environment.get(name)) != self.environ.get(name):
                 yield Change("environment", name, before, self.environ.get(name), minor=True)
 
-    def require_known_output(self) -> None:
-        """Before the first launch starts, rather than at the one that has none."""
-        with tempfile.TemporaryDirectory() as folder:
-            list(map(FreshOutput(Path(folder), self.environ), self.launches))
-
-    def plan(self, fresh: FreshOutput | None) -> Plan:
+    def plan(self, in_place: bool) -> Plan:
         """Downloads and other steps that made the inputs are left out: `drift` tells whether those are still there."""
         recorded, launches = self._record.plan, iter(self.launches)
         steps: list[Step] = []
         for step in recorded.steps:
             if isinstance(step, Launch):
-                steps += [Mkdir(os.path.dirname(step.log))] if step.log and not fresh else []
+                steps += [Mkdir(os.path.dirname(step.log))] if step.log and in_place else []
                 steps.append(next(launches))
-            elif isinstance(step, Ulimit) or (isinstance(step, Summary | Chmod) and not fresh):
+            elif isinstance(step, Ulimit) or (isinstance(step, Summary | Chmod) and in_place):
                 steps.append(step)
         return Plan(recorded.target, tuple(steps), workdir=recorded.workdir)

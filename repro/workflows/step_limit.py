@@ -24,12 +24,12 @@ class StepLimit:
     ) -> None:
         self._steps, self._only_event_files, self._inner, self._environ = steps, only_event_files, inner, environ
         self._reader = LossReader(pattern)
-        self._jobs: list[Job] = []
+        self.jobs: list[Job] = []
         self._started = self._looked = self._searched = time.time()
 
     def adjust(self, launch: Launch) -> Launch:
         launch = self._inner(launch) if self._inner else launch
-        self._jobs.append(job_of(launch, self._environ))
+        self.jobs.append(job_of(launch, self._environ))
         return launch
 
     def is_enough(self, output: bytes) -> bool:
@@ -41,5 +41,5 @@ class StepLimit:
             return False
         self._looked, points = now, [] if self._only_event_files else self._reader.points()
         if not points and now - self._searched > _EVENT_FILE_SECONDS:
-            self._searched, points = now, from_event_files(self._jobs, self._started)
+            self._searched, points = now, from_event_files(self.jobs, self._started)
         return step_count(points) > self._steps

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 import shlex
@@ -19,7 +20,7 @@ from repro.launch.configs.snapshot import with_configs
 from repro.launch.launchers import SHELL, Kind, launcher_named
 from repro.launch.plans import settled
 from repro.launch.sbatch import Directives
-from repro.plan import EnvChange, Launch, Plan, Summary
+from repro.plan import Chmod, EnvChange, Launch, Plan, Summary
 from repro.plan.secrets import secret_values
 from repro.recipes import RECIPES
 from repro.trace.programs import HANDS_OVER, SYSTEM_FOLDERS
@@ -29,6 +30,7 @@ from repro.trace.setup import Setup
 if TYPE_CHECKING:
     from repro.check.report import Verdict
     from repro.run.observer import LaunchObserver, RunOptions
+    from repro.run.protection.guard import Guard
 
 _START_BYTES = 1 << 16
 
@@ -60,9 +62,20 @@ class Target(ABC):
         plan = self._steps(will_run=True)
         for warning in plan.warnings:
             messages.warn(warning)
-        # A summary would read the log in its usual place.
-        steps = tuple(step for step in plan.steps if not (options.adjust and isinstance(step, Summary)))
+        # A summary would read the log in its usual place, and a change of modes would be made there.
+        left_out = (Summary, Chmod) if options.guard else (Summary,) if options.adjust else ()
+        steps = tuple(step for step in plan.steps if not isinstance(step, left_out))
         return start_plan(replace(plan, steps=steps), self.setup.environ, options)
+
+    def under(self, guard: Guard) -> Target:
+        """With the folder and the variables of a protected run."""
+        moved = copy.copy(self)
+        moved.setup = replace(self.setup, cwd=guard.workdir, environ=guard.environ)
+        return moved
+
+    def own_folders(self) -> tuple[Path, ...]:
+        """Those of the store that it writes to, also under protection."""
+        return ()
 
     def directives(self) -> Directives:
         return Directives("")
@@ -76,17 +89,32 @@ class RecipeTarget(Target):
     is_recipe = True
 
     def _steps(self, will_run: bool = False) -> Plan:
+        if will_run or self.name in RECIPES:
+            return self._made(self.setup, will_run)
+        from repro.workflows.protected_run import without_writes
+
+        setup = self.setup
+        return without_writes(
+            lambda guard: guard.real_plan(self._made(self.under(guard).setup)), setup.cwd, setup.environ
+        )
+
+    @staticmethod
+    def _made(setup: Setup, will_run: bool = False) -> Plan:
         from repro.recipes import load_recipe
         from repro.recipes.arguments import split_arguments
         from repro.recipes.kit.options import options_of
         from repro.recipes.planning import make_plan
         from repro.trace.session import STABLE_TIME
 
-        setup = self.setup
         recipe = load_recipe(setup.script, setup.cwd)
         arguments = split_arguments(setup.args, options_of(recipe.options), False, recipe.takes_arguments)
         fixed_time = STABLE_TIME if setup.stable else None
         return make_plan(recipe, arguments, setup.environ, setup.cwd, fixed_time=fixed_time, will_run=will_run)
+
+    def own_folders(self) -> tuple[Path, ...]:
+        from repro.workflows.smoke_run import smoke_folders
+
+        return smoke_folders(self._steps()) if self.name in RECIPES else ()
 
     def reads_its_output(self) -> bool:
         return self.name not in RECIPES and settled(plan := self._steps()) != plan

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +11,9 @@ from typing import NamedTuple
 from repro import messages
 from repro.compare.runs import changes
 from repro.errors import ReproError
-from repro.launch.job import job_of
+from repro.launch.job import Job
 from repro.launch.plans import main_launch
+from repro.plan import Launch
 from repro.record import extraction
 from repro.record.curves import Comparison, Curve, compare_curves, compare_with_golden
 from repro.record.failure import first_error
@@ -23,8 +23,11 @@ from repro.record.recorder import new_id
 from repro.record.stack import IN_A_GOLDEN
 from repro.record.store import Store
 from repro.run.observer import RunOptions
+from repro.run.protection.guard import Guard
+from repro.run.protection.levels import Scope
 from repro.run.signals import Stopped
-from repro.workflows.fresh_output import FreshOutput
+from repro.workflows.protected_run import run_protected
+from repro.workflows.safe_launches import safe_launches
 from repro.workflows.step_limit import StepLimit
 from repro.workflows.streams import output_to_stderr
 from repro.workflows.targets import Target
@@ -57,12 +60,12 @@ class Verification(NamedTuple):
     runs: list[str]
     causes: list[str]
     curve: Curve
+    # The level, or None with --in-place.
+    protection: str | None = None
 
 
 def verify(target: Target, trial: Trial, golden: Curve | None = None) -> Verification:
     LossReader(trial.pattern)
-    if not trial.in_place and target.reads_its_output():
-        raise ReproError(f"{target.name} reads what its trainer wrote, so that output cannot move; pass --in-place", 2)
     runs = [measure(target, trial, 1)]
     if not golden and not runs[0].fault:
         runs.append(measure(target, trial, 2))
@@ -84,29 +87,45 @@ def verify(target: Target, trial: Trial, golden: Curve | None = None) -> Verific
         causes = list(_likely_causes(comparison, first, last, trial)) if comparison.verdict == "differs" else []
     if comparison.verdict == "identical" and comparison.digits <= _FEW_DIGITS:
         comparison = comparison._replace(message=f"{comparison.message}; a smaller drift would not show")
-    return Verification(comparison, [run.record.id for run in runs], causes, last.curve)
+    return Verification(
+        comparison, [run.record.id for run in runs], causes, last.curve, last.record.summary.get("protection")
+    )
 
 
 def measure(target: Target, trial: Trial, number: int) -> Measured:
-    name, environ = new_id(), target.setup.environ
-    fresh = None if trial.in_place else FreshOutput((trial.output or trial.store.outputs()) / name, environ)
-    limit = StepLimit(trial.steps, trial.pattern, trial.tensorboard, fresh, environ)
-    run_options = replace(trial.run_options, store=trial.store, adjust=limit.adjust, is_enough=limit.is_enough)
-    messages.note(f"repro: run {number}" + (f", writing to {fresh.folder}" if fresh else ""))
-    with output_to_stderr(), closing(fresh) if fresh else nullcontext():
-        status, observer = target.run(run_options)
+    options = replace(trial.run_options, store=trial.store)
+    if trial.in_place:
+        messages.note(f"repro: run {number}")
+        return _measure(target, trial, number, options, None)
+    folder, setup = (trial.output or trial.store.outputs()) / new_id(), target.setup
+    moves_output = not target.reads_its_output()
+
+    def work(guard: Guard, options: RunOptions) -> Measured:
+        with safe_launches(guard, folder, moves_output) as adjust:
+            return _measure(target.under(guard), trial, number, options, adjust)
+
+    messages.note(f"repro: run {number}, writing to {folder}")
+    scope = Scope(folder, setup.cwd, setup.environ, target.own_folders(), tells_the_level=number == 1)
+    return run_protected(work, options, scope)
+
+
+def _measure(
+    target: Target, trial: Trial, number: int, options: RunOptions, adjust: Callable[[Launch], Launch] | None
+) -> Measured:
+    limit = StepLimit(trial.steps, trial.pattern, trial.tensorboard, adjust, target.setup.environ)
+    with output_to_stderr():
+        status, observer = target.run(replace(options, adjust=limit.adjust, is_enough=limit.is_enough))
     if observer.was_stopped and not observer.reason:
         raise Stopped(status - 128 if status > 128 else 15)
     if not observer.recorder or not observer.recorder.folder:
         raise ReproError("the losses are read from the run's record, so set REPRO_HOME to a writable folder", 2)
     record = Record(str(observer.recorder.folder))
-    points = first_steps(_points(record, trial), trial.steps)
+    points = first_steps(_points(record, trial, limit.jobs), trial.steps)
     return Measured(record, Curve(stack_of(record), points), _fault(record, status, points, trial, number))
 
 
-def _points(record: Record, trial: Trial) -> list[Point]:
+def _points(record: Record, trial: Trial, jobs: list[Job]) -> list[Point]:
     if trial.tensorboard:
-        jobs = [job_of(launch, record.environment) for launch in record.plan.launches]
         return extraction.from_event_files(jobs, record.summary["started"])
     return extraction.points_of(Run([record]), trial.pattern)
 

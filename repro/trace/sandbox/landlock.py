@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
-from pathlib import Path
+from collections.abc import Iterable
 
 from repro.trace.sandbox import kernel
 
@@ -12,7 +12,7 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _WRITE_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 13, 1 << 14
 _REMOVE_AND_MAKE = sum(1 << bit for bit in range(4, 13))
 _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
-SIGNAL_SCOPE_ABI = 6
+TRUNCATE_ABI, SIGNAL_SCOPE_ABI = 3, 6
 
 
 def abi() -> int:
@@ -23,13 +23,15 @@ def abi() -> int:
         raise OSError(error.errno, f"this kernel offers no Landlock ({os.strerror(error.errno or 0)})") from None
 
 
-def restrict(writable: Path, version: int) -> None:
-    on_files = _WRITE_FILE | (_TRUNCATE if version >= 3 else 0)
+def restrict(writable: Iterable[str], version: int, isolates: bool) -> None:
+    """`isolates` also keeps signals and abstract sockets from other processes, where the kernel can."""
+    on_files = _WRITE_FILE | (_TRUNCATE if version >= TRUNCATE_ABI else 0)
     on_folders = on_files | _REMOVE_AND_MAKE | (_REFER if version >= 2 else 0)
-    scopes = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if version >= SIGNAL_SCOPE_ABI else 0
+    scopes = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if isolates and version >= SIGNAL_SCOPE_ABI else 0
     attributes = struct.pack("QQQ", on_folders, 0, scopes)
     ruleset = kernel.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
-    for path, access in ((writable, on_folders), ("/dev/null", on_files), ("/dev/zero", on_files)):
+    for path in writable:
+        access = on_folders if os.path.isdir(path) else on_files
         place = os.open(path, os.O_PATH)
         kernel.call("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", access, place), 0)
         os.close(place)

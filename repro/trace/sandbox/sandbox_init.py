@@ -108,7 +108,7 @@ def _start(request: Request, level: str) -> None:
         kernel.drop_privileges()
         version = landlock.abi() if level == "landlock" else 0
         if version:
-            landlock.restrict(request.session, version)
+            landlock.restrict((str(request.session), "/dev/null", "/dev/zero"), version, isolates=True)
         seccomp.install(level == "namespaces", version >= landlock.SIGNAL_SCOPE_ABI)
     if request.work:
         os._exit(request.work(request.environ))

@@ -78,10 +78,7 @@ _Instruction = tuple[int, int, int, int]
 
 
 def install(has_namespaces: bool, signals_are_scoped: bool) -> None:
-    machine = os.uname().machine
-    if machine not in _ARCHITECTURES:
-        raise OSError(errno.ENOSYS, f"seccomp: no filter for {machine}")
-    audit_id, column = _ARCHITECTURES[machine]
+    audit_id, column = _architecture()
     faked, refused = dict(_FAKED), dict(_ALWAYS)
     if not has_namespaces:
         faked |= _SCHEDULING
@@ -100,7 +97,23 @@ def install(has_namespaces: bool, signals_are_scoped: bool) -> None:
     program += _by_argument(_IOCTL[column], 1, (_FS_IOC_SETFLAGS, _FS_IOC_FSSETXATTR), _REFUSE)
     program += _by_argument(_PRLIMIT[column], 0, (0,), _ALLOW)
     program.append((_RETURN, 0, 0, _ALLOW))
+    _load(program)
 
+
+def refuse_truncate() -> None:
+    """By path, which Landlock lets through before Linux 6.2. An open file can still be truncated."""
+    number = _METADATA["truncate"][_architecture()[1]] or 0
+    _load([(_LOAD, 0, 0, 0), (_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, _REFUSE), (_RETURN, 0, 0, _ALLOW)])
+
+
+def _architecture() -> tuple[int, int]:
+    machine = os.uname().machine
+    if machine not in _ARCHITECTURES:
+        raise OSError(errno.ENOSYS, f"seccomp: no filter for {machine}")
+    return _ARCHITECTURES[machine]
+
+
+def _load(program: list[_Instruction]) -> None:
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *instruction) for instruction in program))
     set_seccomp, filter_mode = 22, 2
     kernel.call("prctl", set_seccomp, filter_mode, struct.pack("HP", len(program), ctypes.addressof(code)), 0, 0)

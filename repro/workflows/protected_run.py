@@ -1,0 +1,113 @@
+"""A test run, or a recipe file's dry run, under protection: what it may write, and what is said afterwards."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from repro import messages
+from repro.errors import ReproError
+from repro.record.model import Record
+from repro.record.recorder import new_id
+from repro.record.store import RESERVED, Store
+from repro.run.observer import RunOptions
+from repro.run.protection.folders import remove_tree
+from repro.run.protection.guard import Guard
+from repro.run.protection.levels import Protected, Scope
+from repro.run.protection.writes import refused_in
+from repro.run.signals import raising_on_stop
+from repro.run.watchdog import with_watchdog
+from repro.settings import load_settings
+
+T = TypeVar("T")
+_PARTIAL = (
+    "repro: protection is partial, since no overlay or Landlock is in use: a path in a program's code is not covered"
+)
+_LOG_TAIL_BYTES = 1 << 20
+
+
+def run_protected(work: Callable[[Guard, RunOptions], T], options: RunOptions, scope: Scope) -> T:
+    """`work` runs in a child, and its result is pickled. The folder of `scope` is made here."""
+    try:
+        scope.folder.mkdir(parents=True)
+        for folder in scope.writable:
+            folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ReproError(f"cannot make {error.filename}: {error.strerror}; name another with --output", 2) from None
+    store, of_the_store = _reserved(options.store, scope.workdir)
+
+    def inside(guard: Guard) -> T:
+        if guard.level == "partial" and scope.tells_the_level:
+            messages.note(_PARTIAL)
+        details = {**options.details, "protection": guard.level}
+        return work(guard, replace(options, store=store, guard=guard, details=details))
+
+    protected: Protected[T] = Protected(scope._replace(writable=(*scope.writable, *of_the_store)), with_watchdog)
+    try:
+        with raising_on_stop():
+            return protected.run(inside)
+    finally:
+        if store and store.reserved:
+            _finish(store.reserved, protected)
+        for line in protected.writes.lines(os.path.realpath(scope.workdir)):
+            messages.note(f"repro: {line}")
+        with suppress(OSError):
+            scope.folder.rmdir()
+
+
+def _reserved(store: Store | None, workdir: Path) -> tuple[Store | None, list[Path]]:
+    """With the folders of it that the run writes. Earlier records are protected like any other file."""
+    with suppress(OSError):
+        if store:
+            cache, own = store.made("fingerprints"), store.reserving(new_id(), load_settings(workdir).share_runs)
+            return own, [cache, *filter(None, [own.reserved])]
+    return store, []
+
+
+def _finish(record: Path, protected: Protected[T]) -> None:
+    if (record / RESERVED).exists():
+        remove_tree(record)
+    elif protected.level != "partial":
+        with suppress(ReproError):
+            protected.writes.refused = refused_in(os.fsdecode(Record(str(record)).log_tail(_LOG_TAIL_BYTES)[1]))
+
+
+def without_writes(work: Callable[[Guard], T], workdir: Path, environ: Mapping[str, str]) -> T:
+    """For planning. What `work` writes is thrown away."""
+
+    def inside(guard: Guard) -> T:
+        if guard.level == "partial":
+            messages.note(_PARTIAL)
+        result = work(guard)
+        if refusal := guard.refusal():
+            raise refusal
+        return result
+
+    folder = Path(tempfile.mkdtemp(prefix="repro-"))
+    try:
+        return Protected[T](Scope(folder, workdir, environ), _in_child).run(inside)
+    finally:
+        remove_tree(folder)
+
+
+def _in_child(work: Callable[[], int]) -> int:
+    """Unlike the watchdog, it handles no signal, and so works in any thread."""
+    sys.stdout.flush()
+    if child := os.fork():
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        return 128 - status if status < 0 else status
+    status = 1
+    try:
+        status = work()
+        sys.stdout.flush()
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(status)

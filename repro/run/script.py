@@ -62,7 +62,7 @@ def run_in_bash(
         observer.overlapped |= len(running) > 1
         return observer.admit(launch)
 
-    restraints = observer.guard and observer.guard.restraints
+    restraints = observer.guard.restraints if observer.guard else None
     with (
         open_session("run", environ, launchers, restraints=restraints) as session,
         prelaunch_server(session.folder, environ, admit),

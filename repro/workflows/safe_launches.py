@@ -37,7 +37,7 @@ class SafeLaunches:
         launch = guard.in_mirror(planned)
         job = job_of(launch, guard.environ)
         self._require_in_sight(job)
-        carrier = next((one.launcher.name for one in job.command.starters if one.launcher.kind is Kind.SCHEDULER), None)
+        carrier = _scheduler_of(job)
         is_covered = guard.level != "partial" and not carrier
         if is_covered and not self._moves_output:
             return launch
@@ -82,8 +82,16 @@ class SafeLaunches:
             for item in filter(is_path, () if _is_known(setting) or job.is_for_hydra(setting) else setting.items):
                 path = os.path.normpath(job.resolve(item))
                 real = os.path.realpath(self._guard.real(path))
+                # A write to the mirror's own copy of a checkpoint does no harm.
+                is_a_copy = setting.role is Role.CHECKPOINT and self._guard.is_private(path) and os.path.isfile(path)
+                if is_a_copy and not _scheduler_of(job):
+                    continue
                 if path not in configs and os.path.exists(real) and not is_under(real, *self._guard.writable):
                     yield setting, self._guard.real(item)
+
+
+def _scheduler_of(job: Job) -> str | None:
+    return next((one.launcher.name for one in job.command.starters if one.launcher.kind is Kind.SCHEDULER), None)
 
 
 def _is_known(setting: Setting) -> bool:

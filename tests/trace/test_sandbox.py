@@ -1,6 +1,5 @@
 """Each level against files, processes and listeners that the test itself made."""
 
-import ctypes
 import json
 import os
 import select
@@ -17,14 +16,8 @@ import pytest
 
 from repro.trace.sandbox import landlock
 from tests.support.project import ROOT, assert_refused, commands, succeeded, wait_until
+from tests.support.protection import LANDLOCK, UNSHARE, refusing, state_of
 from tests.support.tools import need_sandbox
-
-
-def state_of(folder):
-    return {
-        path: (path.lstat()[:7], path.lstat().st_mtime_ns, path.is_file() and path.read_bytes())
-        for path in folder.rglob("*")
-    }
 
 
 def running_with(marker):
@@ -195,30 +188,6 @@ def test_a_script_does_not_outlive_a_killed_repro(project, level, number):
     assert Path(session).name.startswith("repro-")
     assert os.path.exists(session) == (number == signal.SIGKILL)
     shutil.rmtree(session, ignore_errors=True)
-
-
-def refusing(*numbers):
-    """A filter such as Docker's, under which these x86-64 system calls fail."""
-    import struct
-
-    if os.uname().machine != "x86_64":
-        pytest.skip("the test's filter is written for x86-64")
-    program = [
-        (0x20, 0, 0, 0),
-        *(part for n in numbers for part in ((0x15, 0, 1, n), (0x06, 0, 0, 0x50001))),
-        (0x06, 0, 0, 0x7FFF0000),
-    ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *instruction) for instruction in program))
-
-    def install():
-        libc = ctypes.CDLL(None)
-        assert libc.prctl(38, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
-        assert libc.prctl(22, ctypes.c_ulong(2), struct.pack("HP", len(program), ctypes.addressof(code))) == 0
-
-    return install
-
-
-UNSHARE, LANDLOCK = 272, 444
 
 
 def test_without_namespaces_it_falls_back_to_landlock(project):

@@ -40,12 +40,13 @@ def test_secrets_come_from_the_present_environment(project):
     assert fresh_checkpoint(project).split()[1:] == ["new-two", "new-one"]
 
 
-def test_with_no_known_output_it_stops_unless_in_place(project):
+def test_with_no_known_output_only_in_place_writes_to_the_workdir(project):
     train(training_project(project, LAUNCH.replace("--output_dir out", "")))
     (project.path / "checkpoint").unlink()
-    assert_refused(project.repro("replay", "last"), "--in-place", status=2)
+    assert "identical" in succeeded(project.repro("replay", "last")).stdout
     assert not (project.path / "checkpoint").exists()
     assert "identical" in succeeded(project.repro("replay", "--in-place", "last")).stdout
+    assert (project.path / "checkpoint").exists()
 
 
 def test_a_folder_that_is_gone_is_named(project):

@@ -49,7 +49,7 @@ def test_steps_stops_each_run_without_touching_its_flags(project):
     [
         (f"{LAUNCH} --steps 0", [], "no-losses", "--pattern"),
         (LAUNCH, ["--in-place"], "no-losses", "resumed"),
-        (f"cat log || {LAUNCH} > log", [], "no-losses", "run 2 launched nothing"),
+        (f"cat log || {LAUNCH} > log", ["--in-place"], "no-losses", "run 2 launched nothing"),
         (f"{LAUNCH}; exit 3", [], "failed", "status 3"),
         (f"{LAUNCH} --data train.py | cat", [], "failed", "ValueError"),
         (f"{LAUNCH} --lr nan", [], "nan", "NaN at step 3"),
@@ -58,12 +58,6 @@ def test_steps_stops_each_run_without_touching_its_flags(project):
 def test_what_is_never_identical(project, script, options, expected, told):
     found = verdict(training_project(project, script), *options)
     assert (found["verdict"], found["status"]) == (expected, 1 if expected == "nan" else 2) and told in found["message"]
-
-
-def test_with_no_known_output_it_stops(project):
-    training_project(project, LAUNCH.replace("--output_dir out", ""))
-    assert_refused(project.repro("verify", "train.sh"), "--in-place", status=2)
-    assert not (project.path / "checkpoint").exists()
 
 
 def test_a_pattern_of_ones_own(project):
@@ -104,7 +98,8 @@ def test_an_unseeded_torch_trainer_differs_until_it_is_made_deterministic(projec
     torchrun = f"{sys.executable} -m torch.distributed.run --nproc_per_node 2 --master_port {next_port()}"
     project.write("train.sh", f"export PYTHONPATH=mine\n{torchrun} train.py --output_dir out")
     assert verdict(project, "--deterministic")["verdict"] == "identical"
-    assert [(project.path / f"rank{rank}").read_text() for rank in (0, 1)] == ["0 False ran", "1 False ran"]
+    seen = sorted(path.read_text() for path in project.path.glob(".repro/outputs/**/rank[01]"))
+    assert seen == ["0 False ran", "0 False ran", "1 False ran", "1 False ran"]
     assert shown(project)["deterministic"]
 
 

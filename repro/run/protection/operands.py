@@ -62,7 +62,8 @@ def held_back(argv: list[str], mirror: Mirror) -> list[str]:
 
 
 def _operands(words: list[str], use: _Use) -> list[int]:
-    found, valued = [], use.valued.split()
+    found: list[int] = []
+    valued = use.valued.split()
     for index, word in enumerate(words):
         if word == "--":
             return [*found, *range(index + 1, len(words))]
@@ -96,8 +97,13 @@ def _of_a_copy(name: str, words: list[str], mirror: Mirror) -> list[str]:
     if name == "rsync" and (":" in words[last].partition("/")[0] or "--remove-source-files" in words):
         raise ReproError("this rsync would change files that repro cannot protect; pass --in-place to run it", 2)
     sources = [index for index in operands if index != last]
-    words = _placed(words, sources, mirror.entry if name == "mv" else mirror.current)
-    is_entry = name == "ln" and any(word.startswith("-") and {"n", "T"} & set(word) for word in words)
+    letters = {letter for word in words if _is_short(word) for letter in word}
+    # A hard link to a real file would be that file.
+    is_hard = {"ln": "s" not in letters and "--symbolic" not in words, "cp": "l" in letters or "--link" in words}.get(
+        name
+    )
+    words = _placed(words, sources, mirror.file if is_hard else mirror.entry if name == "mv" else mirror.current)
+    is_entry = name == "ln" and bool({"n", "T"} & letters)
     place = mirror.entry(words[last]) if is_entry else mirror.file(words[last], keeps_content=False)
     for index in sources if os.path.isdir(place) and name in ("cp", "rsync") else ():
         _clear_the_way(words[index], place, mirror)

@@ -42,12 +42,27 @@ def main(argv: list[str]) -> int:
     # A golden has no workdir, and names the home folder by a placeholder.
     if not all(plan.workdir for plan in plans):
         plans = [portable(plan, {"<HOME>": os.path.expanduser("~")}) for plan in plans]
+    if any(_is_run(store, side) for side in (options.a, options.b)):
+        from repro.record.digests import with_stored_variables
+
+        plans = list(map(with_stored_variables, plans))
     differences = compare(*plans)
     if options.format == "json":
         messages.say(json.dumps({"differences": [difference._asdict() for difference in differences]}, indent=2))
     else:
         messages.say("\n".join(map(str, differences)) or "No difference.")
+        if not differences:
+            messages.note(_evidence(plans))
     return 1 if differences else 0
+
+
+def _evidence(plans: list[Plan]) -> str:
+    launches = [launch for plan in plans for launch in plan.launches]
+    has_configs = all(launch.configs is not None for launch in launches)
+    compared = "commands, variables and configs" if has_configs else "commands and variables, but not the configs"
+    return (
+        f"Compared: {compared}, of {len(plans[0].launches)} launch(es). Code, data and secrets are not part of a plan."
+    )
 
 
 def _is_run(store: Store, side: str) -> bool:
@@ -55,18 +70,23 @@ def _is_run(store: Store, side: str) -> bool:
 
 
 def _diff_runs(a: Run, b: Run, output_format: str) -> int:
+    from repro.compare.evidence import of_runs
     from repro.compare.runs import changes
     from repro.record.curves import compare_curves
     from repro.record.extraction import points_of
 
     found, curves = changes(a.first, b.first), compare_curves(points_of(a), points_of(b))
+    evidence = of_runs(a.first, b.first)
     if output_format == "json":
-        messages.say(
-            json.dumps({"differences": [one._asdict() for one in found], "curves": curves._asdict()}, indent=2)
-        )
+        parts = {"differences": [one._asdict() for one in found], "curves": curves._asdict()}
+        messages.say(json.dumps({**parts, "evidence": evidence._asdict()}, indent=2))
     else:
-        messages.say("\n".join([*(map(str, found) if found else ["No difference."]), f"Losses: {curves.message}"]))
-    return 1 if found or curves.verdict in ("differs", "nan") else 0
+        verdict = "Could not judge: the parts that were compared agree." if evidence.not_compared else "No difference."
+        messages.say("\n".join([*(map(str, found) if found else [verdict]), f"Losses: {curves.message}"]))
+        messages.note("\n".join(evidence.lines()))
+    if found or curves.verdict in ("differs", "nan"):
+        return 1
+    return CANNOT_JUDGE if evidence.not_compared else 0
 
 
 def _plan(side: str, shared_args: list[str], options: argparse.Namespace) -> Plan:

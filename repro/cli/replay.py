@@ -9,7 +9,7 @@ from pathlib import Path
 
 from repro import messages
 from repro.cli.caller import caller_environ
-from repro.cli.parser import Parser
+from repro.cli.parser import CANNOT_JUDGE, Parser
 from repro.cli.run_options import RUN_HELP, add_output_options, add_run_options, caller_store, run_options_from
 from repro.errors import ReproError
 from repro.record.curves import compare_curves
@@ -46,17 +46,26 @@ def _replay(options: argparse.Namespace, command: list[str]) -> int:
     store, is_json = caller_store(), options.format == "json"
     record = node_of(store.find(options.run), options.run)
     replay = Replay(record, caller_environ())
-    drift = replay.drift(store)
-    report = {"drift": [change._asdict() for change in drift], "run": None, "curves": None}
+    drift, evidence = replay.drift(store)
+    report = {
+        "drift": [change._asdict() for change in drift],
+        "evidence": evidence._asdict(),
+        "run": None,
+        "curves": None,
+    }
+    verdict = "Could not judge the drift: the parts that were compared agree." if evidence.not_compared else "No drift."
     (messages.note if is_json else messages.say)(
-        "\n".join([f"Drift since {record.id}:" if drift else "No drift.", *map(str, drift)])
+        "\n".join([f"Drift since {record.id}:" if drift else verdict, *map(str, drift)])
     )
-    if options.dry_run or (drift and options.strict):
+    messages.note("\n".join(evidence.lines()))
+    is_refused = options.strict and (drift or evidence.not_compared)
+    if options.dry_run or is_refused:
         if is_json:
             messages.say(json.dumps(report, indent=2))
-        if drift and options.strict:
-            raise ReproError("not replayed, because of --strict; undo the drift, or leave the option out")
-        return 0
+        if is_refused:
+            advice = "undo the drift, or leave the option out" if drift else "leave the option out"
+            raise ReproError(f"not replayed, because of --strict; {advice}", 1 if drift else CANNOT_JUDGE)
+        return 0 if drift or not evidence.not_compared else CANNOT_JUDGE
 
     run_options = run_options_from(options, command)
     is_deterministic = run_options.deterministic or bool(record.summary.get("deterministic"))

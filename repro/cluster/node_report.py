@@ -13,7 +13,7 @@ from repro.launch.configs.snapshot import snapshot
 from repro.launch.job import Job
 from repro.plan import Launch, Plan
 from repro.plan.json_form import from_document, to_document
-from repro.record.code import code_state, code_version
+from repro.record.code import version_in
 from repro.record.provenance import python_facts
 
 
@@ -21,7 +21,7 @@ def report_of(launch: Launch, job: Job, secrets: set[str], workdir: Path) -> dic
     plan = Plan("", (replace(launch, configs=snapshot(job)),), secrets=tuple(secrets), workdir=str(workdir))
     return {
         "plan": to_document(plan, {}),
-        "code": code_version(code_state(launch.cwd)[0]),
+        "code": version_in(launch.cwd),
         "packages": python_facts(job).get("packages"),
     }
 

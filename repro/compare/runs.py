@@ -7,16 +7,21 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from repro.compare.configs import config_differences
 from repro.compare.plans import command_differences, paired_launches
+from repro.compare.withheld import differing
 from repro.launch.job import job_of
 from repro.launch.plans import main_launch
 from repro.launch.roles import is_bookkeeping
 from repro.messages import some
 from repro.plan import Launch, Plan
+from repro.plan.masking import reference
 from repro.plan.portable import portable
+from repro.plan.secret_names import read_name
+from repro.record.digests import Digests, Key
 from repro.record.model import Record
 from repro.record.noise import is_noise_setting, is_noise_variable
 from repro.record.stack import may_move_a_loss
@@ -46,7 +51,17 @@ class Change(NamedTuple):
 
 def changes(a: Record, b: Record) -> list[Change]:
     of_files = provenance_changes(a.provenance, b.provenance, compared_configs(a.plan, b.plan))
-    return ranked([*_flags(a.plan, b.plan), *config_changes(a.plan, b.plan), *_environment(a, b), *of_files])
+    found = [*_flags(a.plan, b.plan), *config_changes(a.plan, b.plan), *_environment(a, b), *of_files]
+    modes = ["" if one.summary.get("deterministic") else None for one in (a, b)]
+    found += [Change("flag", "repro --deterministic", modes[0], modes[1])] * (modes[0] != modes[1])
+    found += _variables_of_other_launches(a.plan, b.plan)
+    return ranked([*found, *withheld_changes(a.digests, b.digests, len(a.plan.launches))])
+
+
+def withheld_changes(a: Digests, b: Digests, launches: int) -> Iterator[Change]:
+    for (kind, name, launch), first, second in differing(a, b):
+        is_minor = read_name(name).hint == "strong" or (not launch and not re.search(_TRAINING_VARIABLES, name))
+        yield Change(kind, name, first, second, is_minor, launch if launches > 1 else None)
 
 
 def ranked(found: list[Change]) -> list[Change]:
@@ -109,7 +124,29 @@ def trainer_environment(record: Record) -> dict[str, str]:
 def _environment(a: Record, b: Record) -> Iterator[Change]:
     own = {change.name for one in (a, b) for launch in portable(one.plan).launches for change in launch.env}
     for name, first, second in _differing(trainer_environment(a), trainer_environment(b)):
+        if _is_digest_of(first, name, b) or _is_digest_of(second, name, a):
+            continue
         yield Change("environment", name, first, second, name not in own and not re.search(_TRAINING_VARIABLES, name))
+
+
+def _variables_of_other_launches(a: Plan, b: Plan) -> Iterator[Change]:
+    """`_environment` covers the trainer's."""
+    main = main_launch(portable(a))
+    for place, left, right in paired_launches(a, b):
+        if left and right and left != main:
+            own = ({change.name: change.value for change in launch.env} for launch in (left, right))
+            for name, first, second in _differing(*own):
+                if not is_noise_variable(name):
+                    yield Change("environment", name, first, second, launch=place)
+
+
+def _is_digest_of(value: str | None, name: str, other: Record) -> bool:
+    """An earlier release may have stored a value of which the other record has the digest."""
+    if value is None or value == reference(name) or not isinstance(other.folder, str):
+        return False
+    digests = [digest for one, digest in other.digests.values.items() if one[:2] == ("environment", name)]
+    key = Key.read(Path(other.folder).parents[1] / "keys") if digests else None
+    return bool(key and key.digest(value) in digests)
 
 
 def provenance_changes(a: Mapping[str, Any], b: Mapping[str, Any], configs: set[str]) -> Iterator[Change]:
@@ -137,8 +174,22 @@ def _inputs(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[Change]:
             if inside and first.get("digest") and second.get("digest"):
                 name += f", in {some(inside, _MOST_NAMED)}"
             yield Change(kind, name, _described(first), _described(second))
-        elif entry.get("kind") != "full" and first.get("modified") != second.get("modified"):
+        elif _in_the_whole(first, second, "sizes"):
+            counts = (f"{side['whole'].get('count')} files, {side['whole']['sizes'][:12]}" for side in (first, second))
+            yield Change(kind, name, next(counts), next(counts))
+        elif not _is_read_in_full(entry) and (
+            first.get("modified") != second.get("modified") or _in_the_whole(first, second, "dates")
+        ):
             yield Change(kind, f"{name}, modified since", _described(first), "the same, as far as that shows", True)
+
+
+def _in_the_whole(a: Mapping[str, Any], b: Mapping[str, Any], field: str) -> bool:
+    """Whether it differs between the whole listings of two folders."""
+    return bool(a.get("whole") and b.get("whole") and a["whole"].get(field) != b["whole"].get(field))
+
+
+def _is_read_in_full(entry: Mapping[str, Any]) -> bool:
+    return entry.get("kind") == "full" and entry.get("whole", entry).get("count") == entry.get("count")
 
 
 def _described(entry: Mapping[str, Any]) -> str | None:
@@ -149,6 +200,14 @@ def _described(entry: Mapping[str, Any]) -> str | None:
 
 def _code(a: Mapping[str, Any], b: Mapping[str, Any], told: set[str]) -> Iterator[Change]:
     """`told` are the paths that have a fingerprint of their own."""
+    if "others" in a and "others" in b and a["others"] != b["others"]:
+        yield Change("code", "further uncommitted files", a["others"], b["others"])
+    if "sources" in a and "sources" in b:
+        for name, first, second in _differing(a["sources"], b["sources"]):
+            if os.path.join(b.get("root") or "", name) not in told:
+                yield Change("code", name, first, second, None in (first, second))
+    if "sources" in a or "sources" in b:
+        return
     if a.get("commit") != b.get("commit"):
         yield Change("code", "commit", *(side.get("commit") and str(side["commit"])[:12] for side in (a, b)))  # type: ignore[arg-type]
     untracked = {*a.get("untracked", ()), *b.get("untracked", ())}

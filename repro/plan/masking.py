@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from repro.plan.environment import EnvChange
 from repro.plan.model import Plan
 from repro.plan.secret_rules import is_secret_variable
 from repro.plan.secrets import mask_argv, mask_text, secret_values
 from repro.plan.steps import Command, ConfigFile, Launch, Recorded, Step
+
+StepT = TypeVar("StepT", bound=Step)
 
 
 class MaskedText(str):
@@ -58,7 +60,7 @@ def reference(name: str) -> str:
     return f"${{{name}}}"
 
 
-def rewrite_texts(step: Step, rewrite: Callable[[str], str]) -> Step:
+def rewrite_texts(step: StepT, rewrite: Callable[[str], str]) -> StepT:
     """Apply `rewrite` to each word, path and variable's value of the step."""
 
     def rewritten(value: Any) -> Any:

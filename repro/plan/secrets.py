@@ -10,7 +10,7 @@ from repro.plan.secret_names import is_secret_name
 from repro.plan.secret_rules import is_plain_variable, is_secret, is_secret_variable
 from repro.plan.secret_search import assigned_secrets, config_secrets, secret_spans
 from repro.plan.token_shapes import Span, token_spans, url_spans
-from repro.plan.value_shapes import MARK, MASK, is_mask, is_numeric, is_short_number
+from repro.plan.value_shapes import MASK, is_mask, is_numeric, is_short_number
 
 __all__ = ["MASK", "assigned_secrets", "config_secrets", "is_secret", "is_secret_name"]
 
@@ -27,6 +27,22 @@ def is_harmless(name: str, value: str) -> bool:
 
 def mask_urls(text: str) -> str:
     return _masked(text, url_spans(text))
+
+
+def mask_known(text: str, known: Iterable[str]) -> str:
+    return _masked(text, known_spans(text, known))
+
+
+def mask_tokens(text: str) -> str:
+    return _masked(text, token_spans(text))
+
+
+def blank_tokens(log: bytes) -> bytes:
+    """Tokens and the credentials in URLs. Each byte keeps its offset, and each line its end."""
+    text, blanked = log.decode("latin-1"), bytearray(log)
+    for start, end in (*token_spans(text), *url_spans(text)):
+        blanked[start:end] = re.sub(rb"[^\r\n]", b"*", log[start:end])
+    return bytes(blanked)
 
 
 def mask_text(text: str, known: Iterable[str] = ()) -> str:
@@ -62,22 +78,15 @@ def whole_number(number: str) -> str:
 
 def _masked(text: str, spans: Iterable[Span]) -> str:
     pieces, position = [], 0
-    for start, end in sorted(_outside_marks(text, spans)):
+    for start, end in sorted(spans):
         if start >= position:
             pieces += [text[position:start], MASK]
         position = max(position, end)
     return "".join([*pieces, text[position:]])
 
 
-def _outside_marks(text: str, spans: Iterable[Span]) -> Iterable[Span]:
-    if f"{MASK}~" not in text:
-        return spans
-    marked = {index for match in re.finditer(MARK, text) for index in range(*match.span())}
-    return (span for span in spans if marked.isdisjoint(range(*span)))
-
-
 def mask_argv(argv: Sequence[str], known: Collection[str] = ()) -> list[str]:
-    argv = [_masked(word, known_spans(word, known)) for word in argv]
+    argv = [mask_known(word, known) for word in argv]
     return [mask_text(public) + (MASK if secret else "") for public, secret in _split_words(argv)]
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 
 MASK = "***"
-# A mask with the id of a key and the digest of what it hides. digests.py makes these.
-MARK = r"\*\*\*~([0-9a-f]{8})([0-9a-f]{16})"
 # From this length, random characters are hardly ever a name that someone chose.
 LONG = 16
 _SWITCHES = ("", "true", "false", "none", "null", "yes", "no", "on", "off", "auto", "0", "1")
@@ -19,8 +17,7 @@ _UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
 def is_mask(text: str) -> bool:
-    """Or a text with a mark, whose digest a second masking must leave as it is."""
-    return MASK in text and (not text.strip("*") or bool(re.search(MARK, text)))
+    return MASK in text and not text.strip("*")
 
 
 def is_switch(text: str) -> bool:

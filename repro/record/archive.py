@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import zipfile
 from pathlib import Path
 
 from repro.errors import ReproError
+from repro.plan.secrets import blank_tokens
 from repro.record.model import Record, Run
 
 FILES = (
     "run.json",
     "plan.json",
     "environment.json",
+    "digests.json",
     "provenance.json",
     "code.diff",
     "log.txt",
@@ -22,6 +23,7 @@ FILES = (
     "metrics.jsonl",
 )
 MOST_NODES = 10_000
+_BLOCK_BYTES = 1 << 20
 
 
 def export(run: Run, path: Path) -> None:
@@ -35,7 +37,9 @@ def export(run: Run, path: Path) -> None:
                 for name in filter(node.has, FILES):
                     folder = re.sub(r"[^\w-]", "_", node.id)
                     with archive.open(f"{folder}/{name}", "w", force_zip64=True) as member, node.open(name) as source:
-                        shutil.copyfileobj(source, member)
+                        while block := source.read(_BLOCK_BYTES) + source.readline(_BLOCK_BYTES):
+                            # The run may not have got to all of its log.
+                            member.write(blank_tokens(block) if name in ("log.txt", "code.diff") else block)
     except BaseException as error:
         path.unlink()
         if isinstance(error, OSError):

@@ -1,62 +1,185 @@
-"""The state of a git checkout."""
+"""The state of a launch's code: a git checkout, else the source files in its folder."""
 
 from __future__ import annotations
 
 import hashlib
 import os
 import re
-import subprocess
+from collections import deque
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
-from repro.plan.secrets import config_secrets, mask_text
-from repro.record.fingerprints import fingerprint
+from repro.plan.secret_names import is_private_file
+from repro.plan.secrets import config_secrets, mask_source
+from repro.record.fingerprints import whole_digest
+from repro.record.git import GitFailed, git
 
 DIFF_LIMIT_BYTES = 4 << 20
-MOST_CHANGED_FILES = 1000
-_GIT_SECONDS = 20
-_SOURCE_FILES = ("*.py", "*.sh", "*.yaml", "*.yml", "*.toml", "*.cu", "*.cpp")
+# Further files share one digest.
+MOST_NAMED_FILES = 10_000
+_MOST_IN_THE_DIFF, _LARGEST_IN_THE_DIFF = 1000, 1 << 20
+_MOST_SEARCHED_ENTRIES, _ENTRIES_OF_DATA = 200_000, 1000
+_CODE = (".py", ".pyx", ".sh", ".cu", ".cuh", ".cpp", ".cc", ".c", ".h")
+_CONFIGS = (".yaml", ".yml", ".toml")
+_NOT_OURS = ("__pycache__", "site-packages", "node_modules", "wandb")
 
 
-def _git(folder: str, *arguments: str, limit: int = DIFF_LIMIT_BYTES) -> str | None:
-    # Without optional locks, the nodes of a job do not get in each other's way.
-    argv = ["timeout", str(_GIT_SECONDS), "git", "--no-optional-locks", "-C", folder, *arguments]
+def code_state(folder: str, written: Collection[str] = ()) -> tuple[dict[str, Any], str]:
+    """And the uncommitted diff. `written` are the folders of the run's own output."""
     try:
-        with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as git:
-            output = git.stdout.read(limit) if git.stdout else b""
-    except OSError:
+        checkout = _checkout_of(folder)
+    except GitFailed as error:
+        return _without_git(_top_of_checkout(folder) or folder, written, str(error)), ""
+    diff = checkout.diff()
+    is_cut = len(os.fsencode(diff)) >= DIFF_LIMIT_BYTES or len(checkout.edited) > _MOST_IN_THE_DIFF
+    state = {**checkout.state(), "diff_is_cut": is_cut}
+    return state, _masked(diff.rpartition("\n")[0] if is_cut else diff)
+
+
+def version_in(folder: str) -> str | None:
+    try:
+        return code_version(_checkout_of(folder).state())
+    except GitFailed:
         return None
-    return os.fsdecode(output) if git.returncode == 0 or len(output) == limit else None
 
 
-def code_state(folder: str) -> tuple[dict[str, Any], str]:
-    """The commit with a digest of each changed file, and the uncommitted diff. Nothing outside a checkout."""
-    if not (found := _git(folder, "rev-parse", "--show-toplevel", "HEAD", "--abbrev-ref", "HEAD")):
-        return {}, ""
-    root, commit, branch = found.rstrip("\n").rsplit("\n", 2)
-    names = (_git(root, "diff", "HEAD", "--name-only", "--no-renames", "-z") or "").split("\0")[:-1]
-    untracked = (_git(root, "ls-files", "--others", "--exclude-standard", "-z", "--", *_SOURCE_FILES) or "").split(
-        "\0"
-    )[:-1]
-    changed = {
-        name: fingerprint(os.path.join(root, name), None).get("digest", "deleted")[:16]
-        for name in [*names, *untracked][:MOST_CHANGED_FILES]
-    }
-    diff = _git(root, "diff", "HEAD", "--no-color", "--no-ext-diff", "--no-textconv") or "" if names else ""
-    is_cut = len(os.fsencode(diff)) >= DIFF_LIMIT_BYTES
-    diff = diff.rpartition("\n")[0] if is_cut else diff
-    state = {
-        "root": root,
-        "commit": commit,
-        "branch": branch,
-        "changed": changed,
-        "untracked": untracked[:MOST_CHANGED_FILES],
-    }
-    return {**state, "diff_is_cut": is_cut}, mask_text(diff, config_secrets(re.sub(r"(?m)^[-+]", " ", diff)))
+def _checkout_of(folder: str) -> _Checkout:
+    return _Checkout(git(folder, "rev-parse", "--show-toplevel").removesuffix("\n"))
+
+
+class _Checkout:
+    """With its submodules, and the checkouts that lie inside it."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self.commit: str | None = None
+        self.branch = "HEAD"
+        self.digests: dict[str, str] = {}
+        self.edited: list[str] = []
+        self.untracked: list[str] = []
+        self.gaps: list[str] = []
+        # Unlike `git diff`, this reads no large file into memory.
+        options = ("--porcelain=v2", "-z", "--branch", "--no-renames", "-uall", "--ignore-submodules=none")
+        for line in git(root, "status", *options).split("\0")[:-1]:
+            self._read(line)
+        # `git status` passes over files that are marked as unchanged.
+        for line in git(root, "ls-files", "-v", "-z").split("\0")[:-1]:
+            if line[0] not in "HM" and os.path.isfile(os.path.join(root, line[2:])):
+                self._add(line[2:], self.edited)
+
+    def _read(self, line: str) -> None:
+        if line.startswith("# branch.oid ") and not line.endswith("(initial)"):
+            self.commit = line.split(" ")[2]
+        elif line.startswith("# branch.head ") and not line.endswith("(detached)"):
+            self.branch = line.split(" ")[2]
+        elif line.startswith("? ") and line.endswith((*_CODE, *_CONFIGS, "/")):
+            self._add(line[2:].rstrip("/"), self.untracked)
+        elif line[0] in "1u":
+            self._add(line.split(" ", 8 if line[0] == "1" else 10)[-1], self.edited)
+
+    def _add(self, name: str, names: list[str]) -> None:
+        path = os.path.join(self._root, name)
+        if os.path.lexists(f"{path}/.git") and not os.path.islink(path):
+            self._add_checkout(name, path)
+            return
+        names.append(name)
+        try:
+            self.digests[name] = whole_digest(path)[:16]
+        except OSError as error:
+            self.gaps.append(f"{name} could not be read: {error.strerror}")
+
+    def _add_checkout(self, name: str, path: str) -> None:
+        try:
+            inner = _Checkout(path)
+        except GitFailed as error:
+            self.gaps.append(f"git could not read {name}: {error}")
+            return
+        self.digests[name] = (inner.commit or "no commit")[:16]
+        self.digests |= {f"{name}/{file}": digest for file, digest in inner.digests.items()}
+        self.untracked += (f"{name}/{file}" for file in inner.untracked)
+        self.gaps += inner.gaps
+
+    def state(self) -> dict[str, Any]:
+        named = _named(self.digests)
+        untracked = [name for name in self.untracked if name in named["changed"]]
+        place = {"root": self._root, "commit": self.commit, "branch": self.branch}
+        return {**place, **named, "untracked": untracked, "gaps": self.gaps}
+
+    def diff(self) -> str:
+        names = [name for name in self.edited if self._is_shown(name)][:_MOST_IN_THE_DIFF]
+        options = ("--no-color", "--no-ext-diff", "--no-textconv", "--no-renames")
+        with suppress(GitFailed):
+            if names and self.commit:
+                return git(self._root, "diff", "HEAD", *options, "--", *names, limit=DIFF_LIMIT_BYTES)
+        return ""
+
+    def _is_shown(self, name: str) -> bool:
+        path = os.path.join(self._root, name)
+        is_large = os.path.isfile(path) and os.path.getsize(path) > _LARGEST_IN_THE_DIFF
+        return not is_large and not is_private_file(name)
+
+
+def _masked(diff: str) -> str:
+    secrets = config_secrets(re.sub(r"(?m)^[-+]", " ", diff))
+    files = re.split(r"(?m)^(?=diff --git )", diff)
+    return "".join(mask_source(file, file.partition("\n")[0], secrets) for file in files)
+
+
+def _named(digests: dict[str, str]) -> dict[str, Any]:
+    """Code comes first, since a tracker may leave thousands of configs."""
+    ordered = sorted(digests.items(), key=lambda item: (not item[0].endswith(_CODE), item[0]))
+    rest = ordered[MOST_NAMED_FILES:]
+    others = f"{len(rest)} files, {hashlib.sha256(ascii(rest).encode()).hexdigest()[:16]}" if rest else None
+    return {"changed": dict(ordered[:MOST_NAMED_FILES]), "others": others}
+
+
+def _without_git(folder: str, written: Collection[str], why: str) -> dict[str, Any]:
+    entries = list(islice(_entries(folder, written), _MOST_SEARCHED_ENTRIES))
+    gaps = [f"{folder} has too many files to search, and git failed: {why}"] * (len(entries) == _MOST_SEARCHED_ENTRIES)
+    digests = {}
+    for path in (entry.path for entry in entries if entry.name.endswith(_CODE)):
+        try:
+            digests[os.path.relpath(path, folder)] = whole_digest(path)[:16]
+        except OSError as error:
+            gaps.append(f"{path} could not be read: {error.strerror}")
+    named = _named(digests)
+    return {"root": folder, "without_git": why, "sources": named["changed"], "others": named["others"], "gaps": gaps}
+
+
+def _top_of_checkout(folder: str) -> str | None:
+    """Git refuses that of another user."""
+    while not os.path.lexists(f"{folder}/.git"):
+        if folder == "/":
+            return None
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def _entries(top: str, written: Collection[str]) -> Iterator[os.DirEntry[str]]:
+    pending = deque([top])
+    while pending:
+        with suppress(OSError), os.scandir(folder := pending.popleft()) as listing:
+            entries = list(islice(listing, _ENTRIES_OF_DATA))
+            is_data = len(entries) == _ENTRIES_OF_DATA and not any(one.name.endswith(_CODE) for one in entries)
+            if folder == top or not is_data:
+                entries += listing
+                pending += (one.path for one in entries if _is_searched(one, written))
+            yield from entries
+
+
+def _is_searched(entry: os.DirEntry[str], written: Collection[str]) -> bool:
+    if entry.name.startswith(".") or entry.name in _NOT_OURS or entry.path in written:
+        return False
+    is_environment = os.path.exists(f"{entry.path}/pyvenv.cfg") or os.path.exists(f"{entry.path}/conda-meta")
+    return entry.is_dir(follow_symlinks=False) and not is_environment
 
 
 def code_version(code: dict[str, Any]) -> str | None:
     """One word that is the same where the tracked code is."""
     if not code.get("commit"):
         return None
-    edits = sorted(item for item in dict(code.get("changed") or {}).items() if item[0] not in code.get("untracked", ()))
+    untracked = set(code.get("untracked", ()))
+    edits = sorted(item for item in dict(code.get("changed") or {}).items() if item[0] not in untracked)
     return str(code["commit"])[:12] + (f"+{hashlib.sha256(str(edits).encode()).hexdigest()[:8]}" if edits else "")

@@ -16,6 +16,7 @@ FULL_LIMIT_BYTES = 64 << 20
 FOLDER_FULL_BYTES, FOLDER_READ_FILES, FOLDER_LISTED_FILES = 256 << 20, 1000, 50_000
 _SAMPLES, _SAMPLE_BYTES = 32, 1 << 15
 _CACHED_FROM_BYTES = 1 << 20
+_WHOLE_LIMIT_BYTES = 1 << 30
 
 
 def fingerprint(path: str, cache: Path | None) -> dict[str, Any]:
@@ -36,6 +37,16 @@ def fingerprint(path: str, cache: Path | None) -> dict[str, Any]:
         return {"kind": "missing" if isinstance(error, FileNotFoundError) else "unreadable"}
 
 
+def whole_digest(path: str) -> str:
+    """Of a changed file of the code. Any edit shows, in a very large one by its date."""
+    if not os.path.isfile(path):
+        return hashlib.sha256(os.fsencode(os.readlink(path))).hexdigest() if os.path.islink(path) else "deleted"
+    status = os.stat(path)
+    if status.st_size <= _WHOLE_LIMIT_BYTES:
+        return _read_digest(path, status.st_size, "full")
+    return hashlib.sha256(f"{_read_digest(path, status.st_size, 'sampled')} {status.st_mtime_ns}".encode()).hexdigest()
+
+
 def _of_folder(folder: str, cache: Path | None) -> dict[str, Any]:
     files = list(islice(_files(folder), FOLDER_LISTED_FILES))
     size = sum(status.st_size for _, status in files)
@@ -51,7 +62,28 @@ def _of_folder(folder: str, cache: Path | None) -> dict[str, Any]:
         "modified": max((status.st_mtime for _, status in files), default=0),
         "count": len(files),
         "files": {} if kind == "listing" else {name: digest[:16] for name, digest in entries.items()},
+        "whole": _whole_listing(folder),
     }
+
+
+def _whole_listing(top: str) -> dict[str, Any]:
+    """Of any number of files, also behind links to folders. It holds one folder in memory at a time."""
+    sizes, dates, count = hashlib.sha256(), hashlib.sha256(), 0
+    unreadable: list[OSError] = []
+    seen: set[tuple[int, int]] = set()
+    for folder, folders, names in os.walk(top, onerror=unreadable.append, followlinks=True):
+        status = os.stat(folder)
+        is_new = (status.st_dev, status.st_ino) not in seen
+        seen.add((status.st_dev, status.st_ino))
+        folders[:] = sorted(name for name in folders if is_new and name[0] != "." and name != "__pycache__")
+        inside = folder.removeprefix(top)
+        for name in sorted(name for name in names if is_new and name[0] != "."):
+            with suppress(FileNotFoundError):
+                status = os.stat(f"{folder}/{name}")
+                sizes.update(os.fsencode(f"{inside}/{name}\0{status.st_size}\0"))
+                dates.update(b"%d " % status.st_mtime_ns)
+                count += 1
+    return {"count": count, "sizes": sizes.hexdigest(), "dates": dates.hexdigest(), "unreadable": len(unreadable)}
 
 
 def _files(top: str) -> Iterator[tuple[str, os.stat_result]]:

@@ -9,9 +9,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from repro.plan.secrets import blank_tokens
+
 _TIME_STEP_SECONDS = 0.02
 # Scripts set their secrets near the start.
 _ERASED_BYTES = 16 << 20
+# The search for tokens follows behind the writing, so that it never slows a trainer's output.
+_SEARCHED_AT_ONCE, _SEARCHED_AT_THE_END, _LONGEST_LINE = 1 << 20, 4 << 20, 1 << 14
 
 
 class LogFile:
@@ -21,6 +25,7 @@ class LogFile:
         )
         self._warn, self._lock = warn, threading.Lock()
         self._size, self._noted, self._is_open = 0, 0.0, True
+        self._searched = 0
 
     def write(self, data: bytes) -> None:
         with self._lock:
@@ -38,8 +43,9 @@ class LogFile:
                 self._is_open = False
                 self._warn(error)
                 # What is left of the disk goes to the record's status, and to the trainer.
+                self._size = max(self._size - (1 << 16), min(self._size, 1 << 12))
                 with suppress(OSError):
-                    os.ftruncate(self._log, max(self._size - (1 << 16), min(self._size, 1 << 12)))
+                    os.ftruncate(self._log, self._size)
 
     def erase(self, secret: bytes) -> None:
         """For a value that was printed before it was known as a secret."""
@@ -48,7 +54,23 @@ class LogFile:
             if secret in start:
                 os.pwrite(self._log, start.replace(secret, b"*" * len(secret)), 0)
 
+    def blank_tokens(self, most: int = _SEARCHED_AT_ONCE, is_last: bool = False) -> None:
+        """In what has arrived since the last call."""
+        start = self._searched
+        with suppress(OSError):
+            block = os.pread(self._log, min(most, self._size - start), start) if start < self._size else b""
+            # A line that is still being written may end in half a token.
+            end = max(block.rfind(b"\n"), block.rfind(b"\r"), len(block) - _LONGEST_LINE) + 1
+            block = block if is_last else block[:end]
+            self._searched += len(block)
+            if (blanked := blank_tokens(block)) != block:
+                with self._lock:
+                    os.pwrite(self._log, blank_tokens(os.pread(self._log, len(blanked), start)), start)
+
     def close(self) -> None:
+        self.blank_tokens(_SEARCHED_AT_THE_END)
+        self._searched = max(self._searched, self._size - _SEARCHED_AT_THE_END)
+        self.blank_tokens(_SEARCHED_AT_THE_END, is_last=True)
         with self._lock:
             self._is_open, self._size = False, 0
             for fd in (self._log, self._times):

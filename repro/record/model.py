@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import zipfile
 
     from repro.plan import Plan
+    from repro.record.digests import Digests
 
 FORMAT = 1
 SIZE_LIMIT_BYTES = 64 << 20
@@ -43,6 +44,8 @@ _SHARED = (
     "workdir",
     "deterministic",
     "replay_of",
+    "protection",
+    "incomplete",
     "scheduler",
     "status",
     "exit_status",
@@ -161,9 +164,20 @@ class Record:
         return {name: str(value) for name, value in self._optional("environment.json").items()}
 
     @cached_property
+    def digests(self) -> Digests:
+        from repro.record.digests import Digests
+
+        try:
+            return Digests.from_document(self._optional("digests.json"))
+        except (LookupError, TypeError):
+            raise Damaged(self.folder, "digests.json has the wrong shape") from None
+
+    @cached_property
     def provenance(self) -> dict[str, dict[str, Any]]:
         document = self._optional("provenance.json")
-        parts = {name: document.get(name) or {} for name in ("code", "python", "packages", "hardware", "inputs")}
+        parts = {
+            name: document.get(name) or {} for name in ("code", "python", "packages", "hardware", "inputs", "coverage")
+        }
         entries = parts["inputs"].values() if isinstance(parts["inputs"], dict) else [None]
         if not all(isinstance(part, dict) for part in (*parts.values(), *entries)):
             raise Damaged(self.folder, "provenance.json has the wrong shape")

@@ -33,20 +33,31 @@ _ROLE_NAMES = {Role.CONFIG: "config", Role.DATA: "data"}
 
 def survey(job: Job, launch: Launch, store: Store, earlier: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
     """And the uncommitted diff. `earlier` is from the run's launches so far, and a trainer's Python replaces theirs."""
-    code, diff = (earlier["code"], "") if earlier.get("code") else code_state(job.cwd)
+    written = [os.path.normpath(job.resolve(one.value)) for one in outputs(job) if not _is_read(one, job)]
+    code, diff = (earlier["code"], "") if earlier.get("code") else code_state(job.cwd, written)
+    gaps, in_part = (list(earlier.get("coverage", {}).get(name, ())) for name in ("gaps", "in_part"))
     cache = None
     with suppress(OSError):
         cache = store.made("fingerprints")
     prints = dict(earlier.get("inputs", {}))
     for name, role, path in named_files(job, launch):
-        if len(prints) < MOST_INPUTS and all(known["path"] != path for known in prints.values()):
+        if any(known["path"] == path for known in prints.values()):
+            continue
+        if any(f"{output}/".startswith(f"{path.rstrip('/')}/") for output in (*written, job.cwd)):
+            in_part.append(f"the inputs, without {name}, which holds the run's output")
+        elif len(prints) >= MOST_INPUTS:
+            gaps.append(f"inputs after the first {MOST_INPUTS}")
+        else:
             key = next(
                 key for n in range(1, MOST_INPUTS + 2) if (key := name if n == 1 else f"{name} ({n})") not in prints
             )
             prints[key] = {"role": role, "path": path, **fingerprint(path, cache)}
     python = (python_facts(job) if job.looks_like_training or not earlier.get("python") else None) or earlier
     parts = {"code": code, "python": python.get("python"), "packages": python.get("packages"), "inputs": prints}
-    return {**parts, "hardware": earlier.get("hardware") or hardware(job.environ)}, diff
+    if job.looks_like_training and not parts["packages"] and (job.is_module or (job.trainer or "").endswith(".py")):
+        gaps.append(f"the packages of {job.command.name}, whose Python is not known or did not answer")
+    coverage = {"gaps": list(dict.fromkeys(gaps)), "in_part": list(dict.fromkeys(in_part))}
+    return {**parts, "hardware": earlier.get("hardware") or hardware(job.environ), "coverage": coverage}, diff
 
 
 def python_facts(job: Job) -> dict[str, Any]:
@@ -55,8 +66,7 @@ def python_facts(job: Job) -> dict[str, Any]:
 
 
 def named_files(job: Job, launch: Launch) -> Iterator[tuple[str, str, str]]:
-    """Each input's name, role and path. What the run writes is none."""
-    written = [os.path.normpath(job.resolve(one.value)) for one in outputs(job) if not _is_read(one, job)]
+    """Each input's name, role and path."""
     trainer = None if job.is_module else job.trainer
     named = [("script", "code", launch.source), ("trainer", "code", trainer)]
     named += [(_name(given.setting), _ROLE_NAMES.get(given.role, "model"), given.path) for given in inputs(job)]
@@ -68,8 +78,7 @@ def named_files(job: Job, launch: Launch) -> Iterator[tuple[str, str, str]]:
             named += [(_name(setting), "data", item) for item in files]
     for name, role, given in named:
         path = os.path.normpath(job.resolve(given or ""))
-        holds_output = any(f"{output}/".startswith(f"{path.rstrip('/')}/") for output in (*written, job.cwd))
-        if given and not holds_output:
+        if given:
             # Indexed data is named by the start of two files.
             yield from ((name, role, one) for one in (path, f"{path}.bin", f"{path}.idx") if os.path.exists(one))
 

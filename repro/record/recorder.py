@@ -20,8 +20,9 @@ from repro.launch.job import Job, job_of
 from repro.plan import Launch, Plan, Step
 from repro.plan.json_form import to_document
 from repro.plan.masking import rewrite_texts
-from repro.plan.secrets import MASK, is_secret, mask_argv, mask_text, secret_values
+from repro.plan.secrets import MASK, is_secret, mask_argv, mask_known, mask_text, mask_tokens, secret_values
 from repro.record import extraction
+from repro.record.digests import Key, digests_of, stored_environment, with_stored_variables
 from repro.record.log_file import LogFile
 from repro.record.model import FORMAT, HEARTBEAT_SECONDS, Record
 from repro.record.place import place_in_job
@@ -31,6 +32,8 @@ from repro.record.store import RESERVED, Store
 # A script may start Python thousands of times.
 MOST_LAUNCHES = 1000
 MOST_SURVEYS = 16
+# How long the end of a run waits for its inputs to be read; and of one that is being stopped.
+_SURVEY_SECONDS, _HURRIED_SECONDS = 600, 5
 
 
 def new_id() -> str:
@@ -63,7 +66,7 @@ class Recorder:
         environ: Mapping[str, str],
         secrets: set[str],
         shared: bool,
-        real: Callable[[str], str] = str,
+        real: Callable[[str], str] = lambda text: text,
     ) -> None:
         """`secrets` grows as the run goes on. With `shared`, the umask decides who may read the record.
 
@@ -81,10 +84,13 @@ class Recorder:
         self._jobs: list[Job] = []
         self._provenance: dict[str, Any] = {}
         self._diff = ""
+        self._unsurveyed: list[tuple[Job, Launch]] = []
         self._snapshots = Snapshots()
         self._survey: threading.Thread | None = None
         self._beat = time.monotonic()
         self._has_warned = False
+        self._key: Key | None = None
+        self._gaps: set[str] = set()
         self._saved: tuple[int, int] | None = None
 
     def start(self, command: Sequence[str], details: Mapping[str, Any]) -> None:
@@ -106,6 +112,7 @@ class Recorder:
         with self._tolerating("the run goes on with no record; REPRO_HOME names another store"):
             self.folder = self._first_written()
             self.log = LogFile(self.folder, self._modes[1], self._warn)
+            self._key = Key.read(self._store.keys) or Key.made(self._store.made("keys"))
 
     def _first_written(self) -> Path:
         if folder := self._store.reserved:
@@ -114,8 +121,12 @@ class Recorder:
             return folder
         draft = self._store.made("runs") / f".{self.id}"
         draft.mkdir(self._modes[0])
-        self._write_json(draft / "run.json", self._shown_summary())
-        return draft.rename(self._store.runs / self.id)
+        try:
+            self._write_json(draft / "run.json", self._shown_summary())
+        finally:
+            # Even an empty folder keeps `last` from meaning the run before.
+            folder = draft.rename(self._store.runs / self.id)
+        return folder
 
     def add_step(self, step: Step) -> None:
         """For a plan that becomes known as the run goes."""
@@ -124,6 +135,8 @@ class Recorder:
 
     def add_launch(self, launch: Launch, job: Job, replacing: Launch) -> None:
         """`replacing` is the plan's own step, of which `launch` is the form that really starts."""
+        if len(self._launches) >= MOST_LAUNCHES:
+            self._gaps.add(f"launches after the first {MOST_LAUNCHES:,}")
         if not self.folder or len(self._launches) >= MOST_LAUNCHES:
             return
         # Now, since the trainer or the script may change them next.
@@ -135,13 +148,15 @@ class Recorder:
         if not self._summary["job"]:
             self._summary |= place_in_job(job)
             self._save_summary()
+        real = rewrite_texts(launch, self._real)
         if len(self._jobs) < MOST_SURVEYS or (job.looks_like_training and not self._jobs[-1].looks_like_training):
             self._jobs.append(job)
-            if (real := rewrite_texts(launch, self._real)) != launch and isinstance(real, Launch):
-                launch, job = real, job_of(real, self._environ)
+            job = job if real == launch else job_of(real, self._environ)
             # Beside the launch, so that it delays nothing.
-            self._survey = threading.Thread(target=self._take_survey, args=(job, launch, self._survey), daemon=True)
+            self._survey = threading.Thread(target=self._take_survey, args=(job, real, self._survey), daemon=True)
             self._survey.start()
+        else:
+            self._unsurveyed.append((job_of(real, self._environ), real))
 
     def _take_survey(self, job: Job, launch: Launch, earlier: threading.Thread | None) -> None:
         from repro.record.provenance import survey
@@ -156,6 +171,8 @@ class Recorder:
 
     def beat(self) -> None:
         """Other hosts tell by this that the run is alive."""
+        if self.log:
+            self.log.blank_tokens()
         if self.folder and time.monotonic() - self._beat > HEARTBEAT_SECONDS:
             self._beat = time.monotonic()
             with suppress(OSError):
@@ -169,9 +186,12 @@ class Recorder:
         if not self.folder:
             return
         if self._survey:
-            self._survey.join()
+            self._survey.join(_HURRIED_SECONDS if status in ("stopped", "killed") else _SURVEY_SECONDS)
+            if self._survey.is_alive():
+                self._summary["incomplete"] = "the run ended before its inputs had been read"
         self._save_plan()
         with self._tolerating():
+            self._note_unsurveyed()
             self._save_provenance()
             record = Record(str(self.folder))
             points, are_all = extraction.at_the_end(record, self._jobs)
@@ -180,6 +200,15 @@ class Recorder:
             if points:
                 self._summary |= {"last_step": points[-1].step, "last_loss": points[-1].loss}
         self._save_summary()
+
+    def _note_unsurveyed(self) -> None:
+        from repro.record.provenance import named_files
+
+        known = {entry["path"] for entry in self._provenance.get("inputs", {}).values()}
+        if any(path not in known for pair in self._unsurveyed for _, _, path in named_files(*pair)):
+            self._gaps.add(f"the inputs of launches after the first {MOST_SURVEYS}")
+        if coverage := self._provenance.get("coverage"):
+            coverage["gaps"] += sorted(self._gaps)
 
     def _shown_summary(self) -> dict[str, Any]:
         return {**self._summary, "command": [self._masked(word) for word in mask_argv(self._command)]}
@@ -196,10 +225,12 @@ class Recorder:
             return
         self._saved = state
         with self._tolerating():
-            shown = {n: f"${{{n}}}" if is_secret(n, v) else self._masked(v) for n, v in sorted(self._environ.items())}
-            self._write_json(self.folder / "environment.json", shown)
             steps = tuple(rewrite_texts(step, self._real) for step in self._plan.steps)
-            plan = to_document(replace(self._plan, steps=steps, secrets=tuple(self._secrets)), shown)
+            real = replace(self._plan, steps=steps, secrets=tuple(self._secrets))
+            shown = stored_environment(self._environ, real.secrets)
+            self._write_json(self.folder / "environment.json", shown)
+            self._write_json(self.folder / "digests.json", digests_of(real, self._environ, self._key).as_document())
+            plan = to_document(with_stored_variables(real), shown)
             for name in ("status_lines", "closing_lines", "warnings", "blockers"):
                 plan[name] = list(map(self._masked, plan[name]))
             self._write_json(self.folder / "plan.json", {**plan, "secret_words": self._secret_words()})
@@ -208,7 +239,7 @@ class Recorder:
         if self.folder and self._provenance:
             self._write(self.folder / "provenance.json", self._masked_json(self._provenance))
             if self._diff:
-                self._write(self.folder / "code.diff", self._masked(self._diff))
+                self._write(self.folder / "code.diff", mask_known(self._diff, tuple(self._secrets)))
 
     def _masked_json(self, document: Mapping[str, Any]) -> str:
         text = json.dumps(document, indent=1)
@@ -240,7 +271,7 @@ class Recorder:
         self._write(path, json.dumps(document, indent=1) + "\n")
 
     def _write(self, path: Path, text: str) -> None:
-        _write_whole(path, text, self._modes[1])
+        _write_whole(path, mask_tokens(text), self._modes[1])
 
     @contextmanager
     def _tolerating(self, consequence: str = "the run goes on, and its record is incomplete") -> Iterator[None]:
@@ -250,6 +281,7 @@ class Recorder:
             self._warn(error, consequence)
 
     def _warn(self, error: Exception, consequence: str = "the run goes on, and its record is incomplete") -> None:
+        self._summary.setdefault("incomplete", getattr(error, "strerror", None) or str(error))
         if not self._has_warned:
             self._has_warned = True
             messages.warn(

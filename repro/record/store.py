@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from repro import messages
 from repro.errors import ReproError
 from repro.record.model import Record, Run
 
@@ -17,6 +18,10 @@ from repro.record.model import Record, Run
 _RENDEZVOUS_SECONDS = 900
 # In the folder of a record that is yet to be written.
 RESERVED = "reserved"
+
+
+class _Private(str):
+    """Among the reasons why a record does not open."""
 
 
 class Listing(NamedTuple):
@@ -30,7 +35,7 @@ class Store:
     def __init__(self, cwd: Path, environ: Mapping[str, str]) -> None:
         self.cwd = cwd
         self.home = cwd / os.path.expanduser(environ.get("REPRO_HOME") or ".repro")
-        self.runs = self.home / "runs"
+        self.runs, self.keys = self.home / "runs", self.home / "keys"
         # Where the next record goes, if that is settled.
         self.reserved: Path | None = None
 
@@ -60,12 +65,13 @@ class Store:
             raise ReproError(f"cannot make {error.filename}: {error.strerror}; {advice}", 2) from None
 
     def listing(self) -> Listing:
-        records, unreadable, folder = [], {}, str(self.runs)
+        records, folder = [], str(self.runs)
+        unreadable: dict[str, str] = {}
         for name in self._names():
             try:
                 records.append(Record(f"{folder}/{name}"))
             except PermissionError:
-                unreadable[name] = f"the record {name} is private to another user"
+                unreadable[name] = _Private(f"the record {name} is private to another user")
             except ReproError as error:
                 if not os.path.exists(f"{folder}/{name}/{RESERVED}"):
                     unreadable[name] = str(error)
@@ -99,7 +105,7 @@ class Store:
         runs, unreadable = self.listing()
         if back := re.fullmatch(r"last(?:~([0-9]{1,9}))?", name):
             if len(runs) > int(back[1] or 0):
-                return runs[-1 - int(back[1] or 0)]
+                return _unless_in_doubt(runs[-1 - int(back[1] or 0)], name, unreadable)
             problems = "".join(f"; {problem}" for problem in list(unreadable.values())[:1])
             raise ReproError(f"there is no run {name}: {self.runs} holds {len(runs)}{problems}", 2)
         found = [run for run in runs if any(_matches(node.id, name) for node in run.records)]
@@ -112,6 +118,16 @@ class Store:
             )
         problem = next((why for one, why in unreadable.items() if _matches(one, name)), None)
         raise ReproError(problem or f"there is no run {name!r} in {self.runs}; `repro runs` lists them", 2)
+
+
+def _unless_in_doubt(run: Run, name: str, unreadable: Mapping[str, str]) -> Run:
+    """A newer record that does not open may be the one that is meant. An id starts with its time."""
+    since = max(record.id for record in run.records).rpartition("-")[0]
+    for identifier in sorted((one for one in unreadable if one[0].isdigit() and one >= since), reverse=True):
+        if not isinstance(unreadable[identifier], _Private):
+            raise ReproError(f"cannot tell which run is {name}: {unreadable[identifier]}; name a run by its id", 2)
+        messages.warn(f"{name} passes over {identifier}, which is private to another user")
+    return run
 
 
 def _matches(identifier: str, name: str) -> bool:

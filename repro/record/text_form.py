@@ -60,9 +60,13 @@ def overview(details: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         )
     for node in details["nodes"][:16]:
         yield f"node {node['node_rank'] or 0}", f"{node['host']}, {state(node)}"
-    if code := details["code"]:
+    if details["incomplete"]:
+        yield "incomplete", f"the record was cut short: {details['incomplete']}"
+    if "sources" in (code := details["code"]):
+        yield "code", f"{len(code['sources'])} source file(s) under {code.get('root')}, read without git"
+    elif code:
         edits = f", with {len(code['changed'])} uncommitted file(s)" if code.get("changed") else ""
-        yield "code", f"{str(code.get('commit'))[:12]} on {code.get('branch')}{edits}"
+        yield "code", f"{str(code.get('commit') or 'no commit')[:12]} on {code.get('branch')}{edits}"
     if python := details["python"]:
         named = [
             f"{n} {v}"
@@ -79,6 +83,8 @@ def overview(details: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         )
     if details["deterministic"]:
         yield "mode", "deterministic"
+    if details["protection"]:
+        yield "protection", details["protection"]
     yield "record", details["folder"]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 
+from repro.compare.evidence import of_runs
 from repro.compare.runs import changes
 from repro.record.curves import compare_curves
 from repro.record.details import details_of, log_end
@@ -92,7 +93,10 @@ def _differences(first: Run, other: Run, first_points: Sequence[Point], points: 
         for change in changes(first.first, other.first)
     ]
     titles = f"<tr>{_cells(('Kind', 'What changed', 'From', 'To'), 'th')}</tr>"
-    return head + (f"<table>{titles}{''.join(rows)}</table>" if rows else "<p>Nothing else differs.</p>")
+    evidence = of_runs(first.first, other.first)
+    verdict = "Could not judge whether anything else differs." if evidence.not_compared else "Nothing else differs."
+    grounds = "".join(f"<p>{_text(line)}</p>" for line in evidence.lines())
+    return head + (f"<table>{titles}{''.join(rows)}</table>" if rows else f"<p>{verdict}</p>") + grounds
 
 
 def _details(run: Run) -> str:

@@ -88,8 +88,8 @@ class LaunchObserver:
     def observe(self, work: Callable[[], int]) -> int:
         if store := self._options.store:
             environ = self.guard.caller_environ if self.guard else self._environ
-            shared, real = load_settings(self._workdir).share_runs, self.guard.real if self.guard else str
-            self.recorder = Recorder(store, self._plan, environ, self.secrets.values, shared, real)
+            shared = load_settings(self._workdir).share_runs
+            self.recorder = Recorder(store, self._plan, environ, self.secrets.values, shared, self._real)
             self.recorder.start(
                 self._options.command,
                 {"deterministic": self._options.deterministic, **self._options.details},
@@ -117,6 +117,9 @@ class LaunchObserver:
         if self.refusal:
             raise self.refusal
         return status
+
+    def _real(self, text: str) -> str:
+        return self.guard.real(text) if self.guard else text
 
     def _status_word(self, status: int) -> str:
         if self.reason == "stalled":

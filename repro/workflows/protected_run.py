@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from repro import messages
 from repro.errors import ReproError
+from repro.record.digests import Key
 from repro.record.model import Record
 from repro.record.recorder import new_id
 from repro.record.store import RESERVED, Store
@@ -66,6 +67,7 @@ def _reserved(store: Store | None, workdir: Path) -> tuple[Store | None, list[Pa
     """With the folders of it that the run writes. Earlier records are protected like any other file."""
     with suppress(OSError):
         if store:
+            Key.made(store.made("keys"))
             cache, own = store.made("fingerprints"), store.reserving(new_id(), load_settings(workdir).share_runs)
             return own, [cache, *filter(None, [own.reserved])]
     return store, []

@@ -9,12 +9,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from repro import messages
-from repro.compare.runs import Change, compared_configs, config_changes, provenance_changes, ranked
+from repro.compare.evidence import Evidence, add_faults_of, of_provenance
+from repro.compare.runs import Change, compared_configs, config_changes, provenance_changes, ranked, withheld_changes
 from repro.errors import ReproError
 from repro.launch.configs.snapshot import with_configs
 from repro.launch.job import job_of
 from repro.plan import Chmod, EnvChange, Launch, Mkdir, Plan, Step, Summary, Ulimit
 from repro.plan.secrets import MASK, secret_values
+from repro.record.digests import Key, digests_of
 from repro.record.model import Record, Run
 from repro.record.noise import is_noise_variable
 from repro.record.provenance import survey
@@ -50,7 +52,9 @@ class Replay:
                     f"{record.id} ran in {launch.cwd}, which is not here; a replay needs the same paths", 2
                 )
         if self._absent:
-            messages.warn(f"the run had the secret(s) {', '.join(sorted(self._absent))}, which this environment lacks")
+            messages.warn(
+                f"the record withholds the value(s) of {', '.join(sorted(self._absent))}, which this environment lacks"
+            )
 
     def _is_withheld(self, name: str, value: str) -> bool:
         is_withheld = value == f"${{{name}}}" or MASK in value
@@ -88,7 +92,7 @@ class Replay:
 
         return re.sub(r"\$\{(\w+)\}", value, template)
 
-    def drift(self, store: Store) -> list[Change]:
+    def drift(self, store: Store) -> tuple[list[Change], Evidence]:
         """What is no longer as it was, and a replay cannot put back."""
         recorded, now = self._record.provenance, {}  # type: ignore[var-annotated]
         for launch in self.launches[:MOST_SURVEYS]:
@@ -97,7 +101,12 @@ class Replay:
         secrets = tuple(secret_values((), {**self._present, **self.environ}))
         today = with_configs(replace(before, steps=tuple(self.launches), secrets=secrets), self.environ)
         of_files = provenance_changes(recorded, now, compared_configs(before, today))
-        return ranked([*config_changes(before, today), *of_files, *self._other_devices()])
+        digests = self._record.digests, digests_of(today, self.environ, Key.read(store.keys))
+        withheld = [*withheld_changes(*digests, len(self.launches))]
+        withheld += (Change("environment", name, MASK, None, minor=True) for name in sorted(self._absent))
+        evidence = of_provenance(recorded, now, *digests)
+        add_faults_of(self._record, evidence)
+        return ranked([*config_changes(before, today), *of_files, *withheld, *self._other_devices()]), evidence
 
     def _other_devices(self) -> Iterator[Change]:
         for name in _DEVICE_LISTS:

@@ -15,7 +15,7 @@ from repro.plan.masking import MaskedText, reference
 from repro.plan.secrets import is_harmless, mask_argv
 from repro.record.noise import is_noise_variable
 
-_KEY_BYTES = 32
+_KEY_DIGITS = 64
 
 
 class Withheld(NamedTuple):
@@ -52,7 +52,7 @@ class Key:
     @classmethod
     def read(cls, folder: Path) -> Key | None:
         with suppress(OSError):
-            if len(secret := (folder / str(os.geteuid())).read_bytes()) == _KEY_BYTES:
+            if len(secret := (folder / str(os.geteuid())).read_bytes()) == _KEY_DIGITS:
                 return cls(secret)
         return None
 
@@ -62,7 +62,7 @@ class Key:
             return key
         draft = folder / f".{os.urandom(8).hex()}"
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(os.urandom(_KEY_BYTES))
+            file.write(os.urandom(_KEY_DIGITS // 2).hex().encode())
         # Of nodes that start together, the first one's key stays.
         with suppress(OSError):
             os.link(draft, folder / str(os.geteuid()))

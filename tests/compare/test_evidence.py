@@ -111,7 +111,9 @@ def test_a_variable_of_an_earlier_launch_counts(project):
 
 
 def test_code_that_git_could_read_only_once_cannot_be_judged(project):
-    commit_all(project), train(project), train(project, env=FOREIGN)
+    commit_all(project), train(project)
+    project.program("git", "raise SystemExit('fatal: dubious ownership')"), train(project)
+    (project.bin / "git").unlink()
     assert_refused(diff(project), "Could not judge", "Not compared: the code", "dubious ownership", status=2)
     assert_refused(project.repro("replay", "--strict", "last"), "Could not judge the drift", status=2)
     evidence = json.loads(project.repro("diff", "--format", "json", "last~1", "last").stdout)["evidence"]

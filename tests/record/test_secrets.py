@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import zipfile
 
 import pytest
@@ -68,7 +69,7 @@ def test_a_changed_secret_shows_in_a_diff(project, place):
         "variable": LAUNCH,
         "export": f"export HF_TOKEN=$(<../secret); {LAUNCH}",
         "flag": f"{LAUNCH} --hf-token $(<../secret)",
-        "config": f'echo "api_key: $(<../secret)" > ../c.yaml; {LAUNCH.replace("train.py", "other.py --config ../c.yaml")}',
+        "config": f'echo "api_key: $(<../secret)" > ../c.yaml; {sys.executable} other.py --config ../c.yaml',
     }
     training_project(project, scripts[place]).write("other.py")
     secrets = [made_up(20), made_up(20)]
@@ -78,7 +79,7 @@ def test_a_changed_secret_shows_in_a_diff(project, place):
     succeeded(project.repro("diff", "last~2", "last~1"))
     name = {"flag": "--hf-token", "config": "c.yaml: api_key"}.get(place, "HF_TOKEN")
     assert_refused(project.repro("diff", "last~1", "last"), f"{name}: *** (digest ")
-    assert leaked(project, [*secrets, next(project.path.glob(".repro/keys/[0-9]*")).read_bytes().hex()]) == []
+    assert leaked(project, [*secrets, next(project.path.glob(".repro/keys/[0-9]*")).read_text()]) == []
 
 
 def test_a_replay_takes_todays_value_and_says_if_it_differs(project):

@@ -72,7 +72,8 @@ def test_pdb_works(project, shell, command):
 
 
 def test_ctrl_c_reaches_a_trainer_behind_tee_once(project, shell):
-    source = "import time\ntry:\n print('started', flush=True); time.sleep(60)\nexcept KeyboardInterrupt:\n time.sleep(1); print('saved')"
+    source = "import time\ntry:\n print('started', flush=True); time.sleep(60)\n"
+    source += "except KeyboardInterrupt:\n time.sleep(1); print('saved')"
     project.write("train.py", source), project.write("train.sh", f"{sys.executable} train.py | tee log")
     shell.type(f"{REPRO} run train.sh\n"), shell.expect("started"), shell.type("\x03"), shell.expect("saved")
     shell.ends_with(130)

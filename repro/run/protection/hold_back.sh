@@ -3,19 +3,42 @@
 
 _repro_hold_back=${BASH_SOURCE[0]}
 
+# Whether all these paths are the mirror's own, with no link on the way. Then there is no need to start Python.
+_repro_are_own() {
+  local path
+  [[ $(builtin pwd -P)/ == "$_repro_mirror"/* ]] || return 1
+  for path; do
+    [[ $path != "$PWD"/* ]] || path=${path#"$PWD"/}
+    [[ $path != /* && $path != *..* ]] || return 1
+    while [[ ! -L $path && $path == */* ]]; do path=${path%/*}; done
+    [[ ! -L $path ]] || return 1
+  done
+}
+
+_repro_hold() {
+  case $1 in
+    rm | rmdir | mkdir | tee | touch) ! _repro_are_own "${@:2}" || { builtin command "$@"; return; } ;;
+  esac
+  "${_repro_holder[@]}" "$@"
+}
+
 for _repro_name in "${_repro_held_programs[@]}"; do
-  eval "function $_repro_name { \"\${_repro_holder[@]}\" $_repro_name \"\$@\"; }"
+  eval "function $_repro_name { { local -; set +exE; } 2>/dev/null; _repro_hold $_repro_name \"\$@\" || return; }"
 done
 
-# _repro_place QUESTION PATH. A file of the mirror's own needs no question, so that a loop of `echo >>` stays quick.
+# _repro_place QUESTION PATH
 _repro_place() {
-  local folder=.
-  [[ ${2-} != */* ]] || folder=${2%/*}/
-  if [[ ! -L ${2-} && ! -s ${2-} || $1 == --appended && ! -L $2 ]] && CDPATH='' builtin cd -P -- "$folder" 2>/dev/null; then
-    [[ $PWD/ != "$_repro_mirror"/* ]] || { printf %s "${2-}"; return; }
-    builtin cd -- "$OLDPWD" || return
-  fi
-  "${_repro_holder[@]}" "$@"
+  if _repro_are_own "${2-}"; then printf %s "${2-}"; else "${_repro_holder[@]}" "$@"; fi
+}
+
+# Whether this text may redirect to a file, or run more text.
+_repro_needs_rewriting() {
+  ((${#1} < 20000)) || return 0
+  local text=" ${1//2>&1/}"
+  case ${text//>\/dev\/null/} in
+    *'>'* | *eval* | *source* | *[[:space:]\;\&\|\(].[[:space:]]*) return 0 ;;
+  esac
+  return 1
 }
 
 # redirections.py puts these into the script's text. Each runs in a subshell.
@@ -23,15 +46,16 @@ _repro_replaced() { { set +x; } 2>/dev/null; _repro_place --replaced "$@"; }
 _repro_appended() { { set +x; } 2>/dev/null; _repro_place --appended "$@"; }
 _repro_script() {
   { set +x; } 2>/dev/null
-  if [[ -f ${1-} || -f $_repro_mirror${1-} ]]; then "${_repro_holder[@]}" --script "$1"; else printf %s "${1-}"; fi
+  if [[ ${1-} == /* && -f $_repro_mirror$1 ]] || { [[ -f ${1-} ]] && _repro_needs_rewriting "$(<"$1")"; }; then
+    "${_repro_holder[@]}" --script "$1"
+  else
+    printf %s "${1-}"
+  fi
 }
 _repro_text() {
   { set +x; } 2>/dev/null
   local IFS=' '
-  case " $*" in
-    *'>'* | *eval* | *source* | *[[:space:]\;\&\|\(]'. '*) printf %s "$*" | "${_repro_holder[@]}" --text ;;
-    *) printf %s "$*" ;;
-  esac
+  if _repro_needs_rewriting "$*"; then printf %s "$*" | "${_repro_holder[@]}" --text; else printf %s "$*"; fi
 }
 
 # _repro_change_folder cd|pushd ARGUMENTS

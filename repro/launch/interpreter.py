@@ -26,7 +26,7 @@ def python_of(job: Job) -> Path | None:
     return python_behind(program, job.environ) if program and is_known else None
 
 
-def _is_plain(python: Path) -> bool:
+def is_plain(python: Path) -> bool:
     """A wrapper named `python` may do anything, such as queue a job, so it is started only when the target says."""
     try:
         with python.open("rb") as file:
@@ -37,7 +37,7 @@ def _is_plain(python: Path) -> bool:
 
 def ask(job: Job, program: Path, question: Any, seconds: float) -> Any:
     """Run a file of ours in the trainer's Python. It prints JSON as its last line. None where there is no answer."""
-    if not (python := python_of(job)) or not _is_plain(python):
+    if not (python := python_of(job)) or not is_plain(python):
         return None
     # With -c the working directory is importable, as for `python -m`, and our own folder is not.
     argv = [str(python), "-c", program.read_text(), json.dumps(question)]

@@ -54,8 +54,8 @@ def survey(job: Job, launch: Launch, store: Store, earlier: Mapping[str, Any]) -
             prints[key] = {"role": role, "path": path, **fingerprint(path, cache)}
     python = (python_facts(job) if job.looks_like_training or not earlier.get("python") else None) or earlier
     parts = {"code": code, "python": python.get("python"), "packages": python.get("packages"), "inputs": prints}
-    if job.looks_like_training and not parts["packages"] and (job.is_module or (job.trainer or "").endswith(".py")):
-        gaps.append(f"the packages of {job.command.name}, whose Python is not known or did not answer")
+    if not parts["packages"] and (known := interpreter.python_of(job)) and interpreter.is_plain(known):
+        gaps.append(f"the packages of {known}, which did not answer")
     coverage = {"gaps": list(dict.fromkeys(gaps)), "in_part": list(dict.fromkeys(in_part))}
     return {**parts, "hardware": earlier.get("hardware") or hardware(job.environ), "coverage": coverage}, diff
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.porting import argv_of, ported, really_run
+from tests.support.porting import NOTING, argv_of, ported, really_run
 from tests.support.project import assert_refused, succeeded
 
 pytestmark = pytest.mark.usefixtures("sandbox")
@@ -58,7 +58,10 @@ def test_a_failed_launch_inside_a_pipeline_ends_the_run(project):
 
 def test_verify_does_not_move_output_that_a_later_stage_reads(project):
     ported(project, TRAIN + 'python eval.py "$(cat exp/a.pt)"')
-    assert_refused(project.repro("verify", "recipe.py"), "--in-place", status=2)
+    project.program("python", NOTING)
+    assert "eval.py" in project.repro("verify", "--no-check", "recipe.py").stderr
+    assert next(project.path.glob(".repro/outputs/**/calls")).read_text().endswith("eval.py 100\n")
+    assert_refused(project.repro("verify", "recipe.py", env={"REPRO_PROTECTION": "partial"}), "--in-place", status=2)
     assert not (project.path / "exp").exists()
 
 

@@ -75,6 +75,13 @@ class Snapshots:
 
 
 def with_configs(plan: Plan, environ: Mapping[str, str]) -> Plan:
+    """A config with keys goes without its text, so that the way it was saved does not change a plan."""
     snapshots = Snapshots()
-    steps = (snapshots.added_to(one, job_of(one, environ)) if isinstance(one, Launch) else one for one in plan.steps)
-    return replace(plan, steps=tuple(steps))
+
+    def added_to(launch: Launch) -> Launch:
+        configs = snapshots.added_to(launch, job_of(launch, environ)).configs
+        return replace(
+            launch, configs=configs and tuple(one if one.values is None else one._replace(text="") for one in configs)
+        )
+
+    return replace(plan, steps=tuple(added_to(one) if isinstance(one, Launch) else one for one in plan.steps))

@@ -7,6 +7,7 @@ import pytest
 from tests.support.project import ROOT
 
 LAYERS = [
+    "probe",
     "messages",
     "errors",
     "settings",

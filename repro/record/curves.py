@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from repro.compat.files import read_limited
 from repro.errors import ReproError
@@ -23,6 +23,8 @@ EXACT, FLOAT32_TOLERANCE, MIXED_PRECISION_TOLERANCE = (0.0, 0.0), (0.001, 0.005)
 class Curve(NamedTuple):
     stack: Mapping[str, str]
     points: Sequence[Point]
+    # "probe" where the log showed no loss, so that the steps are the optimizer's.
+    source: str = "log"
 
 
 class Comparison(NamedTuple):
@@ -36,6 +38,10 @@ class Comparison(NamedTuple):
     a: str | None = None
     b: str | None = None
     difference: float | None = None
+    # What was compared: probe, events, log or files.
+    evidence: str = "log"
+    # From the probe: `rank`, `what` and `name`.
+    first_difference: Mapping[str, Any] | None = None
 
     @property
     def agrees(self) -> bool:
@@ -89,7 +95,8 @@ def compare_with_golden(curve: Curve, golden: Curve) -> Comparison:
 
 
 def write_curve(path: Path, curve: Curve) -> None:
-    header = [f"# {name}: {value}" for name, value in {"format": FORMAT, **curve.stack}.items()]
+    source = {"source": "probe"} if curve.source == "probe" else {}
+    header = [f"# {name}: {value}" for name, value in {"format": FORMAT, **source, **curve.stack}.items()]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("\n".join([*header, *(f"{point.step} {point.value!r}" for point in curve.points)]) + "\n")
@@ -116,4 +123,5 @@ def read_curve(path: Path) -> Curve:
             else "is not a golden curve"
         )
         raise ReproError(f"{path} {cause}", 2)
-    return Curve(stack, points)
+    source = stack.pop("source", "log")
+    return Curve(stack, points, source)

@@ -12,19 +12,30 @@ from repro.launch.job import Job
 from repro.launch.paths import outputs
 from repro.record.metrics import LossReader, Point
 from repro.record.model import Damaged, Record, Run
+from repro.record.probed import points_in
 
 # A longer log is read when its metrics are asked for, so that the job's end is not delayed.
 READ_AT_THE_END_BYTES = 16 << 20
 _CHUNK_BYTES = 1 << 18
 
 
-def at_the_end(record: Record, jobs: Sequence[Job]) -> tuple[list[Point], bool]:
-    """And whether those are all, rather than the last few."""
+def at_the_end(record: Record, jobs: Sequence[Job]) -> tuple[list[Point], bool, str]:
+    """And whether those are all, rather than the last few; and their source."""
     if record.has("log.txt") and os.path.getsize(f"{record.folder}/log.txt") > READ_AT_THE_END_BYTES:
         reader = LossReader()
         reader.feed(record.log_tail(1 << 16)[1] + b"\n")
-        return reader.points(), False
-    return from_log(record) or from_event_files(jobs, record.summary["started"]), True
+        if reader.points() or not points_in(record):
+            return reader.points(), False, "log"
+    if points := from_log(record):
+        return points, True, "log"
+    if points := from_event_files(jobs, record.summary["started"]):
+        return points, True, "events"
+    points = points_in(record)
+    return points, True, "probe" if points else "log"
+
+
+def source_of(record: Record) -> str:
+    return str(record.summary.get("curve_from") or "log")
 
 
 def from_event_files(jobs: Sequence[Job], since: float) -> list[Point]:

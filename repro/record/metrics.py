@@ -13,11 +13,11 @@ from repro.errors import ReproError
 
 MOST_POINTS = 500_000
 LINE_LIMIT_BYTES = 1 << 14
-_NUMBER = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?|(?i:nan|inf)(?![a-zA-Z]{3}))"
-_LOSS = rf"(?P<loss>{_NUMBER})"
+NUMBER = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?|(?i:nan|inf)(?![a-zA-Z]{3}))"
+_LOSS = rf"(?P<loss>{NUMBER})"
 _COUNT = r"[0-9]{1,12}"
 _STEP = rf"(?P<step>{_COUNT})"
-_STEP_WORD = r"(?<![a-z])(?:global[_ ])?(?:step|iter|iteration|batch|update)s?['\"]?\s*[:=#]?\s*[\[(]?\s*"
+STEP_WORD = r"(?<![a-z])(?:global[_ ])?(?:step|iter|iteration|batch|update)s?['\"]?\s*[:=#]?\s*[\[(]?\s*"
 _LOSS_WORD = r"(?<![a-z_/])(?:train(?:ing)?[_/ ])?loss['\"]?\s*[:=]?\s*(?:tensor\(|['\"])?"
 # The first that fits a line counts.
 FORMATS = {
@@ -31,9 +31,9 @@ FORMATS = {
     "transformers": rf"\{{'loss': '?{_LOSS}(?:.*?'global_step/max_steps': '{_STEP})?",
     "plain": (
         rf"(?i)(?:epoch\W{{0,3}}"
-        rf"(?P<epoch>[0-9]{{1,9}}).{{0,20}}?)?{_STEP_WORD}{_STEP}.{{0,200}}?{_LOSS_WORD}{_LOSS}"
+        rf"(?P<epoch>[0-9]{{1,9}}).{{0,20}}?)?{STEP_WORD}{_STEP}.{{0,200}}?{_LOSS_WORD}{_LOSS}"
     ),
-    "plain, loss first": rf"(?i){_LOSS_WORD}{_LOSS}.{{0,200}}?{_STEP_WORD}{_STEP}",
+    "plain, loss first": rf"(?i){_LOSS_WORD}{_LOSS}.{{0,200}}?{STEP_WORD}{_STEP}",
 }
 _NOT_TRAINING = r"(?i)(?<![a-z])(val|valid|validation|eval|evaluation|test|dev)(?![a-z])"
 _OTHER_FIGURES = {
@@ -103,7 +103,7 @@ class LossReader:
                 fields = match.groupdict()
                 loss, step = (fields["loss"], fields.get("step")) if "loss" in fields else (match.groups()[-1], None)
                 step = match[1] if "loss" not in fields and match.re.groups > 1 else step
-                if re.fullmatch(_NUMBER, loss or "") and (step is None or re.fullmatch(_COUNT, step)):
+                if re.fullmatch(NUMBER, loss or "") and (step is None or re.fullmatch(_COUNT, step)):
                     point = Point(0, loss, "", *_other_figures(line), time)  # type: ignore[call-arg]
                     rank = int(fields["rank"]) if re.fullmatch(_COUNT, fields.get("rank") or "") else 0
                     yield _Reading(name, rank, fields.get("epoch"), int(step) if step else None, point)
@@ -141,7 +141,7 @@ def own_pattern(pattern: str) -> re.Pattern[str]:
 
 def _other_figures(line: str) -> Iterator[float | None]:
     for spellings in _OTHER_FIGURES.values():
-        matches = ((re.search(rf"(?:{start})({_NUMBER})", line), unit) for start, unit in spellings)
+        matches = ((re.search(rf"(?:{start})({NUMBER})", line), unit) for start, unit in spellings)
         figure = next((float(match[1]) * unit for match, unit in matches if match), None)
         yield figure if figure is not None and math.isfinite(figure) else None
 

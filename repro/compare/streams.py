@@ -1,0 +1,150 @@
+"""Where two runs part, by the probe's fingerprints."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import islice, zip_longest
+from typing import Any, NamedTuple
+
+from repro.probe.contents import combined_text
+from repro.record.curves import Comparison
+from repro.record.model import Damaged, Record
+from repro.record.probe_output import Event
+from repro.record.probed import has_fingerprints, steps_in, streams_of
+
+# As they follow from each other within a step. "initial" is the weights before an optimizer's first step.
+_ORDER = ("initial", "batch", "loss", "gradient", "lr", "parameter", "optimizer", "length")
+_TOLD = {
+    "initial": "the initial value of {}",
+    "batch": "the batch",
+    "loss": "the loss",
+    "gradient": "the gradient of {}",
+    "lr": "the learning rate",
+    "parameter": "the new value of {}",
+    "optimizer": "the optimizer's state of {}",
+}
+_FLOAT_DIGITS = 9
+Stream = dict[str, Any]
+
+
+class _Parting(NamedTuple):
+    step: int
+    what: str
+    stream: Stream
+    names: list[str]
+    losses: tuple[float, float] | None = None
+
+
+class _NotFinite(Exception):
+    pass
+
+
+def compare_streams(a: Record, b: Record, most: int | None = None) -> Comparison | None:
+    """None unless both have the fingerprints of every step. `most` limits the steps."""
+    if not (has_fingerprints(a) and has_fingerprints(b)):
+        return None
+    try:
+        return _compared(a, b, most)
+    except _NotFinite as error:
+        step, rank, loss = error.args
+        told = f"the loss is {'NaN' if math.isnan(loss) else 'infinite'} at step {step}, on rank {rank}"
+        return Comparison("nan", told, step, _FLOAT_DIGITS, step, evidence="probe")
+    except (LookupError, TypeError, AttributeError):
+        raise Damaged(f"{a.folder} or {b.folder}", "a stream of the probe has the wrong shape") from None
+
+
+def _compared(a: Record, b: Record, most: int | None) -> Comparison:
+    left, right = streams_of(a), streams_of(b)
+    steps = most or min(max(stream["steps"] for stream in side) for side in (left, right))
+    if sorted(one["rank"] for one in left) != sorted(one["rank"] for one in right):
+        told = f"the runs have different ranks: {len(left)} against {len(right)} process(es) trained"
+        return Comparison("differs", told, steps, _FLOAT_DIGITS, evidence="probe")
+    partings = list(_partings(a, left, b, right, most))
+    if not partings:
+        ranks = len({stream["rank"] for stream in left})
+        where = f"{ranks} of {left[0]['world']} ranks" if ranks < left[0]["world"] else f"{ranks} rank(s)"
+        told = f"identical over {steps} steps: each loss, gradient, parameter and optimizer state, on {where}"
+        return Comparison("identical", told, steps, _FLOAT_DIGITS, evidence="probe")
+    first = min(partings, key=lambda one: (one.stream["launch"], one.step, _ORDER.index(one.what)))
+    if first.what == "length":
+        told = f"the runs differ in length: one ends after {first.step - 1} steps, and they agree until then"
+        return Comparison("differs", told, steps, _FLOAT_DIGITS, first.step, evidence="probe")
+    return _described(first, steps, len({stream["launch"] for stream in left}) > 1)
+
+
+def _described(first: _Parting, steps: int, has_several_launches: bool) -> Comparison:
+    name, rank = next(iter(first.names), None), first.stream["rank"]
+    what = _TOLD[first.what].format(name or "a parameter") + f", and of {len(first.names) - 1} more" * (
+        len(first.names) > 1
+    )
+    place = f"launch {first.stream['launch']}, " * has_several_launches + f"step {first.step}, rank {rank}"
+    told = f"the runs differ first at {place}: {what}"
+    found = {"rank": rank, "what": "parameter" if first.what == "initial" else first.what, "name": name}
+    comparison = Comparison("differs", told, steps, _FLOAT_DIGITS, first.step, evidence="probe", first_difference=found)
+    if not first.losses:
+        return comparison
+    x, y = first.losses
+    losses = f"; the loss is {x:.9g} against {y:.9g}" if x != y else "; that step's loss is still equal"
+    return comparison._replace(message=told + losses, a=repr(x), b=repr(y), difference=abs(x - y))
+
+
+def _partings(a: Record, left: list[Stream], b: Record, right: list[Stream], most: int | None) -> Iterator[_Parting]:
+    """Launches that ran side by side may have started in another order."""
+    unmatched = list(right)
+    for stream in left:
+        others = [other for other in unmatched if other["rank"] == stream["rank"]]
+        found = [
+            _parting(a, stream, b, other, most) for other in (others if a.summary.get("overlapped") else others[:1])
+        ]
+        unmatched.remove(others[found.index(None) if None in found else 0])
+        if None not in found and found[0]:
+            yield found[0]
+
+
+def _parting(a: Record, left: Stream, b: Record, right: Stream, most: int | None) -> _Parting | None:
+    names: dict[int, list[str]] = {}
+    # A loader may read ahead, so batches are compared as a stream. One that changes no result is no difference.
+    ahead: tuple[list[str], list[str]] = ([], [])
+    have_batches_differed = False
+    for x, y in islice(zip_longest(steps_in(a, left), steps_in(b, right)), most):
+        if not (x and y):
+            return _Parting((x or y)["step"], "length", left, [])
+        if broken := [loss for loss in (*x["loss"], *y["loss"]) if not math.isfinite(loss)]:
+            raise _NotFinite(x["step"], left["rank"], broken[0])
+        names[x["model"]] = x.get("names") or names.get(x["model"], [])
+        for pending, step in zip(ahead, (x, y), strict=True):
+            pending += step["batch"].split()
+        shared = min(map(len, ahead))
+        have_batches_differed |= ahead[0][:shared] != ahead[1][:shared]
+        del ahead[0][:shared], ahead[1][:shared]
+        if what := next((kind for kind in _ORDER if kind != "batch" and _differs(x, y, kind)), None):
+            what = "batch" if have_batches_differed and what in ("loss", "gradient") else what
+            losses = (sum(x["loss"]), sum(y["loss"])) if x["loss"] and y["loss"] else None
+            return _Parting(x["step"], what, left, _differing_names(x, y, what, names[x["model"]]), losses)
+    return None
+
+
+def _differs(x: Event, y: Event, kind: str) -> bool:
+    first, second = x.get(kind), y.get(kind)
+    if first != second and isinstance(first, str) and isinstance(second, str):
+        return combined_text(first) != combined_text(second)
+    return first != second
+
+
+def _differing_names(x: Event, y: Event, kind: str, names: list[str]) -> list[str]:
+    first, second = x.get(kind), y.get(kind)
+    if kind == "batch" or not (isinstance(first, str) and isinstance(second, str)) or "all:" in first + second:
+        return []
+    return [name for name, one, other in zip(names, first.split(), second.split(), strict=False) if one != other]
+
+
+def differing_generators(a: Record, b: Record, steps: int) -> list[str]:
+    """The global ones that both runs used in their first `steps`, and that were in different states."""
+    found: dict[str, None] = {}
+    for left, right in zip(streams_of(a), streams_of(b), strict=False):
+        for _, x, y in zip(range(steps), steps_in(a, left), steps_in(b, right), strict=False):
+            for name, state in x.get("rng", {}).items():
+                if state not in (y.get("rng", {}).get(name), left["rng"].get(name)):
+                    found[name] = None
+    return list(found)

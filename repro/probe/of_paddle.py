@@ -1,0 +1,123 @@
+"""The probe's hooks in Paddle's dynamic graph. A static program has no step that Python sees."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Callable, Hashable, Sequence
+
+from .contents import Framework
+from .imports import wrap
+from .names import top_modules
+from .state import Probe, rank_by_variables
+from .steps import Steps
+
+Function = Callable[..., Any]
+
+
+class Paddle(Framework):
+    def __init__(self, paddle: Any) -> None:
+        self._paddle = paddle
+        self._integers = {1: "uint8", 2: "int16"}
+
+    def is_tensor(self, value: Any) -> bool:
+        return isinstance(value, self._paddle.Tensor)
+
+    def parts(self, tensor: Any) -> Sequence[Any]:
+        if tensor.is_dist():
+            tensor = tensor._local_value()
+        return [tensor.detach()] if tensor.is_dense() and tensor._is_initialized() else []
+
+    def device(self, tensor: Any) -> Hashable:
+        return str(tensor.place)
+
+    def lanes(self, tensor: Any) -> Any:
+        flat = tensor.contiguous().reshape([-1])
+        return flat.view(self._integers.get(tensor.element_size(), "int32")).astype("int32")
+
+    def row_sums(self, tensor: Any, length: int) -> Any:
+        rows = tensor.contiguous().reshape([-1, length])
+        if length * tensor.element_size() % 8:
+            return self.lanes(rows).reshape([rows.shape[0], -1]).sum(1, dtype="int64")
+        return rows.view("int64").sum(1)
+
+    def joined(self, vectors: Sequence[Any]) -> Any:
+        if len({vector.dtype for vector in vectors}) > 1:
+            vectors = [vector.astype("int64") for vector in vectors]
+        return self._paddle.concat(list(vectors)).astype("int64")
+
+    def vector(self, numbers: Sequence[int], like: Any) -> Any:
+        return self._paddle.to_tensor(list(numbers), dtype="int64", place=like.place)
+
+    def sums_at(self, vector: Any, places: Any) -> Any:
+        return self._paddle.gather(vector.cumsum(0), places)
+
+    def place(self) -> dict[str, Any]:
+        world, threads = self._paddle.distributed.get_world_size(), os.environ.get("OMP_NUM_THREADS")
+        return {"framework": "paddle", "rank": rank_by_variables(), "world": world, "threads": threads}
+
+    def rates(self, optimizer: Any) -> list[float]:
+        return [float(optimizer.get_lr())]
+
+    def parameters(self, optimizer: Any) -> list[Any]:
+        listed = optimizer._parameter_list or []
+        return [one for entry in listed for one in (entry["params"] if isinstance(entry, dict) else [entry])]
+
+    def state(self, optimizer: Any, parameter: Any) -> list[Any]:
+        return [own[parameter.name] for own in optimizer._accumulators.values() if parameter.name in own]
+
+    def top_modules(self) -> list[Any]:
+        return top_modules(self._paddle.nn.Layer, lambda layer: vars(layer).get("_sub_layers", {}).values())
+
+    def as_loss(self, tensor: Any) -> Any:
+        if not self.is_tensor(tensor) or any(length != 1 for length in tensor.shape):
+            return None
+        loss = tensor.detach().reshape([1]).clone()
+        return loss if loss.element_size() >= 4 else loss.astype("float32")
+
+    def device_memory(self) -> int | None:
+        device = self._paddle.device
+        return int(device.cuda.max_memory_allocated()) if device.get_device().startswith("gpu") else None
+
+
+def follow(paddle: Any, steps: Steps, probe: Probe) -> None:
+    framework = Paddle(paddle)
+    wrapped: set[type] = set()
+
+    def step(original: Function, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not paddle.in_dynamic_mode():
+            return original(optimizer, *args, **kwargs)
+        steps.before_step(framework, optimizer)
+        result = original(optimizer, *args, **kwargs)
+        steps.after_step(framework, optimizer)
+        return result
+
+    def wrap_steps_of(kind: type) -> None:
+        """Several optimizers have a `step` of their own, and so may the trainer's."""
+        for owner in set(kind.__mro__) - wrapped:
+            wrapped.add(owner)
+            for name in {"step", "minimize"} & vars(owner).keys():
+                wrap(owner, name, step)
+
+    def made(kind: type, /, *_: Any, **__: Any) -> Any:
+        """AdamW does not call its base class's `__init__`."""
+        steps.has_optimizer = True
+        probe.safely(wrap_steps_of, kind)
+        return object.__new__(kind)
+
+    def backward(original: Function, tensors: Any, /, *args: Any, **kwargs: Any) -> Any:
+        losses = tensors if isinstance(tensors, (list, tuple)) else [tensors]
+        return steps.backward(framework, losses, lambda: original(tensors, *args, **kwargs))
+
+    def next_batch(original: Function, iterator: Any) -> Any:
+        batch = original(iterator)
+        if paddle.in_dynamic_mode():
+            steps.batch(framework, batch)
+        return batch
+
+    paddle.optimizer.Optimizer.__new__ = staticmethod(made)
+    wrap(paddle.Tensor, "backward", backward)
+    wrap(paddle.autograd, "backward", backward)
+    if steps.is_full:
+        loaders = paddle.io.dataloader.dataloader_iter
+        for kind in (loaders._DataLoaderIterSingleProcess, loaders._DataLoaderIterMultiProcess):
+            wrap(kind, "__next__", next_batch)

@@ -1,0 +1,143 @@
+"""The probe's hooks in torch. Nothing here depends on the kind of device."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Callable, Hashable, Sequence
+
+from .contents import Framework
+from .imports import wrap
+from .names import top_modules
+from .state import Probe, rank_by_variables
+from .steps import Steps
+
+Function = Callable[..., Any]
+
+
+class Torch(Framework):
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self._plain = (torch.Tensor, torch.nn.Parameter)
+        self._integers = {1: torch.uint8, 2: torch.int16}
+        # A loss that a GradScaler has just scaled, by id, and the loss itself.
+        self.unscaled: tuple[int, Any] = (0, None)
+
+    def is_tensor(self, value: Any) -> bool:
+        return isinstance(value, self._torch.Tensor)
+
+    def parts(self, tensor: Any) -> Sequence[Any]:
+        if type(tensor) not in self._plain and hasattr(tensor, "__tensor_flatten__"):
+            inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+            return [part for one in inner if self.is_tensor(one) for part in self.parts(one)]
+        if tensor.is_nested:
+            return list(tensor.detach().unbind())
+        if tensor.is_sparse:
+            return [tensor._indices(), tensor._values()]
+        # FSDP frees the memory of a parameter, and keeps its shape.
+        is_readable = tensor.layout is self._torch.strided and not tensor.is_meta and tensor.data_ptr()
+        return [tensor.detach()] if is_readable else []
+
+    def device(self, tensor: Any) -> Hashable:
+        return tensor.device  # type: ignore[no-any-return]
+
+    def lanes(self, tensor: Any) -> Any:
+        flat = tensor.contiguous().view(-1)
+        if flat.stride(0) != 1:
+            flat = flat.as_strided(flat.shape, (1,))
+        return flat.view(self._integers.get(tensor.element_size(), self._torch.int32))
+
+    def row_sums(self, tensor: Any, length: int) -> Any:
+        tensor, size, long = tensor.contiguous(), tensor.element_size(), self._torch.int64
+        if length * size % 8:
+            return self.lanes(tensor).view(tensor.numel() // length, -1).sum(1, dtype=long)
+        # Words of 64 bits are summed several times as fast, and must be aligned.
+        aligned = tensor.clone() if tensor.storage_offset() * size % 8 else tensor
+        return aligned.view(-1, length).view(long).sum(1)
+
+    def joined(self, vectors: Sequence[Any]) -> Any:
+        return self._torch.cat(list(vectors)).long()
+
+    def vector(self, numbers: Sequence[int], like: Any) -> Any:
+        return self._torch.tensor(numbers, dtype=self._torch.int64, device=like.device)
+
+    def sums_at(self, vector: Any, places: Any) -> Any:
+        return vector.cumsum(0).index_select(0, places)
+
+    def place(self) -> dict[str, Any]:
+        group = self._torch.distributed
+        is_joined = group.is_available() and group.is_initialized()
+        rank, world = (group.get_rank(), group.get_world_size()) if is_joined else (rank_by_variables(), 1)
+        return {"framework": "torch", "rank": rank, "world": world, "threads": self._torch.get_num_threads()}
+
+    def rates(self, optimizer: Any) -> list[float]:
+        rates = (group.get("lr") for group in optimizer.param_groups)
+        return [float(rate) for rate in rates if rate is not None and (not self.is_tensor(rate) or rate.is_cpu)]
+
+    def parameters(self, optimizer: Any) -> list[Any]:
+        if (device := self._accelerator()) and device.is_current_stream_capturing():
+            raise RuntimeError("the step is being captured in a graph, which a transfer would break")
+        return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+    def state(self, optimizer: Any, parameter: Any) -> list[Any]:
+        # ZeroRedundancyOptimizer keeps this rank's share in another one.
+        state = getattr(optimizer, "optim", optimizer).state.get(parameter, {})
+        return [value for value in state.values() if self.is_tensor(value)]
+
+    def top_modules(self) -> list[Any]:
+        return top_modules(self._torch.nn.Module, lambda module: vars(module).get("_modules", {}).values())
+
+    def as_loss(self, tensor: Any) -> Any:
+        if self.unscaled[0] == id(tensor):
+            tensor, self.unscaled = self.unscaled[1], (0, None)
+        parts = self.parts(tensor) if self.is_tensor(tensor) else ()
+        if len(parts) != 1 or parts[0].numel() != 1 or not parts[0].is_floating_point():
+            return None
+        return parts[0].reshape(1).to(self._torch.promote_types(parts[0].dtype, self._torch.float32), copy=True)
+
+    def device_memory(self) -> int | None:
+        device = self._accelerator()
+        return int(device.max_memory_allocated()) if device else None
+
+    def _accelerator(self) -> Any:
+        devices = (getattr(self._torch, kind, None) for kind in ("cuda", "npu"))
+        return next((device for device in devices if device and device.is_initialized()), None)
+
+
+def follow(torch: Any, steps: Steps, probe: Probe) -> None:
+    framework = Torch(torch)
+    # Dynamo must neither trace a hook, nor be loaded for its sake.
+    uncompiled = getattr(torch, "_disable_dynamo", lambda function: function)
+
+    def outside_graphs(function: Function) -> Function:
+        disabled = uncompiled(lambda *args: function(*args))
+        return lambda *args: (disabled if "torch._dynamo" in sys.modules else function)(*args)
+
+    def made(init: Function, /, *args: Any, **kwargs: Any) -> None:
+        steps.has_optimizer = True
+        init(*args, **kwargs)
+
+    around_backward, note_batch = outside_graphs(steps.backward), outside_graphs(steps.batch)
+
+    def backward(original: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        losses = tensors if isinstance(tensors, (list, tuple)) else [tensors]
+        return around_backward(framework, losses, lambda: original(tensors, *args, **kwargs))
+
+    def next_batch(original: Function, iterator: Any) -> Any:
+        batch = original(iterator)
+        note_batch(framework, batch)
+        return batch
+
+    def scale(original: Function, scaler: Any, outputs: Any) -> Any:
+        scaled = original(scaler, outputs)
+        if framework.is_tensor(outputs):
+            framework.unscaled = id(scaled), outputs.detach()
+        return scaled
+
+    hooks = sys.modules["torch.optim.optimizer"]
+    hooks.register_optimizer_step_pre_hook(uncompiled(lambda optimizer, *_: steps.before_step(framework, optimizer)))
+    hooks.register_optimizer_step_post_hook(uncompiled(lambda optimizer, *_: steps.after_step(framework, optimizer)))
+    wrap(hooks.Optimizer, "__init__", made)
+    wrap(torch.autograd, "backward", backward)
+    if steps.is_full:
+        wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", next_batch)
+        wrap(getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler, "scale", scale)

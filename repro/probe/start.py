@@ -1,0 +1,45 @@
+"""Setting up each part of the probe that the options ask for."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from typing import Any
+
+from .options import VARIABLE, Options
+from .state import Probe
+
+
+def start() -> None:
+    options = Options.from_text(os.environ[VARIABLE])
+    probe = Probe(options)
+    # As on another node, or in a container.
+    probe.is_on &= os.access(options.folder, os.W_OK)
+    sys.meta_path.insert(0, probe.imports)
+    if options.seeds or options.level == "full":
+        from .seeds import Seeds
+
+        Seeds(probe).install()
+    if options.deterministic_kernels or options.one_thread:
+        from .kernels import pin_kernels
+
+        probe.after_import("torch", lambda torch: pin_kernels(torch, options))
+    if not probe.is_on:
+        return
+    from . import files, parsers, steps
+
+    opened = files.Files(probe)
+    counter = steps.Steps(probe, opened)
+
+    def follow(framework: Any) -> None:
+        importlib.import_module(f".of_{framework.__name__}", __package__).follow(framework, counter, probe)
+
+    for name in ("torch", "paddle"):
+        probe.after_import(name, follow)
+    parsers.Parsers(probe).install()
+    opened.install()
+    if options.finds_draws:
+        from .draws import Draws
+
+        counter.on_last_step = Draws(probe).install()

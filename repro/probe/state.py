@@ -1,0 +1,80 @@
+"""The probe's state in one process. A failure of ours switches it off, and never reaches the trainer."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from contextlib import suppress
+from typing import Any, Callable
+
+from .imports import AfterImport
+from .options import Options
+from .stream import Stream
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PADDLE_TRAINER_ID")
+_LIBRARY_FOLDERS = ("/site-packages/", "/dist-packages/")
+# More ranks than any node has.
+_RANKS_OF_A_NODE = 1024
+
+
+class Probe:
+    def __init__(self, options: Options) -> None:
+        self.options, self.is_on = options, options.level != "off"
+        self.imports = AfterImport()
+        # Forked workers add to the events of their parent.
+        self.events = self.new_stream("events")
+
+    def new_stream(self, kind: str, is_private: bool = False) -> Stream:
+        name = f"{self.options.launch}-{time.time_ns()}-{os.getpid()}.{kind}"
+        return Stream(os.path.join(self.options.private if is_private else self.options.folder, name))
+
+    def safely(self, work: Callable[..., Any], *args: Any) -> Any:
+        """None where the probe is off, or has just failed."""
+        if not self.is_on:
+            return None
+        try:
+            return work(*args)
+        except Exception as error:
+            self.switch_off(f"{type(error).__name__}: {error}")
+            return None
+
+    def switch_off(self, reason: str) -> None:
+        self.is_on = False
+        with suppress(OSError):
+            self.events.write({"event": "off", "rank": rank_by_variables(), "reason": reason[:500]})
+
+    def after_import(self, name: str, action: Callable[[Any], None]) -> None:
+        def act(module: Any) -> None:
+            try:
+                action(module)
+            except Exception as error:
+                self.switch_off(f"with this {name}, {type(error).__name__}: {error}")
+
+        self.imports.add(name, act)
+
+
+def rank_by_variables() -> int:
+    """Lightning sets only the local rank, and the node's."""
+    numbers = {name: int(value) for name, value in os.environ.items() if value.isdecimal() and len(value) < 10}
+    for name in _RANK_VARIABLES:
+        if name in numbers:
+            return numbers[name]
+    if numbers.get("LOCAL_RANK") or numbers.get("NODE_RANK"):
+        return numbers.get("NODE_RANK", 0) * _RANKS_OF_A_NODE + numbers.get("LOCAL_RANK", 0)
+    return numbers.get("SLURM_PROCID", 0)
+
+
+def is_library(path: str) -> bool:
+    """Python's own files, installed packages, and ours."""
+    is_ours = path.startswith((os.path.dirname(os.__file__) + "/", _HERE + "/", "<"))
+    return is_ours or any(folder in path for folder in _LIBRARY_FOLDERS)
+
+
+def calling_line() -> str | None:
+    """The innermost that is the trainer's own."""
+    frame: Any = sys._getframe(1)
+    while frame and is_library(frame.f_code.co_filename):
+        frame = frame.f_back
+    return f"{os.path.abspath(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else None

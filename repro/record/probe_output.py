@@ -1,0 +1,100 @@
+"""Turning what the probe's processes wrote into a record's `probe.json`, once the run has ended."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from repro.plan.secrets import MASK, is_secret, mask_text
+from repro.probe.options import STOPPED, Options
+
+MOST_WRITTEN = 1000
+_LAST_LINE_BYTES = 4 << 20
+Event = dict[str, Any]
+
+
+def events_in(folder: str, kind: str) -> Iterator[Event]:
+    """In the order of the launches, and then of the processes' starts."""
+    for path in _files(folder, kind):
+        with suppress(OSError), path.open("rb") as file:
+            yield from ({**event, "launch": _launch_of(path)} for event in map(parsed, file) if event)
+
+
+def parsed(line: bytes) -> Event | None:
+    """The last line of a killed process is cut short."""
+    with suppress(ValueError, RecursionError):
+        event = json.loads(line)
+        return event if isinstance(event, dict) else None
+    return None
+
+
+def _files(folder: str, kind: str) -> list[Path]:
+    return sorted(Path(folder).glob(f"[0-9]*.{kind}"), key=lambda path: (_launch_of(path), path.name))
+
+
+def _launch_of(path: Path) -> int:
+    return int(path.name.partition("-")[0])
+
+
+def collect(
+    options: Options, secrets: Collection[str], real: Callable[[str], str]
+) -> tuple[dict[str, Any], list[Event]]:
+    """And the events of the files that were read. The folder is left with one stream for each rank of a launch."""
+    by_kind: dict[str, list[Event]] = {}
+    for event in events_in(options.folder, "events"):
+        by_kind.setdefault(event.get("event", ""), []).append(event)
+    written = dict.fromkeys(event["path"] for event in by_kind.get("written", ()))
+    generators = (one["line"] for one in by_kind.get("generator", ()) if one["line"] and not one["is_in_an_import"])
+    document = {
+        "level": options.level,
+        "processes": len(_files(options.folder, "events")),
+        "stopped": os.path.exists(f"{options.folder}/{STOPPED}"),
+        "off": list(dict.fromkeys(mask_text(one["reason"], secrets) for one in by_kind.get("off", ()))),
+        "streams": list(_streams(options.folder)),
+        "settings": _settings(options.private, secrets, real),
+        "written": [mask_text(real(path), secrets) for path in list(written)[:MOST_WRITTEN]],
+        "has_too_many_files": "too-many-files" in by_kind,
+        "generators": list(map(real, dict.fromkeys(generators))),
+        "draws": [{**draw, "line": real(draw["line"])} for draw in by_kind.get("draw", ())],
+    }
+    for path in Path(options.folder).iterdir():
+        if path.suffix != ".jsonl":
+            path.unlink()
+    with suppress(OSError):
+        os.rmdir(options.folder)
+    return document, [event for event in by_kind.get("read", ()) if event["path"] not in written]
+
+
+def _streams(folder: str) -> Iterator[Event]:
+    seen: Counter[str] = Counter()
+    for path in _files(folder, "steps"):
+        with path.open("rb") as file:
+            start = parsed(file.readline())
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _LAST_LINE_BYTES))
+            last = next(filter(None, map(parsed, reversed(file.read().splitlines()))), {})
+        if start and last.get("step"):
+            # A restarted worker, or the next trial of a sweep, has the same rank again.
+            seen[name := f"launch{_launch_of(path)}-rank{start['rank']}"] += 1
+            name += f"-{seen[name]}.jsonl" if seen[name] > 1 else ".jsonl"
+            path.rename(path.with_name(name))
+            del start["event"]
+            yield {"file": f"probe/{name}", "launch": _launch_of(path), **start, "steps": last["step"]}
+
+
+def _settings(private: str, secrets: Collection[str], real: Callable[[str], str]) -> dict[str, dict[str, str]]:
+    """By launch, those of its first rank."""
+    events = [event for event in events_in(private, "parser") if event["event"] == "settings"]
+    first_ranks: dict[int, int] = {}
+    for event in events:
+        first_ranks[event["launch"]] = min(event["rank"], first_ranks.get(event["launch"], event["rank"]))
+    settings: dict[str, dict[str, str]] = {}
+    for event in (event for event in events if event["rank"] == first_ranks[event["launch"]]):
+        for name, value in event["values"].items():
+            shown = MASK if is_secret(name, value) else mask_text(real(value), secrets)
+            settings.setdefault(str(event["launch"]), {})[name] = shown
+    return settings

@@ -1,0 +1,55 @@
+"""Reading what the probe saw of a run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from repro.record.metrics import MOST_POINTS, Point
+from repro.record.model import Record
+from repro.record.probe_output import Event, parsed
+
+
+def streams_of(record: Record) -> list[dict[str, Any]]:
+    return sorted(record.probe.get("streams", ()), key=lambda stream: (stream["launch"], stream["rank"]))
+
+
+def main_stream(record: Record) -> dict[str, Any] | None:
+    """The first rank of the launch that trained longest."""
+    return max(streams_of(record), key=lambda stream: stream["steps"], default=None)
+
+
+def steps_in(record: Record, stream: dict[str, Any]) -> Iterator[Event]:
+    with record.open(stream["file"]) as file:
+        yield from (event for event in map(parsed, file) if event and "step" in event)
+
+
+def has_fingerprints(record: Record) -> bool:
+    """Of every step."""
+    return record.probe.get("level") == "full" and bool(streams_of(record)) and not record.probe.get("off")
+
+
+def points_in(record: Record) -> list[Point]:
+    """A step's loss is the sum of those of its backward passes."""
+    stream, points, before = main_stream(record), [], None
+    for step in islice(steps_in(record, stream), MOST_POINTS) if stream and record.probe["level"] == "full" else ():
+        if step.get("loss"):
+            seconds, rate = before and round(step["time"] - before, 4), next(iter(step["lr"]), None)
+            points.append(Point(step["step"], repr(sum(step["loss"])), lr=rate, seconds=seconds, time=step["time"]))
+        before = step["time"]
+    return points
+
+
+def told(probe: dict[str, Any]) -> str:
+    """One line on what it saw, or why it saw nothing."""
+    streams = probe.get("streams") or ()
+    if probe.get("off"):
+        return f"switched itself off: {probe['off'][0]}"
+    if not probe.get("processes"):
+        return "was loaded by no Python that opened a file of the project, as under `python -I` or in a container"
+    if not streams:
+        return "saw no step of torch or Paddle"
+    return (
+        f"saw {max(one['steps'] for one in streams)} step(s) of {streams[0]['framework']} in {len(streams)} process(es)"
+    )

@@ -1,0 +1,102 @@
+"""The runner's side of the probe: the variables that load it into a launch, and the folders that it writes to."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import repro.probe
+from repro.devices.kinds import KINDS
+from repro.launch.job import Job
+from repro.plan import EnvChange, Launch
+from repro.probe.options import ENDED, GENERATORS, STOPPED, VARIABLE, Options
+
+_SITE = Path(repro.probe.__file__).absolute().with_name("site")
+_OF_LIBRARIES = {
+    **dict.fromkeys(("FLAGS_cudnn_deterministic", "FLAGS_embedding_deterministic", "FLAGS_cpu_deterministic"), "1"),
+    "NVTE_ALLOW_NONDETERMINISTIC_ALGO": "0",
+    "FLASH_ATTENTION_DETERMINISTIC": "1",
+}
+# A trainer that catches the probe's exit, or hangs in its clean-up, gets SIGTERM after this.
+_EXIT_SECONDS = 30
+
+
+def deterministic(options: Options) -> Options:
+    seeds = {**dict.fromkeys((*GENERATORS, "hash"), 0), **options.seeds}
+    return options._replace(seeds=seeds, deterministic_kernels=True)
+
+
+class Probing:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self._launches = 0
+        self._stopped_at: float | None = None
+
+    def added_to(self, launch: Launch, job: Job) -> Launch:
+        self._launches += 1
+        options = self.options._replace(launch=self._launches)
+        if options.level == "off" and not (options.seeds or options.deterministic_kernels):
+            return launch
+        values = {**_switches(options, job), VARIABLE: options.as_text()}
+        changes = [EnvChange("set", name, value) for name, value in values.items()]
+        return replace(launch, env=(*launch.env, *changes, EnvChange("prepend", "PYTHONPATH", str(_SITE))))
+
+    @property
+    def counts_steps(self) -> bool:
+        """Whether the limit of steps is in its hands."""
+        with suppress(OSError):
+            return bool(self.options.steps) and any(name.endswith(".steps") for name in os.listdir(self.options.folder))
+        return False
+
+    @property
+    def has_stopped(self) -> bool:
+        return bool(self.options.steps or self.options.parses_only) and self._has(STOPPED)
+
+    def is_run_over(self) -> bool:
+        """Its launch has ended, or should have."""
+        if not self._stopped_at and self.has_stopped:
+            self._stopped_at = time.monotonic()
+        return bool(self._stopped_at and (self._has(ENDED) or time.monotonic() - self._stopped_at > _EXIT_SECONDS))
+
+    def _has(self, marker: str) -> bool:
+        return os.path.exists(os.path.join(self.options.folder, marker))
+
+
+@contextmanager
+def probing(options: Options, record: Path | None) -> Iterator[Probing]:
+    """The streams go into the record, which other nodes may see too."""
+    with ExitStack() as stack:
+        if options.level != "off" and not options.folder:
+            try:
+                private = tempfile.mkdtemp(prefix="repro-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
+                stack.callback(shutil.rmtree, private, ignore_errors=True)
+                folder = (record or Path(private)) / "probe"
+                folder.mkdir()
+                options = options._replace(folder=str(folder), private=private)
+            except OSError:
+                options = options._replace(level="off")
+        yield Probing(options)
+
+
+def _switches(options: Options, job: Job) -> dict[str, str]:
+    """Every kind of device gets its own, since the others ignore them."""
+    wanted: dict[str, str] = {}
+    if options.deterministic_kernels:
+        wanted = {
+            name: value for kind in KINDS.values() for name, value in kind.determinism_env.items()
+        } | _OF_LIBRARIES
+    if "hash" in options.seeds:
+        wanted["PYTHONHASHSEED"] = str(options.seeds["hash"])
+    if options.one_thread:
+        wanted |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    # The trainer's own choice of these is as good as ours.
+    kept = [
+        name for name in ("PYTHONHASHSEED", "CUBLAS_WORKSPACE_CONFIG") if job.environ.get(name, "random") != "random"
+    ]
+    return {name: value for name, value in wanted.items() if name not in kept}

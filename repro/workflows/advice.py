@@ -1,0 +1,56 @@
+"""A cause of a difference in words, with its fix in the trainer's own terms."""
+
+from __future__ import annotations
+
+from repro.launch.roles import words_of
+from repro.record.model import Record
+from repro.record.probed import main_stream
+from repro.workflows.causes import Found
+
+_GLOBAL = {
+    "python": ("Python's `random`", "random.seed"),
+    "numpy": ("NumPy's global generator", "np.random.seed"),
+    "torch": ("torch's generator", "torch.manual_seed"),
+    "paddle": ("Paddle's generator", "paddle.seed"),
+}
+_OTHERS = {
+    "hash": (
+        "hash-order",
+        "the order of a set, or another use of `hash`, differs between processes; sort it, or export PYTHONHASHSEED=0",
+    ),
+    "threads": (
+        "threads",
+        "sums depend on the number of threads, or on their timing; export OMP_NUM_THREADS, and call `set_num_threads` "
+        "only with a fixed number",
+    ),
+    "kernel": (
+        "kernel",
+        "a kernel sums in an order that varies; call `torch.use_deterministic_algorithms(True)`, or pass --deterministic",
+    ),
+}
+_NO_SEED = ("None", "none", "-1", "")
+
+
+def explained(found: Found, record: Record) -> tuple[str, str]:
+    """Its code, and a sentence."""
+    if found.source in _OTHERS:
+        return _OTHERS[found.source]
+    place = f", first at {found.line.removeprefix(record.summary['workdir'] + '/')}" if found.line else ""
+    settings = {name: value for own in record.probe.get("settings", {}).values() for name, value in own.items()}
+    name = min((name for name in settings if words_of(name)[-1:] == ("seed",)), key=len, default=None)
+    seed = "0" if name is None or settings[name] in _NO_SEED else f"<its {name}>"
+    if found.source == "generator":
+        fix = f"give it one, as in `np.random.default_rng({seed})`, or pass --deterministic"
+        return "unseeded-generator", f"a random generator is made with no seed{place}; {fix}"
+    stream = main_stream(record)
+    source = stream["framework"] if found.source == "torch" and stream else found.source
+    generator, function = _GLOBAL[source]
+    if found.is_reseeded:
+        return (
+            f"unseeded-{source}",
+            f"{generator} gets a seed that differs between runs{place}; give `{function}` a fixed one",
+        )
+    fix = f"call `{function}({seed})` before that, and do not seed it again from the system"
+    if name and settings[name] in _NO_SEED:
+        fix = f"give the trainer's setting `{name}` a value, or call `{function}(0)` before that"
+    return f"unseeded-{source}", f"{generator} has no fixed seed{place}; {fix}; or pass --deterministic"

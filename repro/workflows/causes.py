@@ -1,0 +1,147 @@
+"""Finding why two runs differ, by short runs in which each source of chance is pinned or varied."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from repro import messages
+from repro.compare.streams import differing_generators
+from repro.errors import ReproError
+from repro.probe.options import GENERATORS
+from repro.record.curves import Comparison
+from repro.record.probed import streams_of
+from repro.record.recorder import new_id
+from repro.record.store import Store
+from repro.run.protection.folders import remove_tree
+from repro.workflows.judging import judge
+from repro.workflows.streams import silence
+from repro.workflows.targets import Target
+from repro.workflows.trials import Measured, Trial, measure
+
+MOST_STEPS, MOST_SECONDS = 500, 120
+_PINNED = dict.fromkeys((*GENERATORS, "hash"), 1)
+# A small set may have the same order under two hash seeds.
+_MORE_HASH_SEEDS = (("hash", 3), ("hash", 4))
+
+
+class Found(NamedTuple):
+    # One of the GENERATORS, "hash", "threads" or "kernel".
+    source: str
+    line: str | None = None
+    # The trainer does seed it, with a number that varies.
+    is_reseeded: bool = False
+
+
+class Search(NamedTuple):
+    found: list[Found]
+    runs: int
+    # Why nothing was found.
+    failure: str = ""
+
+
+class _Failed(Exception):
+    pass
+
+
+def find_causes(
+    target: Target, trial: Trial, runs: tuple[Measured, Measured], comparison: Comparison, are_alike: bool
+) -> Search:
+    """`are_alike` is whether the two were launched with the same flags and variables."""
+    summary = runs[0].record.summary
+    steps = comparison.step if comparison.first_difference else trial.steps
+    is_short = steps <= MOST_STEPS if steps else summary["ended"] - summary["started"] <= MOST_SECONDS
+    if trial.in_place:
+        return Search([], 0, "the runs that find it need protection, so leave out --in-place")
+    if not is_short:
+        return Search([], 0, f"the runs that find it would be long; they are made for --steps up to {MOST_STEPS}")
+    folder = (trial.output or trial.store.outputs()) / new_id()
+    store = Store(trial.store.cwd, {"REPRO_HOME": str(folder)})
+    by_the_log = trial.counts_logged_steps and not comparison.first_difference
+    experiments = _Experiments(
+        target, replace(trial, store=store, steps=steps, output=None, counts_logged_steps=by_the_log)
+    )
+    messages.note("repro: the runs differ; looking for the cause in a few short runs")
+    try:
+        found = experiments.search(*runs, steps or MOST_STEPS, are_alike)
+        return Search(
+            found, experiments.count, "" if found else "the runs still differ with every known source of chance pinned"
+        )
+    except (_Failed, ReproError) as error:
+        return Search([], experiments.count, f"a run with pinned seeds gave no result: {error}")
+    finally:
+        remove_tree(folder)
+
+
+class _Experiments:
+    def __init__(self, target: Target, trial: Trial) -> None:
+        self._target, self._trial = target, trial
+        self.count = 0
+
+    def search(self, a: Measured, b: Measured, steps: int, are_alike: bool) -> list[Found]:
+        threads = [[stream["threads"] for stream in streams_of(run.record)] for run in (a, b)]
+        if threads[0] != threads[1] and self._repeats(one_thread=True):
+            return [Found("threads")]
+        used = [name.replace("paddle", "torch") for name in differing_generators(a.record, b.record, steps)]
+        suspects = [*used, *["generator"] * bool(a.record.probe.get("generators")), "hash", *GENERATORS]
+        if pinned := self._repeats(seeds=_PINNED):
+            return self._varied(pinned, list(dict.fromkeys(suspects)), ())
+        # With other flags, a varying seed is the script's doing.
+        forced = tuple(used) if are_alike else ()
+        if forced and (pinned := self._repeats(seeds=_PINNED, forced=forced)):
+            return self._varied(pinned, list(forced), forced)
+        if threads[0] and self._repeats(seeds=_PINNED, forced=forced, one_thread=True):
+            return [Found("threads")]
+        if threads[0] and self._repeats(seeds=_PINNED, forced=forced, one_thread=True, deterministic_kernels=True):
+            return [Found("kernel")]
+        return []
+
+    def _varied(self, pinned: Measured, suspects: list[str], forced: tuple[str, ...]) -> list[Found]:
+        """Each suspect gets another seed in turn. A last run, with the rest varied too, must repeat the one that differed."""
+        found = []
+        turns = [*((name, 2) for name in suspects), *(() if forced else _MORE_HASH_SEEDS)]
+        for number, (name, seed) in enumerate(turns):
+            varied = self._run(seeds={**_PINNED, name: seed}, forced=forced)
+            if self._agree(pinned, varied):
+                continue
+            found.append(Found(name, next(_lines_of(name, pinned, varied), None), bool(forced)))
+            rest = {**_PINNED, **dict.fromkeys(suspects[number + 1 :], 2), name: seed}
+            if self._agree(varied, self._run(seeds=rest, forced=forced)):
+                return found
+        return []
+
+    def _repeats(self, **pins: Any) -> Measured | None:
+        first = self._run(**pins)
+        return first if self._agree(first, self._run(**pins)) else None
+
+    def _run(self, **pins: Any) -> Measured:
+        self.count += 1
+        options = self._trial.run_options
+        probe = options.probe._replace(level="full", finds_draws=True, **pins)
+        with silence():
+            run = measure(self._target, replace(self._trial, run_options=replace(options, probe=probe)), self.count + 2)
+        if run.fault:
+            raise _Failed(run.fault.message)
+        return run
+
+    def _agree(self, a: Measured, b: Measured) -> bool:
+        return judge(a, b, self._trial).verdict != "differs"
+
+
+def _lines_of(source: str, pinned: Measured, varied: Measured) -> Iterator[str]:
+    """Where the generator's states part for good. A draw before the trainer's own seed does no harm."""
+    if source == "generator":
+        yield from pinned.record.probe.get("generators", ())
+        return
+    sides = (
+        [
+            one
+            for one in run.record.probe.get("draws", ())
+            if one["generator"].replace("paddle", "torch") == source and not one["rank"]
+        ]
+        for run in (pinned, varied)
+    )
+    pairs = list(zip(*sides, strict=False))
+    last_equal = max((index for index, (x, y) in enumerate(pairs) if x["state"] == y["state"]), default=-1)
+    yield from (x["line"] for x, _ in pairs[last_equal + 1 :] if not x.get("is_an_import"))

@@ -1,0 +1,143 @@
+"""Making one test run of a target, and reading what came of it."""
+
+from __future__ import annotations
+
+import re
+import resource
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from repro import messages
+from repro.errors import ReproError
+from repro.launch.job import Job
+from repro.launch.plans import main_launch
+from repro.plan import Launch
+from repro.record import extraction
+from repro.record.curves import Comparison, Curve, compare_curves
+from repro.record.failure import first_error
+from repro.record.metrics import Point, first_steps
+from repro.record.model import Record, Run
+from repro.record.recorder import new_id
+from repro.record.stack import IN_A_GOLDEN
+from repro.record.store import Store
+from repro.run.observer import RunOptions
+from repro.run.protection.guard import Guard
+from repro.run.protection.levels import Scope
+from repro.run.signals import Stopped
+from repro.workflows.protected_run import run_protected
+from repro.workflows.safe_launches import safe_launches
+from repro.workflows.step_limit import StepLimit
+from repro.workflows.streams import output_to_stderr
+from repro.workflows.targets import Target
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How each run is made and read."""
+
+    run_options: RunOptions
+    store: Store
+    steps: int | None = None
+    in_place: bool = False
+    output: Path | None = None
+    pattern: str | None = None
+    tensorboard: bool = False
+    # A golden curve has the steps that the log shows.
+    counts_logged_steps: bool = False
+
+    @property
+    def names_its_curve(self) -> bool:
+        return bool(self.pattern or self.tensorboard)
+
+
+class Measured(NamedTuple):
+    record: Record
+    curve: Curve
+    # Why the run says nothing.
+    fault: Comparison | None
+    # What it wrote, unless it ran in place.
+    folder: Path | None = None
+    # Of its largest process, in bytes.
+    peak_memory: int = 0
+
+
+def measure(target: Target, trial: Trial, number: int) -> Measured:
+    options = replace(trial.run_options, store=trial.store)
+    if trial.in_place:
+        messages.note(f"repro: run {number}")
+        return _measure(target, trial, number, options, None)
+    folder, setup = (trial.output or trial.store.outputs()) / new_id(), target.setup
+    moves_output = not target.reads_its_output()
+
+    def work(guard: Guard, options: RunOptions) -> Measured:
+        with safe_launches(guard, folder, moves_output) as adjust:
+            return _measure(target.under(guard), trial, number, options, adjust)
+
+    messages.note(f"repro: run {number}, writing to {folder}")
+    scope = Scope(folder, setup.cwd, setup.environ, target.own_folders(), tells_the_level=number == 1)
+    return run_protected(work, options, scope)._replace(folder=folder)
+
+
+def _measure(
+    target: Target, trial: Trial, number: int, options: RunOptions, adjust: Callable[[Launch], Launch] | None
+) -> Measured:
+    limit = StepLimit(trial.steps, trial.pattern, trial.tensorboard, adjust, target.setup.environ)
+    by_the_probe = not (trial.names_its_curve or trial.counts_logged_steps)
+    with output_to_stderr():
+        status, observer = target.run(limit.applied_to(options, by_the_probe))
+    if observer.was_stopped and not observer.reason:
+        raise Stopped(status - 128 if status > 128 else 15)
+    if not observer.recorder or not observer.recorder.folder:
+        raise ReproError("the losses are read from the run's record, so set REPRO_HOME to a writable folder", 2)
+    record = Record(str(observer.recorder.folder))
+    points = first_steps(_points(record, trial, limit.jobs), trial.steps)
+    memory = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss << 10
+    return Measured(record, Curve(stack_of(record), points), _fault(record, status, points, number), None, memory)
+
+
+def _points(record: Record, trial: Trial, jobs: list[Job]) -> list[Point]:
+    if trial.tensorboard:
+        return extraction.from_event_files(jobs, record.summary["started"])
+    return extraction.points_of(Run([record]), trial.pattern)
+
+
+def _fault(record: Record, status: int, points: list[Point], number: int) -> Comparison | None:
+    if points and (own := compare_curves(points, points)).verdict == "nan":
+        return own._replace(evidence=extraction.source_of(record))
+    if status:
+        error = first_error(Run([record]))
+        said = error.message if error else f"see `repro show {record.id}`"
+        if operation := re.search(r"(\S+(?: \S+){0,5}) does not have a deterministic implementation", said):
+            name = operation[1].rpartition("Error: ")[2]
+            return Comparison(
+                "failed", f"the operation {name} has no deterministic form; replace it, or do without --deterministic"
+            )
+        return Comparison("failed", f"run {number} failed with status {status}: {said}")
+    if not record.plan.launches:
+        return Comparison(
+            "no-losses", f"run {number} launched nothing; --launcher names a launcher that repro does not know"
+        )
+    return None
+
+
+def without_losses(run: Measured, trial: Trial, number: int) -> Comparison:
+    if re.search(rb"(?i)resum|load(ed|ing) .{0,40}checkpoint", run.record.log_tail(1 << 20)[1]) or (
+        number > 1 and trial.in_place
+    ):
+        return Comparison("no-losses", f"run {number} shows no loss: it seems to have resumed, and trained nothing")
+    return Comparison("no-losses", f"no losses were found in run {number}; if its log shows them, give --pattern")
+
+
+def stack_of(record: Record) -> dict[str, str]:
+    facts, launch = record.provenance, main_launch(record.plan)
+    cards = {kind: facts["hardware"].get(f"{kind} devices") for kind in ("cuda", "npu")}
+    device = (launch and launch.device) or next((kind for kind in cards if cards[kind]), "cpu")
+    versions = {name: facts["packages"][name] for name in IN_A_GOLDEN if name in facts["packages"]}
+    known = {
+        "device": device,
+        "hardware": cards.get(device) or facts["hardware"].get("cpu"),
+        "python": facts["python"].get("version"),
+    }
+    return {name: str(value) for name, value in {**known, **versions}.items()}

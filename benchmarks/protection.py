@@ -10,7 +10,9 @@ from pathlib import Path
 ROUNDS = 15
 MOST_SECONDS = 0.2
 FOLDERS, FILES_IN_EACH = 20, 25
-SCRIPT = f"rm -rf out; mkdir -p logs; date > logs/start\n{sys.executable} train.py --output_dir out 2>&1 | tee logs/train.log\n"
+SCRIPT = f"""rm -rf out; mkdir -p logs; date > logs/start
+{sys.executable} train.py --output_dir out 2>&1 | tee logs/train.log
+"""
 VERIFY = [sys.executable, "-m", "repro", "verify"]
 
 

@@ -66,6 +66,8 @@ CODES = {
     "wrong-columns": (ERROR, "the trainer fails as it reads the data", "rename the column, or pass its name"),
     "nothing-to-train": (ERROR, "the run trains no step, and exits 0", "train for longer, or use a fresh folder"),
     "unknown-key": (ERROR, "Hydra refuses to start", "correct the key, or add it with a leading +"),
+    "rejected-arguments": (ERROR, "the trainer stops at once, after the wait for its nodes", "correct the argument"),
+    "ignored-arguments": (WARNING, "they have no effect", "correct their names, or remove them"),
     "nodes-disagree": (ERROR, "the job hangs, or its nodes train different things", "give every node the same"),
     "rank-repeated": (ERROR, "the job hangs until the rendezvous times out", "give each node its own rank"),
     "rank-absent": (ERROR, "the job waits for it until the rendezvous times out", "start one node for each rank"),

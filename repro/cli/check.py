@@ -8,7 +8,7 @@ from repro import messages
 from repro.check.findings import ignored_in, known_codes
 from repro.check.report import FORMATS, Verdict, exit_status
 from repro.cli.caller import current_folder
-from repro.cli.parser import CANNOT_JUDGE
+from repro.cli.parser import CANNOT_JUDGE, seconds
 from repro.cli.run_options import caller_store
 from repro.cli.script_options import ScriptParser, setup_from, setup_from_text
 from repro.errors import ReproError
@@ -29,6 +29,8 @@ def main(argv: list[str]) -> int:
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--each", action="store_true", help="every word is a script or a folder, to check with no arguments")
     mode("--nodes", action="store_true", help="every word is one node of a job: a saved plan, a run or a quoted target")
+    mode("--parse", action="store_true", help="also start the trainer, protected, until its own parser has answered")
+    add("--parse-timeout", metavar="SECONDS", type=seconds, help="how long that may take (default: 120)")
     parser.add_target("TARGET")
     options = parser.parse_args(argv)
     try:
@@ -38,7 +40,9 @@ def main(argv: list[str]) -> int:
         raise ReproError(str(error), CANNOT_JUDGE) from None
     if report := FORMATS[options.format](verdicts, current_folder().resolve()):
         messages.say(report)
-    return 1 if options.strict and any(verdict.findings for verdict in verdicts) else exit_status(verdicts, many)
+    if options.strict and any(verdict.findings for verdict in verdicts):
+        return 1
+    return exit_status(verdicts, many) or (CANNOT_JUDGE if options.parse and verdicts[0].unjudged else 0)
 
 
 def _verdicts(options: argparse.Namespace, words: list[str]) -> tuple[list[Verdict], bool]:
@@ -47,6 +51,9 @@ def _verdicts(options: argparse.Namespace, words: list[str]) -> tuple[list[Verdi
     ignored = known_codes(options.ignore, "--ignore") | ignored_in(setup.cwd)
     store = caller_store()
     runs = [word for word in words if word not in RECIPES and store.knows(word)]
+    is_a_folder = len(words) == 1 and words[0] not in RECIPES and (setup.cwd / words[0]).is_dir()
+    if options.parse and (runs == words or is_a_folder):
+        raise ReproError("--parse starts one target; name a script, a command or a recipe")
     if (
         options.nodes
         or runs == words
@@ -59,4 +66,11 @@ def _verdicts(options: argparse.Namespace, words: list[str]) -> tuple[list[Verdi
     is_a_command = len(words) > 1 and launcher_named(words[0]) and not (setup.cwd / words[1]).is_dir()
     if options.each or (words[0] not in RECIPES and not is_a_command and (setup.cwd / words[0]).is_dir()):
         return checking.check_each(setup, words, options.static, ignored), True
-    return [target_of(setup).check(options.static, ignored)], False
+    target = target_of(setup)
+    verdict = target.check(options.static, ignored)
+    if options.parse:
+        from repro.workflows.parse_check import DEFAULT_SECONDS, check_parsers
+
+        parsed = check_parsers(target, options.parse_timeout or DEFAULT_SECONDS, ignored)
+        verdict = Verdict(verdict.target, [*verdict.findings, *parsed.findings], parsed.unjudged or verdict.unjudged)
+    return [verdict], False

@@ -72,10 +72,9 @@ def _is_run(store: Store, side: str) -> bool:
 def _diff_runs(a: Run, b: Run, output_format: str) -> int:
     from repro.compare.evidence import of_runs
     from repro.compare.runs import changes
-    from repro.record.curves import compare_curves
-    from repro.record.extraction import points_of
+    from repro.compare.training import compare_training
 
-    found, curves = changes(a.first, b.first), compare_curves(points_of(a), points_of(b))
+    found, curves = changes(a.first, b.first), compare_training(a, b)
     evidence = of_runs(a.first, b.first)
     if output_format == "json":
         parts = {"differences": [one._asdict() for one in found], "curves": curves._asdict()}

@@ -14,26 +14,28 @@ from repro.cli.caller import caller_environ, current_folder
 from repro.cli.printing import print_plan
 from repro.errors import MissingSetting
 from repro.plan import Plan
-from repro.recipes import RECIPES, load_recipe
+from repro.recipes import RECIPES, Recipe, load_recipe
 from repro.recipes.arguments import split_arguments
 from repro.recipes.kit.options import duration, one_of, options_of, parse_value
 from repro.recipes.planning import make_plan
 
 if TYPE_CHECKING:
+    from repro.probe.options import Options
     from repro.run.observer import RunOptions
     from repro.run.protection.guard import Guard
 
 _TEST_OPTIONS = ("--dry-run", "--format", "--shell", "--smoke")
 
 
-def run_recipe(name: str, argv: Sequence[str], entry_point: str | None = None, workdir: str = "") -> int:
+def run_recipe(
+    name: str, argv: Sequence[str], entry_point: str | None = None, workdir: str = "", probe: Options | None = None
+) -> int:
     """`entry_point` is the shell script that was called, if any. A recipe file is found from `workdir`."""
     cwd, environ = current_folder(), caller_environ()
 
     def call(guard: Guard | None = None) -> _Call:
-        return _Call(
-            name, argv, entry_point, guard.workdir if guard else cwd, workdir, guard.environ if guard else environ
-        )
+        folder, variables = (guard.workdir, guard.environ) if guard else (cwd, environ)
+        return _Call(load_recipe(name, folder / workdir), argv, entry_point, folder, variables, probe)
 
     flags = (word.partition("=")[0].lower().replace("_", "-") for word in takewhile("--".__ne__, argv))
     if name in RECIPES or not any(flag in _TEST_OPTIONS for flag in flags):
@@ -63,15 +65,15 @@ def run_recipe(name: str, argv: Sequence[str], entry_point: str | None = None, w
 class _Call:
     def __init__(
         self,
-        name: str,
+        recipe: Recipe,
         argv: Sequence[str],
         entry_point: str | None,
         cwd: Path,
-        workdir: str,
         environ: Mapping[str, str],
+        probe: Options | None,
     ) -> None:
-        self._argv, self._entry_point, self._cwd, self._environ = argv, entry_point, cwd, environ
-        self._recipe = recipe = load_recipe(name, cwd / workdir)
+        self._recipe, self._argv, self._entry_point = recipe, argv, entry_point
+        self._cwd, self._environ, self._probe = cwd, environ, probe
         self.arguments = split_arguments(argv, options_of(recipe.options), bool(entry_point), recipe.takes_arguments)
 
     @property
@@ -115,6 +117,7 @@ class _Call:
         print_plan(plan, output_format, self.arguments.harness.get("shell"), environ)
 
     def _run(self, plan: Plan, grace: float | None, stall_timeout: float | None, protected: RunOptions | None) -> int:
+        from repro.cli.run_options import probe_of
         from repro.record.store import Store
         from repro.run.executor import start_plan
         from repro.run.observer import RunOptions
@@ -131,7 +134,12 @@ class _Call:
             stall_timeout=stall_timeout,
             deterministic=arguments.is_on("deterministic"),
             command=[*["run"] * bool(recipe.takes_arguments), recipe.name, *self._argv],
+            probe=self._probe or probe_of(None),
         )
+        if options.probe.steps:
+            from repro.workflows.step_limit import limited
+
+            options = limited(options, options.probe.steps, environ)
         if protected:
             return start_plan(plan, environ, options)[0]
         if arguments.is_on("smoke") and not arguments.is_on("in-place"):

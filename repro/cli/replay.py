@@ -11,10 +11,8 @@ from repro import messages
 from repro.cli.caller import caller_environ
 from repro.cli.parser import CANNOT_JUDGE, Parser
 from repro.cli.run_options import RUN_HELP, add_output_options, add_run_options, caller_store, run_options_from
+from repro.compare.training import compare_training
 from repro.errors import ReproError
-from repro.record.curves import compare_curves
-from repro.record.extraction import points_of
-from repro.record.metrics import first_steps, step_count
 from repro.record.model import Record, Run
 from repro.record.recorder import new_id
 from repro.run.executor import start_plan
@@ -34,7 +32,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--strict", action="store_true", help="refuse where anything has drifted")
     parser.add_argument("--dry-run", action="store_true", help="only list the drift")
     add_output_options(parser)
-    add_run_options(parser)
+    add_run_options(parser, "the recorded run's")
     parser.add_argument("run", metavar="RUN", help=RUN_HELP)
     options = parser.parse_args(argv)
     command = ["replay", *argv]
@@ -67,7 +65,7 @@ def _replay(options: argparse.Namespace, command: list[str]) -> int:
             raise ReproError(f"not replayed, because of --strict; {advice}", 1 if drift else CANNOT_JUDGE)
         return 0 if drift or not evidence.not_compared else CANNOT_JUDGE
 
-    run_options = run_options_from(options, command)
+    run_options = run_options_from(options, command, record.probe.get("level", "light"))
     is_deterministic = run_options.deterministic or bool(record.summary.get("deterministic"))
     run_options = replace(run_options, deterministic=is_deterministic, details={"replay_of": record.id})
     with output_to_stderr(is_json):
@@ -77,11 +75,8 @@ def _replay(options: argparse.Namespace, command: list[str]) -> int:
             folder = (options.output or store.outputs()) / new_id()
             status, again = _protected(replay, record, folder, run_options)
     if again:
-        before, now = points_of(Run([record])), points_of(Run([again]))
         # A run that was stopped is compared as far as it went.
-        curves = compare_curves(
-            before, now if record.summary["status"] == "succeeded" else first_steps(now, step_count(before))
-        )
+        curves = compare_training(Run([record]), Run([again]), is_first_cut=record.summary["status"] != "succeeded")
         report |= {"run": again.id, "curves": curves._asdict()}  # type: ignore[dict-item]
         failed = f"The replay ended with status {status}. " if status else ""
         messages.say(json.dumps(report, indent=2) if is_json else f"{failed}Losses: {curves.message}")

@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
-from repro.cli.run_options import add_run_options, run_options_from
+import argparse
+
+from repro import messages
+from repro.cli.parser import count
+from repro.cli.run_options import add_output_options, add_run_options, caller_store, probe_of, run_options_from
 from repro.cli.script_options import ScriptParser, setup_from
 from repro.recipes import RECIPES
-from repro.workflows.targets import target_of
+from repro.workflows.targets import Target, target_of
 
 
 def main(argv: list[str]) -> int:
     parser = ScriptParser("run")
     parser.add_argument("--dry-run", action="store_true", help="print the plan, and run nothing")
     parser.add_argument("--format", choices=["text", "json", "shell"], help="how to print the plan; implies --dry-run")
+    parser.add_argument("--steps", metavar="N", type=count, help="stop the trainer after N steps")
+    parser.add_argument("--smoke", action="store_true", help="a protected run of a few steps, with a verdict")
+    add_output_options(parser)
     add_run_options(parser)
     parser.add_target("TARGET")
     options = parser.parse_args(argv)
     words = parser.target(options)
     output_format = options.format or ("text" if options.dry_run else None)
+    if options.output and not options.smoke:
+        parser.error("--output is for --smoke; a real run writes where its trainer does")
     # Ours report a wrong --workdir or --env themselves.
     target = None if words[0] in RECIPES else target_of(setup_from(options, words))
+    if target and options.smoke and not output_format:
+        return _smoke(target, options, ["run", *argv])
     if not target or target.is_recipe:
         name, *args = [target.setup.script, *target.setup.args] if target else words
         from repro.cli.recipe import run_recipe
@@ -28,11 +39,13 @@ def main(argv: list[str]) -> int:
             "stall-timeout": options.stall_timeout,
             "no-check": options.no_check,
             "deterministic": options.deterministic,
+            "smoke": options.smoke and not target,
+            "in-place": options.in_place and bool(options.smoke or output_format),
         }
         own = [f"--{name}={value}" for name, value in shared.items() if value is not None and value is not False]
-        return run_recipe(
-            name, [*own, *(f"--env={assignment}" for assignment in options.env), *args], None, options.workdir or ""
-        )
+        own += (f"--env={assignment}" for assignment in options.env)
+        probe = probe_of(options.probe)._replace(steps=options.steps)
+        return run_recipe(name, [*own, *args], None, options.workdir or "", probe)
     if output_format:
         from repro.cli.trace import print_trace
 
@@ -40,4 +53,26 @@ def main(argv: list[str]) -> int:
     from repro.run.watchdog import with_watchdog
 
     run_options = run_options_from(options, ["run", *argv])
+    if options.steps:
+        from repro.workflows.step_limit import limited
+
+        run_options = limited(run_options, options.steps, target.setup.environ)
     return with_watchdog(lambda: target.run(run_options)[0])
+
+
+def _smoke(target: Target, options: argparse.Namespace, command: list[str]) -> int:
+    from repro.record.text_form import printable
+    from repro.run.watchdog import with_watchdog
+    from repro.workflows.short_run import DEFAULT_STEPS, smoke_test
+    from repro.workflows.trials import Trial
+
+    how = (options.steps or DEFAULT_STEPS, options.in_place, options.output)
+    trial = Trial(run_options_from(options, command, "full"), caller_store(), *how)
+
+    def work() -> int:
+        status, lines = smoke_test(target, trial)
+        messages.say("\n".join(map(printable, lines)))
+        return status
+
+    # A protected run has a watchdog of its own.
+    return with_watchdog(work) if options.in_place else work()

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 from repro.cli.caller import caller_environ, current_folder
 from repro.cli.parser import seconds
+from repro.errors import ReproError
+from repro.probe.options import LEVELS, Options
 from repro.record.model import Run
 from repro.record.store import Listing, Store
 
@@ -35,11 +37,12 @@ def ask_schedulers(runs: Sequence[Run]) -> None:
         refresh(runs, caller_environ())
 
 
-def add_run_options(parser: argparse.ArgumentParser) -> None:
+def add_run_options(parser: argparse.ArgumentParser, probe: str = "light") -> None:
     add = parser.add_argument
     add("--grace", metavar="SECONDS", type=seconds, help="time to stop after a signal (default: 20)")
     add("--stall-timeout", metavar="SECONDS", type=seconds, help="stop a run that prints nothing for so long")
     add("--deterministic", action="store_true", help="seed torch or Paddle, and set the device's switches")
+    add("--probe", choices=LEVELS, help=f"how much to record from inside the trainer (default: {probe})")
     add("--no-check", action="store_true", help="launch even if the quick checks find an error")
 
 
@@ -49,9 +52,16 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
     add("--output", metavar="DIR", type=lambda text: Path(text).absolute(), help="where to make the fresh folder")
 
 
-def run_options_from(options: argparse.Namespace, command: Sequence[str]) -> RunOptions:
+def probe_of(level: str | None, default: str = "light") -> Options:
+    """An entry point or a recipe has no option for it, so a variable may set it too."""
+    level = level or caller_environ().get("REPRO_PROBE_LEVEL", "").strip().lower() or default
+    if level not in LEVELS:
+        raise ReproError(f"REPRO_PROBE_LEVEL is {level!r}; set it to {', '.join(LEVELS)}", 2)
+    return Options(level)
+
+
+def run_options_from(options: argparse.Namespace, command: Sequence[str], probe: str = "light") -> RunOptions:
     from repro.run.observer import RunOptions
 
-    return RunOptions(
-        options.grace, not options.no_check, options.stall_timeout, options.deterministic, caller_store(), command
-    )
+    how = (options.grace, not options.no_check, options.stall_timeout, options.deterministic)
+    return RunOptions(*how, caller_store(), command, probe=probe_of(options.probe, probe))

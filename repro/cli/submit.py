@@ -32,6 +32,7 @@ _FOR_THE_NODES = (
     "env",
     "launcher",
     "grace",
+    "probe",
     "stall_timeout",
     "meeting_timeout",
     "deterministic",
@@ -101,7 +102,7 @@ def _node_words(options: argparse.Namespace) -> Iterator[str]:
         elif isinstance(value, list):
             yield from (word for one in value for word in (flag, one))
         elif value is not None and value is not False:
-            yield f"{flag}={value:g}"
+            yield f"{flag}={value}" if isinstance(value, str) else f"{flag}={value:g}"
 
 
 def hand_in(

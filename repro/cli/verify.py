@@ -16,7 +16,8 @@ from repro.record.curves import read_curve, write_curve
 from repro.record.text_form import printable
 from repro.run.watchdog import with_watchdog
 from repro.workflows.targets import target_of
-from repro.workflows.verify import Trial, verify
+from repro.workflows.trials import Trial
+from repro.workflows.verify import verify
 
 _STATUSES = {"identical": 0, "close": 0, "differs": 1, "nan": 1}
 
@@ -25,7 +26,7 @@ def main(argv: list[str]) -> int:
     parser = ScriptParser("verify", traces=False)
     parser.add_format()
     add = parser.add_argument
-    add("--steps", metavar="N", type=count, help="stop each run after N logged steps")
+    add("--steps", metavar="N", type=count, help="stop each run after N steps")
     source = parser.add_mutually_exclusive_group().add_argument
     source(
         "--pattern",
@@ -37,7 +38,7 @@ def main(argv: list[str]) -> int:
     golden("--save", metavar="FILE", type=Path, help="keep the curve as a golden, if the two runs are identical")
     golden("--against", metavar="FILE", type=Path, help="run once, and compare with this golden")
     add_output_options(parser)
-    add_run_options(parser)
+    add_run_options(parser, "full")
     parser.add_target("TARGET")
     options = parser.parse_args(argv)
     words = parser.target(options)
@@ -47,7 +48,7 @@ def main(argv: list[str]) -> int:
 
 
 def _verify(options: argparse.Namespace, words: list[str], command: list[str]) -> int:
-    how = (options.steps, options.in_place, options.output, options.pattern, options.tensorboard)
+    how = (options.steps, options.in_place, options.output, options.pattern, options.tensorboard, bool(options.save))
     try:
         golden = options.against and read_curve(options.against)
         # Only a golden is replaced, and that is known before two runs are spent.
@@ -55,7 +56,7 @@ def _verify(options: argparse.Namespace, words: list[str], command: list[str]) -
             read_curve(options.save)
         found = verify(
             target_of(setup_from(options, words)),
-            Trial(run_options_from(options, command), caller_store(), *how),
+            Trial(run_options_from(options, command, "full"), caller_store(), *how),
             golden,
         )
     except (ReproError, OSError) as error:
@@ -68,11 +69,17 @@ def _verify(options: argparse.Namespace, words: list[str], command: list[str]) -
     if options.format == "json":
         messages.say(
             json.dumps(
-                {**comparison._asdict(), "causes": found.causes, "runs": found.runs, "protection": found.protection},
+                {
+                    **comparison._asdict(),
+                    "cause": found.cause,
+                    "causes": found.causes,
+                    "runs": found.runs,
+                    "protection": found.protection,
+                },
                 indent=2,
             )
         )
     else:
-        causes = [f"{'likely cause' if comparison.verdict == 'differs' else 'note'}: {cause}" for cause in found.causes]
+        causes = [f"{'cause' if found.cause else 'note'}: {cause}" for cause in found.causes]
         messages.say("\n".join(map(printable, [comparison.message, *causes, f"runs: {' '.join(found.runs)}"])))
     return _STATUSES.get(comparison.verdict, CANNOT_JUDGE)

@@ -59,6 +59,9 @@ def of_provenance(a: Provenance, b: Provenance, first: Digests, second: Digests)
         evidence.in_part.extend(side["coverage"].get("in_part", ()))
         evidence.not_compared.extend(side["coverage"].get("gaps", ()))
     evidence.compared.append(f"{len({*a['inputs'], *b['inputs']})} named file(s) and folder(s)")
+    if shared := (a.get("observed") or {}).keys() & (b.get("observed") or {}).keys():
+        _add_inputs({name: b["observed"][name] for name in sorted(shared)}, evidence)
+        evidence.compared.append(f"{len(shared)} more that the trainer read")
     if a["packages"] and b["packages"]:
         evidence.compared.append("packages")
     else:

@@ -18,9 +18,12 @@ _NOT_RESULTS = (
     r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}T?|[0-9]+:[0-9]{2}(?::[0-9]{2})?(?:[.,][0-9]+)?|(?<![\w.])(?:/[\w.+-]+){2,}"
     r"|0x[0-9a-f]+|\b[0-9]+(?:\.[0-9]+){2,}\b|\b(?=[0-9a-f]*[a-df])(?=[a-f]*[0-9])[0-9a-f]{6,}\b"
 )
-_OF_THE_MACHINE = frozenset(
-    ["time", "times", "timing", "timestamp", "ts", "elapsed", "eta", "took", "duration", "runtime", "dt", "second", "seconds", "sec", "secs", "ms", "speed", "throughput", "per", "mfu", "tflops", "flops", "fps", "ips", "tps", "sps", "qps", "wps", "ups", "wall", "latency", "cost", "perf", "rate", "remaining", "mem", "memory", "gb", "mb", "gib", "mib", "pid", "port", "util", "utilization", "in", "after"]
-)
+_OF_THE_MACHINE = {
+    *("time", "times", "timing", "timestamp", "ts", "elapsed", "eta", "took", "duration", "runtime", "dt", "wall"),
+    *("second", "seconds", "sec", "secs", "ms", "latency", "cost", "remaining", "in", "after"),
+    *("speed", "throughput", "per", "rate", "perf", "mfu", "tflops", "flops", "fps", "ips", "tps", "sps", "wps", "ups"),
+    *("mem", "memory", "gb", "mb", "gib", "mib", "util", "utilization"),
+}
 _UNIT = r" ?(?:[mun]?s|secs?|seconds?|mins?|minutes?|[mh]|[KMGT]i?B|[\w]*/(?:s|sec|it))\b"
 # The step if the line names one, the line without its numbers, the number's name, and its place in the line.
 _Key = tuple[int | None, str, str, int]

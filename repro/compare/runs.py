@@ -15,7 +15,7 @@ from repro.compare.plans import command_differences, paired_launches
 from repro.compare.withheld import differing
 from repro.launch.job import job_of
 from repro.launch.plans import main_launch
-from repro.launch.roles import is_bookkeeping
+from repro.launch.roles import is_bookkeeping, words_of
 from repro.messages import some
 from repro.plan import Launch, Plan
 from repro.plan.masking import reference
@@ -30,7 +30,7 @@ _TRAINING_VARIABLES = (
     r"CUDA|CUBLAS|CUDNN|NCCL|HCCL|ASCEND|NVIDIA|NVTE|TORCH|FLAGS_|OMP_|MKL_|ATEN_|SEED|^PYTHON(PATH|HASH)|^LD_"
 )
 # From the likeliest cause to the least likely.
-_ORDER = ("flag", "config", "data", "code", "package", "environment", "hardware")
+_ORDER = ("flag", "config", "setting", "data", "code", "package", "environment", "hardware")
 _MOST_NAMED = 5
 
 
@@ -55,6 +55,7 @@ def changes(a: Record, b: Record) -> list[Change]:
     modes = ["" if one.summary.get("deterministic") else None for one in (a, b)]
     found += [Change("flag", "repro --deterministic", modes[0], modes[1])] * (modes[0] != modes[1])
     found += _variables_of_other_launches(a.plan, b.plan)
+    found += list(_parsed_settings(a, b, found))
     return ranked([*found, *withheld_changes(a.digests, b.digests, len(a.plan.launches))])
 
 
@@ -129,6 +130,22 @@ def _environment(a: Record, b: Record) -> Iterator[Change]:
         yield Change("environment", name, first, second, name not in own and not re.search(_TRAINING_VARIABLES, name))
 
 
+def _parsed_settings(a: Record, b: Record, told: list[Change]) -> Iterator[Change]:
+    """Those that no flag or config explains, such as a changed default."""
+    explained = {words_of(re.split(r"[ .]", change.name)[-1]) for change in told if change.kind in ("flag", "config")}
+    left, right = (one.probe.get("settings", {}) for one in (a, b))
+    for launch in sorted(left.keys() & right.keys()):
+        sides = (
+            {n: v.replace(one.summary["workdir"], "<WORKDIR>") for n, v in own[launch].items()}
+            for one, own in ((a, left), (b, right))
+        )
+        for name, first, second in _differing(*sides):
+            if words_of(name.rpartition(".")[2]) not in explained and not is_noise_setting(f"--{name}"):
+                yield Change(
+                    "setting", name, first, second, is_bookkeeping(name), int(launch) if len(left) > 1 else None
+                )
+
+
 def _variables_of_other_launches(a: Plan, b: Plan) -> Iterator[Change]:
     """`_environment` covers the trainer's."""
     main = main_launch(portable(a))
@@ -154,13 +171,28 @@ def provenance_changes(a: Mapping[str, Any], b: Mapping[str, Any], configs: set[
     yield from _inputs(*inputs)
     paths = {os.path.realpath(str(entry.get("path"))) for side in (a, b) for entry in side["inputs"].values()}
     paths.update(map(os.path.realpath, configs))
-    yield from _code(a["code"] or {}, b["code"] or {}, paths)
+    of_code = list(_code(a["code"] or {}, b["code"] or {}, paths))
+    yield from of_code
+    yield from _observed(a.get("observed") or {}, b.get("observed") or {}, paths, of_code)
     packages = [{**(side["packages"] or {}), "python": (side["python"] or {}).get("version")} for side in (a, b)]
     if a["packages"] and b["packages"]:
         for name, first, second in _differing(*packages):
             yield Change("package", name, first, second, not may_move_a_loss(name))
     for name, first, second in _differing(a["hardware"] or {}, b["hardware"] or {}):
         yield Change("hardware", name, first, second, name in ("kernel", "cpu count"))
+
+
+def _observed(a: Mapping[str, Any], b: Mapping[str, Any], told: set[str], of_code: list[Change]) -> Iterator[Change]:
+    """Files that both trainers opened. Which ones a run gets to depends on its length."""
+    names = {change.name.removeprefix("uncommitted ") for change in of_code}
+    for name in sorted(a.keys() & b.keys()):
+        path = str(b[name].get("path"))
+        is_told = path in told or any(path.endswith(f"/{one}") for one in names)
+        if not is_told and not (b[name].get("role") == "code" and "commit" in names):
+            yield from (
+                change._replace(name=f"{name}, which the trainer read")
+                for change in _inputs({name: a[name]}, {name: b[name]})
+            )
 
 
 def _inputs(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[Change]:

@@ -21,6 +21,7 @@ FILES = (
     "log.txt",
     "log.times",
     "metrics.jsonl",
+    "probe.json",
 )
 MOST_NODES = 10_000
 _BLOCK_BYTES = 1 << 20
@@ -34,7 +35,7 @@ def export(run: Run, path: Path) -> None:
     try:
         with open(descriptor, "wb") as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
             for node in run.nodes:
-                for name in filter(node.has, FILES):
+                for name in filter(node.has, [*FILES, *(stream["file"] for stream in node.probe.get("streams", ()))]):
                     folder = re.sub(r"[^\w-]", "_", node.id)
                     with archive.open(f"{folder}/{name}", "w", force_zip64=True) as member, node.open(name) as source:
                         while block := source.read(_BLOCK_BYTES) + source.readline(_BLOCK_BYTES):

@@ -19,6 +19,7 @@ def details_of(run: Run) -> dict[str, Any]:
         **run.summary,
         **run.first.provenance,
         "configs": [config_document(config) for config in _configs(run)],
+        "probe": run.first.probe or None,
         "folder": str(run.first.folder),
         "error": error and error._asdict(),
         "log_end": log_end(run, LOG_END_LINES),

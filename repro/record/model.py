@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import time
 import zlib
 from collections.abc import Iterator, Mapping
@@ -164,6 +165,21 @@ class Record:
         return {name: str(value) for name, value in self._optional("environment.json").items()}
 
     @cached_property
+    def probe(self) -> dict[str, Any]:
+        """Empty where the run had none."""
+        document = self._optional("probe.json")
+        try:
+            for stream in document.get("streams", ()):
+                if (
+                    not re.fullmatch(r"probe/[\w-]+\.jsonl", stream["file"])
+                    or min(stream["steps"], stream["launch"], stream["rank"]) < 0
+                ):
+                    raise TypeError
+        except (LookupError, TypeError):
+            raise Damaged(self.folder, "probe.json has the wrong shape") from None
+        return document
+
+    @cached_property
     def digests(self) -> Digests:
         from repro.record.digests import Digests
 
@@ -176,9 +192,11 @@ class Record:
     def provenance(self) -> dict[str, dict[str, Any]]:
         document = self._optional("provenance.json")
         parts = {
-            name: document.get(name) or {} for name in ("code", "python", "packages", "hardware", "inputs", "coverage")
+            name: document.get(name) or {}
+            for name in ("code", "python", "packages", "hardware", "inputs", "observed", "coverage")
         }
-        entries = parts["inputs"].values() if isinstance(parts["inputs"], dict) else [None]
+        files = (parts["inputs"], parts["observed"])
+        entries = [entry for part in files for entry in (part.values() if isinstance(part, dict) else [None])]
         if not all(isinstance(part, dict) for part in (*parts.values(), *entries)):
             raise Damaged(self.folder, "provenance.json has the wrong shape")
         return parts

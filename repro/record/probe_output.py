@@ -91,7 +91,7 @@ def _settings(private: str, secrets: Collection[str], real: Callable[[str], str]
     events = [event for event in events_in(private, "parser") if event["event"] == "settings"]
     first_ranks: dict[int, int] = {}
     for event in events:
-        first_ranks[event["launch"]] = min(event["rank"], first_ranks.get(event["launch"], event["rank"]))
+        first_ranks[event["launch"]] = min(int(event["rank"]), first_ranks.setdefault(event["launch"], event["rank"]))
     settings: dict[str, dict[str, str]] = {}
     for event in (event for event in events if event["rank"] == first_ranks[event["launch"]]):
         for name, value in event["values"].items():

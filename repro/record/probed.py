@@ -32,7 +32,8 @@ def has_fingerprints(record: Record) -> bool:
 
 def points_in(record: Record) -> list[Point]:
     """A step's loss is the sum of those of its backward passes."""
-    stream, points, before = main_stream(record), [], None
+    stream, points = main_stream(record), []
+    before: float | None = None
     for step in islice(steps_in(record, stream), MOST_POINTS) if stream and record.probe["level"] == "full" else ():
         if step.get("loss"):
             seconds, rate = before and round(step["time"] - before, 4), next(iter(step["lr"]), None)

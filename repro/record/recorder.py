@@ -17,15 +17,20 @@ from repro import __version__, messages
 from repro.errors import ReproError
 from repro.launch.configs.snapshot import Snapshots
 from repro.launch.job import Job, job_of
+from repro.launch.paths import outputs
+from repro.launch.roles import Role
 from repro.plan import Launch, Plan, Step
 from repro.plan.json_form import to_document
 from repro.plan.masking import rewrite_texts
 from repro.plan.secrets import MASK, is_secret, mask_argv, mask_known, mask_text, mask_tokens, secret_values
+from repro.probe.options import Options
 from repro.record import extraction
 from repro.record.digests import Key, digests_of, stored_environment, with_stored_variables
 from repro.record.log_file import LogFile
 from repro.record.model import FORMAT, HEARTBEAT_SECONDS, Record
 from repro.record.place import place_in_job
+from repro.record.probe_output import Event, collect
+from repro.record.probed import main_stream
 from repro.record.processes import process_start, process_table
 from repro.record.store import RESERVED, Store
 
@@ -89,6 +94,8 @@ class Recorder:
         self._survey: threading.Thread | None = None
         self._beat = time.monotonic()
         self._has_warned = False
+        # By a signal, after which time is short.
+        self.is_interrupted = False
         self._key: Key | None = None
         self._gaps: set[str] = set()
         self._saved: tuple[int, int] | None = None
@@ -178,15 +185,18 @@ class Recorder:
             with suppress(OSError):
                 os.utime(self.folder / "run.json")
 
-    def finish(self, status: str, exit_status: int, details: Mapping[str, Any]) -> None:
+    def finish(self, status: str, exit_status: int, details: Mapping[str, Any], probe: Options) -> None:
         self._summary |= {"status": status, "exit_status": exit_status, "ended": time.time(), **details}
         self._save_summary()
         if self.log:
             self.log.close()
         if not self.folder:
             return
+        if probe.level != "off":
+            with self._tolerating():
+                self._save_probe(self.folder, probe)
         if self._survey:
-            self._survey.join(_HURRIED_SECONDS if status in ("stopped", "killed") else _SURVEY_SECONDS)
+            self._survey.join(_HURRIED_SECONDS if self.is_interrupted else _SURVEY_SECONDS)
             if self._survey.is_alive():
                 self._summary["incomplete"] = "the run ended before its inputs had been read"
         self._save_plan()
@@ -194,12 +204,45 @@ class Recorder:
             self._note_unsurveyed()
             self._save_provenance()
             record = Record(str(self.folder))
-            points, are_all = extraction.at_the_end(record, self._jobs)
+            points, are_all, self._summary["curve_from"] = extraction.at_the_end(record, self._jobs)
             if are_all:
                 self._write(self.folder / "metrics.jsonl", extraction.as_lines(points))
             if points:
                 self._summary |= {"last_step": points[-1].step, "last_loss": points[-1].loss}
+            elif stream := main_stream(record):
+                self._summary["last_step"] = stream["steps"]
         self._save_summary()
+
+    def _save_probe(self, folder: Path, probe: Options) -> None:
+        document, read = collect(probe, tuple(self._secrets), self._real)
+        self._write_json(folder / "probe.json", document)
+        arguments = (read, document["has_too_many_files"], self._survey)
+        self._survey = threading.Thread(target=self._add_observed, args=arguments, daemon=True)
+        self._survey.start()
+
+    def _add_observed(self, read: list[Event], has_too_many: bool, earlier: threading.Thread | None) -> None:
+        from repro.record.observed import MOST_OBSERVED, observed_inputs
+
+        if earlier:
+            earlier.join()
+        if not self._provenance:
+            return
+        workdir = os.path.realpath(self._plan.workdir)
+        named = [entry["path"] for entry in self._provenance["inputs"].values()]
+        places = (
+            job.resolve(one.value) for job in self._jobs for one in outputs(job) if one.role is not Role.CHECKPOINT
+        )
+        written = [
+            path
+            for place in places
+            if not f"{workdir}/".startswith(f"{(path := self._real(os.path.normpath(place)))}/")
+        ]
+        with self._tolerating():
+            known = [*named, *written, os.path.realpath(self._store.runs)]
+            observed = observed_inputs(read, known, workdir, self._store.made("fingerprints"), self._real)
+            self._provenance["observed"] = observed
+            if has_too_many or len(observed) >= MOST_OBSERVED:
+                self._provenance["coverage"]["in_part"].append("the files that the trainer opened, which were too many")
 
     def _note_unsurveyed(self) -> None:
         from repro.record.provenance import named_files

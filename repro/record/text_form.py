@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from repro.messages import some
+
 if TYPE_CHECKING:
     from repro.record.metrics import Point
 
@@ -47,6 +49,8 @@ def table(summaries: Sequence[Mapping[str, Any]]) -> str:
 
 def overview(details: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """The facts of `details_of`, each with a name."""
+    from repro.record.probed import told
+
     yield from (("run", details["id"]), ("status", state(details)))
     yield "command", "repro " + shlex.join(map(str, details["command"]))
     yield "started", f"{moment(details['started'])}, in {details['workdir']}; took {duration(details)}"
@@ -81,6 +85,10 @@ def overview(details: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             str(entry.get("role")),
             f"{name}: {entry.get('path')} ({entry.get('kind')} {str(entry.get('digest', ''))[:12]})",
         )
+    if observed := list(details["observed"]):
+        yield "also read", some(observed, 5)
+    if details["probe"]:
+        yield "probe", f"{details['probe'].get('level')}; it {told(details['probe'])}"
     if details["deterministic"]:
         yield "mode", "deterministic"
     if details["protection"]:

@@ -144,6 +144,9 @@ class _Execution:
         if not self._snapshots:
             self._snapshots = {chmod: Snapshot(chmod) for chmod in self._plan.steps if isinstance(chmod, Chmod)}
         outcome = self._start(step)
+        if self._observer.has_had_its_steps():
+            # As after a failure, the later steps are left out.
+            return 1
         if outcome.status and not outcome.stopped:
             if step.failure_line:
                 messages.say(step.failure_line)

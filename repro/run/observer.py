@@ -17,11 +17,12 @@ from repro.launch.configs.snapshot import secrets_in
 from repro.launch.job import job_of
 from repro.plan import EnvChange, Launch, Plan
 from repro.plan.secrets import secret_values
+from repro.probe.options import Options
 from repro.record.recorder import Recorder
 from repro.record.store import Store
-from repro.run.determinism import with_determinism
 from repro.run.follower import Follower
 from repro.run.output import Capture, Logs
+from repro.run.probing import Probing, deterministic, probing
 from repro.run.redactor import Secrets
 from repro.settings import load_settings
 
@@ -53,6 +54,7 @@ class RunOptions:
     approve: Callable[[Launch, set[str]], None] | None = None
     # Sees all the output, and says whether the run has gone far enough.
     is_enough: Callable[[bytes], bool] | None = None
+    probe: Options = field(default_factory=Options)
     # Set where the run is protected.
     guard: Guard | None = None
 
@@ -68,6 +70,7 @@ class LaunchObserver:
         self.secrets = Secrets({*plan.secrets, *secret_values(run_options.command, environ)})
         self._passed, self.guard = passed, run_options.guard
         self.recorder: Recorder | None = None
+        self._probing = Probing(Options())
         self._followers: dict[str, Follower] = {}
         self._lock, self._follow_lock = threading.Lock(), threading.Lock()
         self._heard, self._parent = time.monotonic(), os.getppid()
@@ -95,10 +98,16 @@ class LaunchObserver:
                 {"deterministic": self._options.deterministic, **self._options.details},
             )
             self.secrets.on_new = self.recorder.log.erase if self.recorder.log else None
+        asked = deterministic(self._options.probe) if self._options.deterministic else self._options.probe
+        with probing(asked, self.recorder.folder if self.recorder else None) as self._probing:
+            return self._status_of(work)
+
+    def _status_of(self, work: Callable[[], int]) -> int:
         status = 1
         try:
             status = work()
             self._note_refusal()
+            self.has_had_its_steps()
             status = {
                 "stalled": STALLED_STATUS,
                 "enough": 0,
@@ -111,12 +120,21 @@ class LaunchObserver:
         finally:
             self._follow(is_last=True)
             if self.recorder:
-                self.recorder.finish(self._status_word(status), status, {"overlapped": self.overlapped})
+                self.recorder.is_interrupted = self.was_stopped and not self.reason
+                self.recorder.finish(
+                    self._status_word(status), status, {"overlapped": self.overlapped}, self._probing.options
+                )
                 if self.recorder.folder:
                     messages.note(f"repro: recorded as {self.recorder.id}")
         if self.refusal:
             raise self.refusal
         return status
+
+    def has_had_its_steps(self) -> bool:
+        """Asked after a launch. If the probe has stopped it, nothing more of the target runs."""
+        if self._probing.has_stopped and self.reason in (None, "enough"):
+            self.reason, self.was_stopped = "enough", True
+        return self._probing.has_stopped
 
     def _real(self, text: str) -> str:
         return self.guard.real(text) if self.guard else text
@@ -175,7 +193,7 @@ class LaunchObserver:
             # Into a pipe, Python writes only every 8 KB, which would look like silence.
             launch = replace(launch, env=(*launch.env, EnvChange("set", "PYTHONUNBUFFERED", "1")))
         launch = self.guard.as_started(launch) if self.guard else launch
-        return with_determinism(launch, job) if run_options.deterministic else launch
+        return self._probing.added_to(launch, job)
 
     def capture(self, logs: Logs) -> Capture | None:
         """None where nobody needs the output, so that the program can write to ours."""
@@ -192,13 +210,16 @@ class LaunchObserver:
     def _ask_if_enough(self, output: bytes) -> None:
         if self._options.is_enough and not self.reason:
             with self._lock:
-                self.reason = "enough" if self._options.is_enough(output) else self.reason
+                is_enough = self._options.is_enough(output) and not self._probing.counts_steps
+                self.reason = "enough" if is_enough else self.reason
 
     def should_stop(self) -> bool:
         """Called several times a second while a program runs."""
         self._follow()
         self._note_refusal()
         self._ask_if_enough(b"")
+        if not self.reason and self._probing.is_run_over():
+            self.reason = "enough"
         if self.recorder:
             self.recorder.beat()
         limit = self._options.stall_timeout

@@ -18,7 +18,7 @@ _SI_KERNEL = 0x80
 _CHECKPOINT_REQUESTS = {signal.SIGUSR1, signal.SIGUSR2}
 # A script's trap repeats the runner's signal within this time.
 _REPEAT_SECONDS = 2
-_LAST_CHANCE_SECONDS, _POLL_SECONDS = 3, 0.05
+_LAST_CHANCE_SECONDS, _POLL_SECONDS, _RUNNER_SECONDS = 3, 0.05, 10
 _LIBC = ctypes.CDLL(None)
 
 
@@ -158,6 +158,16 @@ class Launch:
         return None if _is_our_timeout(sender) else number
 
 
+def _await_the_runner_after_the_last_step(probe: str) -> None:
+    """The probe has stopped the trainer early, so the script must not go on to use its output."""
+    import json
+
+    folder = json.loads(probe).get("folder")
+    if folder and os.path.exists(f"{folder}/stopped"):
+        open(f"{folder}/ended", "w").close()
+        signal.sigtimedwait({signal.SIGTERM}, _RUNNER_SECONDS)
+
+
 def _send(pids: set[int], number: int) -> None:
     for pid in pids:
         try:
@@ -192,6 +202,8 @@ def main() -> int:
     launch = Launch(argv, environ, runner)
     code = launch.wait()
     record["stopped_by_script"] = launch.is_stopped_by_script
+    if '"steps"' in environ.get("REPRO_PROBE", "") and not launch.is_stopped_by_runner:
+        _await_the_runner_after_the_last_step(environ["REPRO_PROBE"])
     if code:
         # After a failure, a helper may still be uploading the logs.
         patience = _LAST_CHANCE_SECONDS if code > 0 else 0

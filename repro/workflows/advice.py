@@ -25,7 +25,7 @@ _OTHERS = {
     ),
     "kernel": (
         "kernel",
-        "a kernel sums in an order that varies; call `torch.use_deterministic_algorithms(True)`, or pass --deterministic",
+        "a kernel sums in a varying order; call `torch.use_deterministic_algorithms(True)`, or pass --deterministic",
     ),
 }
 _NO_SEED = ("None", "none", "-1", "")

@@ -98,7 +98,7 @@ class _Experiments:
         return []
 
     def _varied(self, pinned: Measured, suspects: list[str], forced: tuple[str, ...]) -> list[Found]:
-        """Each suspect gets another seed in turn. A last run, with the rest varied too, must repeat the one that differed."""
+        """Each suspect gets another seed in turn. A run with the rest varied too must repeat the one that differed."""
         found = []
         turns = [*((name, 2) for name in suspects), *(() if forced else _MORE_HASH_SEEDS)]
         for number, (name, seed) in enumerate(turns):

@@ -84,9 +84,11 @@ def _findings(event: Event, outcome: _Outcome) -> Iterator[Finding]:
     launch, name = outcome.launches[event["launch"] - 1]
     place = (launch.source, launch.line or 1) if launch.source else None
     if event["event"] == "rejected":
-        yield found("rejected-arguments", f"{name} rejects its arguments: {' '.join(event['message'].split())}", place)
+        yield found(
+            "rejected-arguments", f"{name} rejects its arguments: {' '.join(event['message'].split())}", at=place
+        )
     elif event["ignored"]:
-        yield found("ignored-arguments", f"{name}'s parser does not know {shlex.join(event['ignored'])}", place)
+        yield found("ignored-arguments", f"{name}'s parser does not know {shlex.join(event['ignored'])}", at=place)
 
 
 def _unjudged(events: list[Event], outcome: _Outcome, answers: Path, seconds: float) -> str | None:

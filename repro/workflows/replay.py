@@ -19,6 +19,7 @@ from repro.plan.secrets import MASK, secret_values
 from repro.record.digests import Key, digests_of
 from repro.record.model import Record, Run
 from repro.record.noise import is_noise_variable
+from repro.record.observed import observed_again
 from repro.record.provenance import survey
 from repro.record.recorder import MOST_SURVEYS
 from repro.record.store import Store
@@ -97,6 +98,7 @@ class Replay:
         recorded, now = self._record.provenance, {}  # type: ignore[var-annotated]
         for launch in self.launches[:MOST_SURVEYS]:
             now = survey(job_of(launch, self.environ), launch, store, now)[0]
+        now["observed"] = observed_again(recorded["observed"], store.home / "fingerprints")
         before = self._record.plan
         secrets = tuple(secret_values((), {**self._present, **self.environ}))
         today = with_configs(replace(before, steps=tuple(self.launches), secrets=secrets), self.environ)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from repro.launch.job import Job, job_of
 from repro.plan import Launch
 from repro.record.extraction import from_event_files
 from repro.record.metrics import LossReader, step_count
+from repro.run.observer import RunOptions
 
 _LOOK_SECONDS, _EVENT_FILE_SECONDS = 0.1, 2
 
@@ -27,6 +29,11 @@ class StepLimit:
         self.jobs: list[Job] = []
         self._started = self._looked = self._searched = time.time()
 
+    def applied_to(self, options: RunOptions, by_the_probe: bool = True) -> RunOptions:
+        """With `by_the_probe`, logged steps count only where the probe sees none."""
+        probe = options.probe._replace(steps=self._steps if by_the_probe else None)
+        return replace(options, adjust=self.adjust, is_enough=self.is_enough, probe=probe)
+
     def adjust(self, launch: Launch) -> Launch:
         launch = self._inner(launch) if self._inner else launch
         self.jobs.append(job_of(launch, self._environ))
@@ -43,3 +50,7 @@ class StepLimit:
         if not points and now - self._searched > _EVENT_FILE_SECONDS:
             self._searched, points = now, from_event_files(self.jobs, self._started)
         return step_count(points) > self._steps
+
+
+def limited(options: RunOptions, steps: int, environ: Mapping[str, str]) -> RunOptions:
+    return StepLimit(steps, None, False, options.adjust, environ).applied_to(options)

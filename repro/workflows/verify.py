@@ -41,7 +41,8 @@ def verify(target: Target, trial: Trial, golden: Curve | None = None) -> Verific
     if not golden and not fault:
         runs.append(measure(target, trial, 2))
     first, last = runs[0], runs[-1]
-    cause, causes = None, []
+    cause = None
+    causes: list[str] = []
     if fault := fault or last.fault:
         comparison = fault
     elif golden:

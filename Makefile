@@ -27,6 +27,7 @@ benchmark: $(VENV)/.torch
 	$(VENV)/bin/python benchmarks/checks.py
 	$(VENV)/bin/python benchmarks/listing.py
 	$(VENV)/bin/python benchmarks/protection.py
+	$(VENV)/bin/python benchmarks/probe.py
 
 $(VENV)/.torch: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

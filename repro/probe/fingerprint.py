@@ -9,7 +9,6 @@ from __future__ import annotations
 import hashlib
 import math
 import struct
-import zlib
 from itertools import accumulate
 from typing import Any, Hashable, Sequence
 
@@ -34,7 +33,7 @@ class Arithmetic:
         raise NotImplementedError
 
     def row_sums(self, tensor: Any, length: int) -> Any:
-        """Of its bits, as 64-bit integers. `length` divides its number of values."""
+        """The lanes of the 64-bit sum of each row's bits. `length` divides its number of values."""
         raise NotImplementedError
 
     def joined(self, vectors: Sequence[Any]) -> Any:
@@ -66,7 +65,7 @@ class Fingerprints:
             parts = [part for tensor in group for part in ops.parts(tensor)]
             for position, part in enumerate(parts):
                 shape = tuple(part.shape)
-                totals[index] += hash((*shape, zlib.crc32(str(part.dtype).encode())))
+                totals[index] += hash(shape)
                 own = pieces.setdefault(ops.device(part), [])
                 own += ((index, 2 * position + 1, lanes) for lanes in self._lanes(part, shape, small))
         wanted: dict[Hashable, list[tuple[int, Any]]] = {}
@@ -89,11 +88,11 @@ class Fingerprints:
         ops, count = self._ops, math.prod(shape)
         if count <= small:
             return [ops.lanes(tensor)] if count else []
-        if count > shape[0] > 1 or (len(shape) > 1 and shape[-1] < count):
-            return [ops.lanes(ops.row_sums(tensor, count // shape[0] if shape[0] > 1 else shape[-1]))]
+        if 1 < (rows := next(length for length in shape if length > 1)) < count:
+            return [ops.row_sums(tensor, count // rows)]
         flat, end = tensor.reshape([-1]), count - count % _ROW_OF_A_VECTOR
         return [
-            ops.lanes(ops.row_sums(flat[:end], _ROW_OF_A_VECTOR)),
+            ops.row_sums(flat[:end], _ROW_OF_A_VECTOR),
             *([ops.lanes(flat[end:])] if end < count else []),
         ]
 

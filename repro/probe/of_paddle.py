@@ -37,8 +37,8 @@ class Paddle(Framework):
     def row_sums(self, tensor: Any, length: int) -> Any:
         rows = tensor.contiguous().reshape([-1, length])
         if length * tensor.element_size() % 8:
-            return self.lanes(rows).reshape([rows.shape[0], -1]).sum(1, dtype="int64")
-        return rows.view("int64").sum(1)
+            return self.lanes(rows).reshape([rows.shape[0], -1]).sum(1, dtype="int64").view("int32")
+        return rows.view("int64").sum(1).view("int32")
 
     def joined(self, vectors: Sequence[Any]) -> Any:
         if len({vector.dtype for vector in vectors}) > 1:

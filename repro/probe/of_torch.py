@@ -35,7 +35,7 @@ class Torch(Framework):
             return [tensor._indices(), tensor._values()]
         # FSDP frees the memory of a parameter, and keeps its shape.
         is_readable = tensor.layout is self._torch.strided and not tensor.is_meta and tensor.data_ptr()
-        return [tensor.detach()] if is_readable else []
+        return [tensor.detach() if tensor.requires_grad else tensor] if is_readable else []
 
     def device(self, tensor: Any) -> Hashable:
         return tensor.device  # type: ignore[no-any-return]
@@ -47,12 +47,13 @@ class Torch(Framework):
         return flat.view(self._integers.get(tensor.element_size(), self._torch.int32))
 
     def row_sums(self, tensor: Any, length: int) -> Any:
-        tensor, size, long = tensor.contiguous(), tensor.element_size(), self._torch.int64
+        tensor, size, torch = tensor.contiguous(), tensor.element_size(), self._torch
         if length * size % 8:
-            return self.lanes(tensor).view(tensor.numel() // length, -1).sum(1, dtype=long)
+            return self.lanes(tensor).view(tensor.numel() // length, -1).sum(1, dtype=torch.int64).view(torch.int32)
         # Words of 64 bits are summed several times as fast, and must be aligned.
         aligned = tensor.clone() if tensor.storage_offset() * size % 8 else tensor
-        return aligned.view(-1, length).view(long).sum(1)
+        rows = aligned if aligned.ndim == 2 and aligned.stride() == (length, 1) else aligned.view(-1, length)
+        return rows.view(torch.int64).sum(1).view(torch.int32)
 
     def joined(self, vectors: Sequence[Any]) -> Any:
         return self._torch.cat(list(vectors)).long()

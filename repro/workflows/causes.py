@@ -66,7 +66,11 @@ def find_causes(
     try:
         found = experiments.search(*runs, steps or MOST_STEPS, are_alike)
         return Search(
-            found, experiments.count, "" if found else "the runs still differ with every known source of chance pinned"
+            found,
+            experiments.count,
+            ""
+            if found
+            else "no seed, hash order, thread count or kernel explains it; look for the clock, `os.urandom` or a race",
         )
     except (_Failed, ReproError) as error:
         return Search([], experiments.count, f"a run with pinned seeds gave no result: {error}")
@@ -85,21 +89,25 @@ class _Experiments:
             return [Found("threads")]
         used = [name.replace("paddle", "torch") for name in differing_generators(a.record, b.record, steps)]
         suspects = [*used, *["generator"] * bool(a.record.probe.get("generators")), "hash", *GENERATORS]
-        if pinned := self._repeats(seeds=_PINNED):
-            return self._varied(pinned, list(dict.fromkeys(suspects)), ())
+        if (found := self._varied(list(dict.fromkeys(suspects)), ())) is not None:
+            return found
         # With other flags, a varying seed is the script's doing.
         forced = tuple(used) if are_alike else ()
-        if forced and (pinned := self._repeats(seeds=_PINNED, forced=forced)):
-            return self._varied(pinned, list(forced), forced)
+        if forced and (found := self._varied(list(forced), forced)) is not None:
+            return found
         if threads[0] and self._repeats(seeds=_PINNED, forced=forced, one_thread=True):
             return [Found("threads")]
         if threads[0] and self._repeats(seeds=_PINNED, forced=forced, one_thread=True, deterministic_kernels=True):
             return [Found("kernel")]
         return []
 
-    def _varied(self, pinned: Measured, suspects: list[str], forced: tuple[str, ...]) -> list[Found]:
-        """Each suspect gets another seed in turn. A run with the rest varied too must repeat the one that differed."""
-        found = []
+    def _varied(self, suspects: list[str], forced: tuple[str, ...]) -> list[Found] | None:
+        """Each suspect gets another seed in turn. A run with the rest varied too must repeat the one that differed.
+
+        None where runs differ even with all seeds pinned.
+        """
+        found: list[Found] = []
+        pinned = self._run(seeds=_PINNED, forced=forced)
         turns = [*((name, 2) for name in suspects), *(() if forced else _MORE_HASH_SEEDS)]
         for number, (name, seed) in enumerate(turns):
             varied = self._run(seeds={**_PINNED, name: seed}, forced=forced)
@@ -109,11 +117,12 @@ class _Experiments:
             rest = {**_PINNED, **dict.fromkeys(suspects[number + 1 :], 2), name: seed}
             if self._agree(varied, self._run(seeds=rest, forced=forced)):
                 return found
+            if len(found) == 1 and not self._agree(pinned, self._run(seeds=_PINNED, forced=forced)):
+                return None
         return []
 
-    def _repeats(self, **pins: Any) -> Measured | None:
-        first = self._run(**pins)
-        return first if self._agree(first, self._run(**pins)) else None
+    def _repeats(self, **pins: Any) -> bool:
+        return self._agree(self._run(**pins), self._run(**pins))
 
     def _run(self, **pins: Any) -> Measured:
         self.count += 1

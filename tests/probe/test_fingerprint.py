@@ -1,0 +1,91 @@
+"""A fingerprint notices one flipped bit, a negation and swapped rows, in each framework and on each device."""
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from repro.probe.fingerprint import Fingerprints
+from tests.support.tools import need_package
+
+SHAPES = st.lists(st.sampled_from([1, 2, 3, 7, 64, 130]), min_size=1, max_size=3) | st.sampled_from([[5000], [3000, 1]])
+TYPES = st.sampled_from(["float16", "float32", "float64"])
+examples = settings(max_examples=150, deadline=None, suppress_health_check=list(HealthCheck), derandomize=True)
+
+
+@pytest.fixture(
+    params=["torch", "paddle", pytest.param("cuda", marks=pytest.mark.cuda), pytest.param("npu", marks=pytest.mark.npu)]
+)
+def fingerprint(request):
+    """Of a NumPy array."""
+    if request.param == "paddle":
+        need_package("paddle")
+        import paddle
+
+        from repro.probe.of_paddle import Paddle
+
+        prints, convert = Fingerprints(Paddle(paddle)), paddle.to_tensor
+    else:
+        need_package("torch")
+        device = "cpu" if request.param == "torch" else request.param
+        request.getfixturevalue("claim_device")(device)
+        import torch
+
+        from repro.probe.of_torch import Torch
+
+        prints, convert = Fingerprints(Torch(torch)), lambda array: torch.tensor(array.copy(), device=device)
+    # Beside another tensor, whose presence must not matter.
+    return lambda array, *others: prints.of([*([convert(one)] for one in others), [convert(array)]])[0][-1]
+
+
+def made(shape, kind, seed):
+    import numpy as np
+
+    return (np.random.default_rng(seed).standard_normal(shape) + 0.01).astype(kind)
+
+
+@examples
+@given(SHAPES, TYPES, st.integers(0, 2**32))
+def test_small_changes_show(fingerprint, shape, kind, seed):
+    array = made(shape, kind, seed)
+    flipped = array.copy()
+    flipped.reshape(-1).view("uint8")[seed % array.nbytes] ^= 1 << seed % 8
+    assert fingerprint(array) == fingerprint(array.copy(), made([9, 300], "float32", 0))
+    assert fingerprint(array) not in (fingerprint(flipped), fingerprint(-array))
+
+
+@examples
+@given(SHAPES.filter(lambda shape: shape[0] > 1), TYPES, st.integers(0, 2**32))
+def test_swapped_rows_show(fingerprint, shape, kind, seed):
+    array = made(shape, kind, seed)
+    rows = [seed % shape[0], (seed + 1 + seed // 7 % (shape[0] - 1)) % shape[0]]
+    swapped = array.copy()
+    swapped[rows] = array[rows[::-1]]
+    assert (fingerprint(array) == fingerprint(swapped)) == (array.tobytes() == swapped.tobytes())
+
+
+def test_constant_tensors_differ(fingerprint):
+    array = made([64, 128], "float32", 0) * 0
+    assert len({fingerprint(abs(array) + number) for number in (0, 1, -1, 2)}) == 4
+
+
+def test_any_layout_of_a_tensor_gives_its_values_fingerprint():
+    need_package("torch")
+    import torch
+
+    from repro.probe.of_torch import Torch
+
+    def of(tensor):
+        return Fingerprints(Torch(torch)).of([[tensor]])[0]
+
+    whole = torch.randn(130 * 64 + 1)
+    for tensor in (
+        whole[1:].view(130, 64),
+        whole[1:].view(130, 64).T,
+        whole[::2],
+        whole[5],
+        whole.bfloat16()[3:],
+        whole > 0,
+    ):
+        assert of(tensor) == of(tensor.clone(memory_format=torch.contiguous_format))
+    assert of(torch.eye(3).to_sparse()) != of((2 * torch.eye(3)).to_sparse())
+    assert of(torch.empty(9, device="meta")) == [0]

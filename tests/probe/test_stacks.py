@@ -1,0 +1,134 @@
+"""The probe changes no result on any stack, and sees each step."""
+
+import json
+import re
+import sys
+
+import pytest
+
+from tests.support import trainers
+from tests.support.project import succeeded
+from tests.support.runs import shown, stored
+from tests.support.tools import need_package
+from tests.support.trainers import LOOP, PYTHON, ranks
+
+pytestmark = pytest.mark.cpu
+# Each with its package, its number of ranks, and the losses in a step.
+STACKS = {
+    "plain": (LOOP, "torch", 1, 1),
+    "scaler": (LOOP, "torch", 1, 1),
+    "compile": (LOOP, "torch", 1, 1),
+    "ddp": (LOOP, "torch", 2, 1),
+    "fsdp": (LOOP, "torch", 2, 1),
+    "zero": (LOOP, "torch", 2, 1),
+    "transformers": (trainers.TRANSFORMERS, "transformers", 1, 2),
+    "lightning": (trainers.LIGHTNING, "lightning", 1, 1),
+    "paddle": (trainers.PADDLE, "paddle", 1, 1),
+}
+
+
+def weights(done):
+    return sorted(re.findall(r"weights \w+", succeeded(done).stdout))
+
+
+def steps_of(project, name="probe/launch1-rank0.jsonl"):
+    return [json.loads(line) for line in stored(project, name).read_text().splitlines()[1:]]
+
+
+@pytest.mark.parametrize("stack", STACKS)
+def test_the_weights_are_the_same_with_the_probe(project, next_port, stack):
+    source, package, count, losses = STACKS[stack]
+    need_package(package), project.write("train.py", source)
+    command = [*(ranks(count, next_port()) if count > 1 else PYTHON), "--stack", stack]
+    bare = weights(project.run(*command))
+    assert len(bare) == count and weights(project.repro("run", "--probe", "full", *command)) == bare
+    probe, steps = shown(project)["probe"], steps_of(project)
+    assert (probe["off"], [stream["steps"] for stream in probe["streams"]]) == ([], [4] * count)
+    assert {name.removeprefix("net.") for name in steps[0]["names"]} >= {"embed.weight", "head.bias"}
+    assert all(len(step["loss"]) == losses and 0 < sum(step["loss"]) < 100 and step["lr"] for step in steps)
+    for kind in ("gradient", "parameter", "optimizer"):
+        assert len({step[kind] for step in steps}) == 4
+    assert steps[0]["batch"] and steps[0]["initial"] != steps[0]["parameter"]
+
+
+@pytest.mark.parametrize("device", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("cuda", "npu")])
+def test_on_a_device(project, claim_device, device):
+    claim_device(device), project.write("train.py", LOOP)
+    command = [*PYTHON, "--device", device]
+    probed = weights(project.repro("run", "--probe", "full", "--deterministic", *command))
+    assert steps_of(project)[-1]["device_memory"] > 0
+    assert probed == weights(project.repro("run", "--probe", "off", "--deterministic", *command))
+    found = json.loads(project.repro("verify", "--format=json", "--deterministic", *command).stdout)
+    assert (found["verdict"], found["evidence"]) == ("identical", "probe")
+
+
+@pytest.mark.cuda
+def test_the_light_probe_never_waits_for_a_gpu(project, claim_device):
+    claim_device("cuda")
+    source = "import torch\nw = torch.zeros(9, device='cuda', requires_grad=True)\no = torch.optim.SGD([w], 0.1)\n"
+    project.write("train.py", f"{source}torch.cuda.set_sync_debug_mode('error')\nw.sum().backward(), o.step()")
+    succeeded(project.repro("run", *PYTHON))
+    assert (shown(project)["probe"]["off"], shown(project)["last_step"]) == ([], 1)
+
+
+def test_a_failure_of_the_probe_ends_nothing_and_is_recorded(project):
+    need_package("torch")
+    project.write("train.py", f"import torch\ntorch.cat = None\n{LOOP}")
+    assert weights(project.repro("run", "--probe", "full", *PYTHON))
+    assert "switched itself off: TypeError" in project.repro("show").stdout
+
+
+def test_a_stream_past_its_limits_is_shortened_and_then_ends(project):
+    need_package("torch")
+    limits = "import sys\nsteps = sys.modules['_repro_probe.steps']\nsteps.DETAIL_LIMIT_BYTES, steps.LIMIT_BYTES = 500, 1500\n"
+    project.write("train.py", limits + LOOP)
+    succeeded(project.repro("run", "--probe", "full", *PYTHON, "--steps", "12"))
+    assert [step["gradient"].startswith("all:") for step in steps_of(project)[:2]] == [False, True]
+    assert "its stream reached" in shown(project)["probe"]["off"][0]
+
+
+def test_the_users_own_sitecustomize_runs_and_the_plan_shows_no_probe(project):
+    (
+        project.write("mine/sitecustomize.py", "MARK = 'mine'"),
+        project.write("train.py", "import sitecustomize as s; print(s.MARK)"),
+    )
+    assert succeeded(project.repro("run", *PYTHON, env={"PYTHONPATH": "mine"})).stdout == "mine\n"
+    assert shown(project)["probe"]["level"] == "light"
+    assert not re.search("REPRO_PROBE|probe/site", stored(project, "plan.json").read_text())
+    succeeded(project.repro("run", sys.executable, "-I", "-c", "pass"))
+    assert "loaded by no Python" in project.repro("show").stdout
+
+
+VARIETY = """
+import multiprocessing, os, random, numpy as np, torch
+class Rows(torch.utils.data.Dataset):
+    def __len__(self): return 2
+    def __getitem__(self, _): return draw()
+def draw():
+    return np.random.default_rng().integers(2**40), random.Random().randrange(2**40), random.randrange(2**40), int(torch.randint(2**40, ()))
+def child():
+    os.write(1, (" ".join(map(str, [*draw(), np.random.randint(2**40)])) + " ").encode())
+if __name__ == "__main__":
+    print(*(int(x) for _ in range(2) for row in torch.utils.data.DataLoader(Rows(), num_workers=2) for x in row), flush=True)
+    children = [multiprocessing.get_context("spawn").Process(target=child) for _ in range(2)]
+    [one.start() for one in children], [one.join() for one in children]
+"""
+
+
+def test_deterministic_workers_epochs_and_ranks_draw_their_own_numbers(project):
+    need_package("torch"), project.write("train.py", VARIETY)
+    first, second = (succeeded(project.repro("run", "--deterministic", *PYTHON)).stdout.split() for _ in range(2))
+    assert sorted(first) == sorted(second) and len(set(first)) == 2 * 2 * 4 + 2 * 5
+
+
+def test_deterministic_seeds_a_rank_as_stored_golden_curves_expect(project):
+    source = (
+        "import random, numpy as np\n{}\nprint(random.random(), np.random.rand(), np.random.default_rng({}).random())"
+    )
+    (
+        project.write("train.py", source.format("", "")),
+        project.write("by_hand.py", source.format("random.seed(3), np.random.seed(3)", "[3, 0]")),
+    )
+    for rank in ("RANK", "LOCAL_RANK"):
+        done = succeeded(project.repro("run", "--deterministic", *PYTHON, env={rank: 3}))
+        assert done.stdout == project.run(sys.executable, "by_hand.py").stdout

@@ -12,8 +12,8 @@ import struct
 from itertools import accumulate
 from typing import Any, Hashable, Sequence
 
-# Up to this many values, the place of each one counts.
-SMALL = 2048
+# Up to this many values, the place of each one counts; in a vector or a few rows, up to the second.
+SMALL, _SMALL_VECTOR, _FEW_ROWS = 2048, 1 << 14, 16
 _ROW_OF_A_VECTOR, _PERIOD, _MOST_LAYOUTS = 512, 4099, 8
 _MASK = (1 << 64) - 1
 
@@ -86,10 +86,11 @@ class Fingerprints:
 
     def _lanes(self, tensor: Any, shape: tuple[int, ...], small: int) -> list[Any]:
         ops, count = self._ops, math.prod(shape)
-        if count <= small:
-            return [ops.lanes(tensor)] if count else []
-        if 1 < (rows := next(length for length in shape if length > 1)) < count:
+        rows = next((length for length in shape if length > 1), 1)
+        if count > small and _FEW_ROWS <= rows < count:
             return [ops.row_sums(tensor, count // rows)]
+        if count <= max(small, _SMALL_VECTOR):
+            return [ops.lanes(tensor)] if count else []
         flat, end = tensor.reshape([-1]), count - count % _ROW_OF_A_VECTOR
         return [
             ops.row_sums(flat[:end], _ROW_OF_A_VECTOR),

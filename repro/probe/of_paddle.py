@@ -36,7 +36,7 @@ class Paddle(Framework):
 
     def row_sums(self, tensor: Any, length: int) -> Any:
         rows = tensor.contiguous().reshape([-1, length])
-        if length * tensor.element_size() % 8:
+        if length * tensor.element_size() % 8 or tensor.element_size() >= 8:
             return self.lanes(rows).reshape([rows.shape[0], -1]).sum(1, dtype="int64").view("int32")
         return rows.view("int64").sum(1).view("int32")
 

@@ -48,7 +48,8 @@ class Torch(Framework):
 
     def row_sums(self, tensor: Any, length: int) -> Any:
         tensor, size, torch = tensor.contiguous(), tensor.element_size(), self._torch
-        if length * size % 8:
+        # In a sum of 64-bit values, two changed signs would cancel.
+        if length * size % 8 or size >= 8:
             return self.lanes(tensor).view(tensor.numel() // length, -1).sum(1, dtype=torch.int64).view(torch.int32)
         # Words of 64 bits are summed several times as fast, and must be aligned.
         aligned = tensor.clone() if tensor.storage_offset() * size % 8 else tensor

@@ -34,7 +34,8 @@ class Seeds:
         os.register_at_fork(before=lambda: self._counts.update(["fork"]), after_in_child=self._in_a_forked_child)
 
     def _entropy(self, kind: str, *more: int) -> list[int]:
-        return [self._rank + (self._seeds[kind] << 20), *self._lineage, *more]
+        child = [zlib.crc32(repr((kind, self._lineage)).encode()) | 1] if self._lineage else []
+        return [self._rank + (self._seeds[kind] << 20), *more, *child]
 
     def _first(self, kind: str) -> int:
         """In a rank's own process it is the rank, on which stored golden curves depend."""
@@ -46,7 +47,7 @@ class Seeds:
         return self._entropy(kind, self._counts[counter] - 1)
 
     def _next_number(self, kind: str) -> int:
-        return zlib.crc32(repr(self._next(kind, kind)).encode())
+        return zlib.crc32(repr((kind, self._next(kind, kind))).encode())
 
     def _in_a_forked_child(self) -> None:
         self._lineage = [*self._lineage, self._counts["fork"]]
@@ -66,6 +67,14 @@ class Seeds:
 
         def pinned(seed: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             is_given = any(value is not None for value in (*args[:1], *kwargs.values()))
+            if kind in self._forced:
+                event = {
+                    "event": "seed",
+                    "generator": kind,
+                    "line": calling_line(),
+                    "given": repr((args, kwargs))[:200],
+                }
+                self._probe.safely(self._probe.events.write, {**event, "rank": self._rank})
             return seed(*args, **kwargs) if is_given and kind not in self._forced else seed(self._next_number(kind))
 
         self._seeders[getattr(module, name)] = kind

@@ -60,6 +60,7 @@ def collect(
         "written": [mask_text(real(path), secrets) for path in list(written)[:MOST_WRITTEN]],
         "has_too_many_files": "too-many-files" in by_kind,
         "generators": list(map(real, dict.fromkeys(generators))),
+        "seeds": [{**seed, "line": real(seed["line"])} for seed in by_kind.get("seed", ()) if seed["line"]],
         "draws": [{**draw, "line": real(draw["line"])} for draw in by_kind.get("draw", ())],
     }
     for path in Path(options.folder).iterdir():

@@ -143,6 +143,9 @@ def _lines_of(source: str, pinned: Measured, varied: Measured) -> Iterator[str]:
     if source == "generator":
         yield from pinned.record.probe.get("generators", ())
         return
+    seeds = (run.record.probe.get("seeds", ()) for run in (pinned, varied))
+    given = ([one for one in side if one["generator"] == source and not one["rank"]] for side in seeds)
+    yield from (x["line"] for x, y in zip(*given, strict=False) if x["given"] != y["given"])
     sides = (
         [
             one

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from repro.probe.fingerprint import Fingerprints
 from tests.support.tools import need_package
 
-SHAPES = st.lists(st.sampled_from([1, 2, 3, 7, 64, 130]), min_size=1, max_size=3) | st.sampled_from([[5000], [3000, 1]])
+SHAPES = st.lists(st.sampled_from([1, 2, 3, 7, 64, 130]), min_size=1, max_size=3) | st.sampled_from(
+    [[5000], [3000, 1], [2, 9001]]
+)
 TYPES = st.sampled_from(["float16", "float32", "float64"])
 examples = settings(max_examples=150, deadline=None, suppress_health_check=list(HealthCheck), derandomize=True)
 

@@ -53,7 +53,8 @@ def test_the_weights_are_the_same_with_the_probe(project, next_port, stack):
 
 @pytest.mark.parametrize("device", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("cuda", "npu")])
 def test_on_a_device(project, claim_device, device):
-    claim_device(device), project.write("train.py", LOOP)
+    project.env |= claim_device(device)
+    project.write("train.py", LOOP)
     command = [*PYTHON, "--device", device]
     probed = weights(project.repro("run", "--probe", "full", "--deterministic", *command))
     assert steps_of(project)[-1]["device_memory"] > 0
@@ -64,7 +65,7 @@ def test_on_a_device(project, claim_device, device):
 
 @pytest.mark.cuda
 def test_the_light_probe_never_waits_for_a_gpu(project, claim_device):
-    claim_device("cuda")
+    project.env |= claim_device("cuda")
     source = "import torch\nw = torch.zeros(9, device='cuda', requires_grad=True)\no = torch.optim.SGD([w], 0.1)\n"
     project.write("train.py", f"{source}torch.cuda.set_sync_debug_mode('error')\nw.sum().backward(), o.step()")
     succeeded(project.repro("run", *PYTHON))
@@ -80,7 +81,7 @@ def test_a_failure_of_the_probe_ends_nothing_and_is_recorded(project):
 
 def test_a_stream_past_its_limits_is_shortened_and_then_ends(project):
     need_package("torch")
-    limits = "import sys\nsteps = sys.modules['_repro_probe.steps']\nsteps.DETAIL_LIMIT_BYTES, steps.LIMIT_BYTES = 500, 1500\n"
+    limits = "from _repro_probe import steps\nsteps.DETAIL_LIMIT_BYTES, steps.LIMIT_BYTES = 500, 1500\n"
     project.write("train.py", limits + LOOP)
     succeeded(project.repro("run", "--probe", "full", *PYTHON, "--steps", "12"))
     assert [step["gradient"].startswith("all:") for step in steps_of(project)[:2]] == [False, True]
@@ -105,11 +106,13 @@ class Rows(torch.utils.data.Dataset):
     def __len__(self): return 2
     def __getitem__(self, _): return draw()
 def draw():
-    return np.random.default_rng().integers(2**40), random.Random().randrange(2**40), random.randrange(2**40), int(torch.randint(2**40, ()))
+    own = np.random.default_rng().integers(2**40), random.Random().randrange(2**40)
+    return *own, random.randrange(2**40), int(torch.randint(2**40, ()))
 def child():
     os.write(1, (" ".join(map(str, [*draw(), np.random.randint(2**40)])) + " ").encode())
 if __name__ == "__main__":
-    print(*(int(x) for _ in range(2) for row in torch.utils.data.DataLoader(Rows(), num_workers=2) for x in row), flush=True)
+    loader = torch.utils.data.DataLoader(Rows(), num_workers=2)
+    print(*(int(x) for _ in range(2) for row in loader for x in row), flush=True)
     children = [multiprocessing.get_context("spawn").Process(target=child) for _ in range(2)]
     [one.start() for one in children], [one.join() for one in children]
 """

@@ -35,7 +35,8 @@ class Net(nn.Module):
         return {{"loss": (self.head(self.drop(self.embed(x))) - labels).square().mean()}}
 net = model = Net().to(args.device)
 def done():
-    finish([getattr(p, "_local_tensor", p).detach().cpu().numpy() for p in net.parameters()] + [torch.get_rng_state().numpy()])
+    tensors = [getattr(p, "_local_tensor", p) for p in net.parameters()] + [torch.get_rng_state()]
+    finish([tensor.detach().cpu().numpy() for tensor in tensors])
 """
 LOOP = f"""{_TORCH}
 if "WORLD_SIZE" in os.environ:
@@ -72,7 +73,8 @@ if "WORLD_SIZE" in os.environ:
 TRANSFORMERS = f"""{_TORCH}
 from transformers import Trainer, TrainingArguments
 how = dict(max_steps=args.steps, gradient_accumulation_steps=2, per_device_train_batch_size=4, logging_strategy="no")
-Trainer(net, TrainingArguments(args.output_dir, use_cpu=True, save_strategy="no", report_to=[], **how), train_dataset=Rows()).train()
+arguments = TrainingArguments(args.output_dir, use_cpu=True, save_strategy="no", report_to=[], **how)
+Trainer(net, arguments, train_dataset=Rows()).train()
 done()
 """
 LIGHTNING = f"""{_TORCH}
@@ -86,13 +88,15 @@ class Module(lightning.LightningModule):
     def configure_optimizers(self):
         return torch.optim.AdamW(self.parameters(), args.lr)
 quiet = dict(logger=False, enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False)
-lightning.Trainer(max_steps=args.steps, accelerator="cpu", **quiet).fit(Module(), torch.utils.data.DataLoader(Rows(), 4))
+trainer = lightning.Trainer(max_steps=args.steps, accelerator="cpu", **quiet)
+trainer.fit(Module(), torch.utils.data.DataLoader(Rows(), 4))
 done()
 """
 PADDLE = f"""{_DIGEST}
 import paddle
 paddle.seed(0)
-net = paddle.nn.Sequential(("embed", paddle.nn.Linear(8, 512)), ("drop", paddle.nn.Dropout(0.1)), ("head", paddle.nn.Linear(512, 1)))
+nn = paddle.nn
+net = nn.Sequential(("embed", nn.Linear(8, 512)), ("drop", nn.Dropout(0.1)), ("head", nn.Linear(512, 1)))
 optimizer = paddle.optimizer.AdamW(0.01, parameters=net.parameters())
 for (x,) in paddle.io.DataLoader(paddle.io.TensorDataset([paddle.rand([16, 8])]), batch_size=4):
     net(x).square().mean().backward()

@@ -63,7 +63,7 @@ def test_what_the_launcher_adds_counts(project, next_port):
     need_package("torch")
     launcher = [sys.executable, "-m", "torch.distributed.launch", "--nproc_per_node=2", f"--master_port={next_port()}"]
     status, findings, _ = codes(project, f"{PARSER}p.parse_args()", *launcher, "train.py")
-    assert status == 1 and "--local-rank" in findings[0][1]
+    assert status == 1 and "--local-rank" in dict(findings)["rejected-arguments"]
 
 
 def test_each_launch_of_a_script_is_asked_and_its_line_is_named(project):

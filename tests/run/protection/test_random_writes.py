@@ -82,7 +82,8 @@ def write_programs(project, draw, python, in_the_trainer):
         ]
 
     attempts = [f"with contextlib.suppress(Exception):\n    {line}" for line in lines(IN_PYTHON * 2, str)]
-    start = "import contextlib, mmap, os, shutil\nprint('step 1 loss 0.5'); print('step 2 loss 0.25')\nif os.path.exists('gentle'): raise SystemExit"
+    start = "import contextlib, mmap, os, shutil\nprint('step 1 loss 0.5'); print('step 2 loss 0.25')\n"
+    start += "if os.path.exists('gentle'): raise SystemExit"
     project.write("train.py", "\n".join([start, *attempts * in_the_trainer]))
     commands = lines(IN_SHELL, shlex.quote)
     commands.insert(draw.randrange(len(commands)), f"{python} train.py --output_dir out")

@@ -1,5 +1,7 @@
 """retool-sft against real releases of verl."""
 
+import zipfile
+
 import pytest
 
 from tests.support.project import RETOOL, assert_refused, succeeded, value_of
@@ -111,9 +113,8 @@ def test_the_real_unedited_trainer_trains_on_the_cpu(project):
         "ulysses_sequence_parallel_size=2",
     ]
     env = {"PATH": f"{programs}:{project.env['PATH']}", "HF_HUB_OFFLINE": "1"}
-    done = succeeded(
-        project.repro("retool-sft", "--device", "cpu", "--nproc-per-node", "2", *inputs, "--", *sizes, env=env)
-    )
+    command = ["retool-sft", "--device", "cpu", "--nproc-per-node", "2", *inputs, "--", *sizes]
+    done = succeeded(project.repro(*command, env={**env, "REPRO_PROBE_LEVEL": "off"}))
 
     assert "-m verl.trainer.fsdp_sft_trainer" in done.stderr
     losses = losses_of(
@@ -121,6 +122,15 @@ def test_the_real_unedited_trainer_trains_on_the_cpu(project):
     )
     assert len(losses) == 16
     assert losses[-1] < 0.6 * losses[0]
-    assert (
-        project.path / "checkpoint/multiturn-sft-qwen-3-4b-instruct/global_step_16/model_world_size_2_rank_1.pt"
-    ).exists()
+    (bare,) = project.path.glob("checkpoint/*/global_step_16/model_world_size_2_rank_1.pt")
+
+    # The finished run's checkpoint is there, and neither test run resumes from it.
+    verified = succeeded(project.repro("verify", *command, env=env)).stdout
+    assert verified.startswith("identical over 16 steps: each loss") and "2 rank(s)" in verified
+    probed = next(project.path.glob(f".repro/outputs/*/*/global_step_16/{bare.name}"))
+    assert tensors_in(probed) == tensors_in(bare) != []
+
+
+def tensors_in(checkpoint):
+    with zipfile.ZipFile(checkpoint) as archive:
+        return [archive.read(name) for name in archive.namelist() if "/data/" in name]

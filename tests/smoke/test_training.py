@@ -15,7 +15,7 @@ from repro.record.curves import FLOAT32_TOLERANCE, Curve, read_curve, tolerance_
 from repro.record.extraction import points_of
 from repro.record.model import Run
 from repro.record.store import Store
-from repro.workflows.verify import stack_of
+from repro.workflows.trials import stack_of
 from tests.support import curves
 from tests.support.project import DATA, ROOT, assert_refused, finish, succeeded
 from tests.support.smoke import CHECKPOINTS, Smoke, framework_of, losses_of
@@ -79,6 +79,12 @@ def test_it_learns_saves_and_repeats_itself(smoke_on, unbroken, unbroken_record,
     done = succeeded(smoke.run(before=("verify", "--against", project.home / "curve.txt")))
     assert done.stdout.startswith(f"identical over {len(losses)} steps")
     assert [path.name for path in project.path.iterdir()] == [".repro"]
+
+
+@everywhere
+def test_verify_judges_it_by_the_probe(smoke_on, recipe, device):
+    done = succeeded(smoke_on(recipe, device).run(before=("verify", "--steps", "3")))
+    assert done.stdout.startswith("identical over 3 steps: each loss, gradient")
 
 
 @everywhere

@@ -86,7 +86,8 @@ def test_the_cause_in_a_torch_trainer(project, fault, cause, what, told):
 def test_a_varying_number_of_threads_is_the_cause(project):
     # The cache lasts from one run to the next.
     counting = "with open(os.path.expanduser('~/.cache/runs'), 'a') as file:\n    file.write('x'), file.flush()\n"
-    counting += "    torch.set_num_threads(1 + file.tell() % 2)\nxs += torch.stack([torch.randn(1 << 20).sum() for _ in range(8)]) % 1\nclass Rows"
+    counting += "    torch.set_num_threads(1 + file.tell() % 2)\n"
+    counting += "xs += torch.stack([torch.randn(1 << 20).sum() for _ in range(8)]) % 1\nclass Rows"
     project.write("train.py", LOOP.replace("class Rows", counting))
     assert verdict(project, *PYTHON)["cause"] == "threads"
 

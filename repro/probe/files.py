@@ -16,7 +16,7 @@ from .state import Probe, is_library
 MOST_IN_A_FOLDER = 50
 EVENTS_LIMIT_BYTES = 4 << 20
 _MOST_REMEMBERED = 20_000
-_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib", "/usr/share/", "/usr/local/cuda", "/lib", "/run/", "/bin/")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib", "/usr/share/", "/usr/local/cuda", "/lib/", "/run/", "/bin/")
 _WRITING = os.O_WRONLY | os.O_RDWR
 # These open their file in native code. Each has the place of its path among the arguments.
 _NATIVE = {

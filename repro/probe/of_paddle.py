@@ -31,11 +31,11 @@ class Paddle(Framework):
         return str(tensor.place)
 
     def lanes(self, tensor: Any) -> Any:
-        flat = tensor.contiguous().reshape([-1])
+        flat = _at_the_start(tensor).reshape([-1])
         return flat.view(self._integers.get(tensor.element_size(), "int32")).astype("int32")
 
     def row_sums(self, tensor: Any, length: int) -> Any:
-        rows = tensor.contiguous().reshape([-1, length])
+        rows = _at_the_start(tensor).reshape([-1, length])
         if length * tensor.element_size() % 8 or tensor.element_size() >= 8:
             return self.lanes(rows).reshape([rows.shape[0], -1]).sum(1, dtype="int64").view("int32")
         return rows.view("int64").sum(1).view("int32")
@@ -77,6 +77,11 @@ class Paddle(Framework):
     def device_memory(self) -> int | None:
         device = self._paddle.device
         return int(device.cuda.max_memory_allocated()) if device.get_device().startswith("gpu") else None
+
+
+def _at_the_start(tensor: Any) -> Any:
+    """Paddle's view as another type miscounts an offset, and then reads past the tensor's memory."""
+    return tensor.clone().contiguous() if getattr(tensor, "offset", 1) else tensor.contiguous()
 
 
 def follow(paddle: Any, steps: Steps, probe: Probe) -> None:

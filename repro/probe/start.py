@@ -7,6 +7,7 @@ import os
 import sys
 from typing import Any
 
+from .children import hide_variables
 from .options import VARIABLE, Options
 from .state import Probe
 
@@ -15,8 +16,9 @@ def start() -> None:
     options = Options.from_text(os.environ[VARIABLE])
     probe = Probe(options)
     # As on another node, or in a container.
-    probe.is_on &= os.access(options.folder, os.W_OK)
+    probe.is_on &= options.parses_only or os.access(options.folder, os.W_OK)
     sys.meta_path.insert(0, probe.imports)
+    hide_variables(probe)
     if options.seeds or options.level == "full":
         from .seeds import Seeds
 
@@ -38,7 +40,8 @@ def start() -> None:
     for name in ("torch", "paddle"):
         probe.after_import(name, follow)
     parsers.Parsers(probe).install()
-    opened.install()
+    if not options.parses_only:
+        opened.install()
     if options.finds_draws:
         from .draws import Draws
 

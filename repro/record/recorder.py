@@ -185,14 +185,14 @@ class Recorder:
             with suppress(OSError):
                 os.utime(self.folder / "run.json")
 
-    def finish(self, status: str, exit_status: int, details: Mapping[str, Any], probe: Options) -> None:
+    def finish(self, status: str, exit_status: int, details: Mapping[str, Any], probe: Options | None = None) -> None:
         self._summary |= {"status": status, "exit_status": exit_status, "ended": time.time(), **details}
         self._save_summary()
         if self.log:
             self.log.close()
         if not self.folder:
             return
-        if probe.level != "off":
+        if probe and probe.level != "off":
             with self._tolerating():
                 self._save_probe(self.folder, probe)
         if self._survey:

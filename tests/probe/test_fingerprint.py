@@ -70,6 +70,20 @@ def test_constant_tensors_differ(fingerprint):
     assert len({fingerprint(abs(array) + number) for number in (0, 1, -1, 2)}) == 4
 
 
+@pytest.mark.parametrize("kind", ["float16", "float32", "float64"])
+def test_a_part_of_paddles_fused_buffer_gives_its_values_fingerprint(kind):
+    need_package("paddle")
+    import paddle
+
+    from repro.probe.of_paddle import Paddle
+
+    array, prints = made([40_000], kind, 0), Fingerprints(Paddle(paddle))
+    whole = paddle.to_tensor(array)
+    for start, end in ((39_990, 40_000), (3, 20_003), (20_000, 40_000)):
+        for part in (whole[start:end], whole._slice(start, end)):
+            assert prints.of([[part]]) == prints.of([[paddle.to_tensor(array[start:end])]])
+
+
 def test_any_layout_of_a_tensor_gives_its_values_fingerprint():
     need_package("torch")
     import torch

@@ -100,6 +100,28 @@ def test_the_users_own_sitecustomize_runs_and_the_plan_shows_no_probe(project):
     assert "loaded by no Python" in project.repro("show").stdout
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        "os.system(' '.join(argv))",
+        "subprocess.run(argv, env=os.environ.copy())",
+        "subprocess.run(argv, close_fds=False)",
+        "os.environ['PYTHONPATH'] = 'other'; subprocess.run(argv)",
+        "os.execvpe(argv[0], argv, {})",
+    ],
+)
+def test_it_reaches_a_child_and_stays_out_of_the_environment(project, start):
+    showing = (
+        "import os, subprocess, sys\nprint('PROBE' in str(os.environ), 'probe/site' in str(os.environ), flush=True)\n"
+    )
+    (
+        project.write("train.py", f"{showing}argv = [sys.executable, 'child.py']\n{start}"),
+        project.write("child.py", showing),
+    )
+    assert succeeded(project.repro("run", *PYTHON)).stdout.split() == ["False"] * 4
+    assert list(shown(project)["observed"]) == ["child.py"]
+
+
 VARIETY = """
 import multiprocessing, os, random, numpy as np, torch
 class Rows(torch.utils.data.Dataset):

@@ -35,7 +35,7 @@ import os, hydra
 def main(config):
     os.makedirs(config.paths.save_dir, exist_ok=True)
     open(f"{config.paths.save_dir}/weights", "w").write("new")
-    print("step 1 loss", config.optim.lr)
+    print("step 1 loss", config.optim.lr, "\\nstep 2 loss 0.5")
 
 main()
 """

@@ -134,7 +134,8 @@ class _Call:
             stall_timeout=stall_timeout,
             deterministic=arguments.is_on("deterministic"),
             command=[*["run"] * bool(recipe.takes_arguments), recipe.name, *self._argv],
-            probe=self._probe or probe_of(None),
+            # An entry point gives its launcher exactly the original's variables.
+            probe=self._probe or probe_of(None, "off" if self._entry_point else "light"),
         )
         if options.probe.steps:
             from repro.workflows.step_limit import limited

@@ -14,6 +14,7 @@ from repro.cli.run_options import RUN_HELP, add_output_options, add_run_options,
 from repro.compare.training import compare_training
 from repro.errors import ReproError
 from repro.record.model import Record, Run
+from repro.record.probed import main_stream
 from repro.record.recorder import new_id
 from repro.run.executor import start_plan
 from repro.run.observer import LaunchObserver, RunOptions
@@ -68,6 +69,8 @@ def _replay(options: argparse.Namespace, command: list[str]) -> int:
     run_options = run_options_from(options, command, record.probe.get("level", "light"))
     is_deterministic = run_options.deterministic or bool(record.summary.get("deterministic"))
     run_options = replace(run_options, deterministic=is_deterministic, details={"replay_of": record.id})
+    if record.probe.get("stopped") and (stream := main_stream(record)):
+        run_options = replace(run_options, probe=run_options.probe._replace(steps=stream["steps"]))
     with output_to_stderr(is_json):
         if options.in_place:
             status, again = _outcome(*start_plan(replay.plan(in_place=True), replay.environ, run_options))

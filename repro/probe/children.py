@@ -1,4 +1,4 @@
-"""Keeping the probe's variables out of the trainer's `os.environ`, while the processes that it starts still get them."""
+"""Keeping the probe's variables out of the trainer's `os.environ`, while its child processes still get them."""
 
 from __future__ import annotations
 

@@ -38,7 +38,8 @@ def loop(project):
 def test_a_quiet_trainer_is_judged_and_gets_a_golden(project):
     found = verdict(project, "--save", "golden.txt", *PYTHON)
     assert (found["verdict"], found["evidence"], found["steps"], found["cause"]) == ("identical", "probe", 4, None)
-    curves = json.loads(project.repro("diff", "--format=json", *found["runs"]).stdout)["curves"]
+    succeeded(project.repro("export", "-o", "../first.zip", found["runs"][0]))
+    curves = json.loads(project.repro("diff", "--format=json", "../first.zip", "last").stdout)["curves"]
     assert (curves["verdict"], curves["evidence"]) == ("identical", "probe")
     assert verdict(project, "--against", "golden.txt", "--steps", "2", *PYTHON, "--steps", "16")["steps"] == 2
     assert verdict(project, "--against", "golden.txt", *PYTHON, "--lr", "0.02")["step"] == 2
@@ -157,6 +158,8 @@ def test_a_smoke_run_of_any_trainer(project):
     told = succeeded(project.repro("run", "--smoke", *PYTHON, "--steps", "16")).stdout
     assert all(part in told for part in ("passed: 5 step(s)", "loss  ", "step time", "MiB"))
     assert (len(shown(project)["metrics"]), (project.path / "kept.pt").read_text()) == (5, "precious")
+    assert "identical over 5 steps: each loss" in succeeded(project.repro("replay", "last")).stdout
+    assert shown(project)["last_step"] == 5
     failed = project.repro("run", "--smoke", *PYTHON, "--lr", "1e30")
     assert failed.returncode == 1 and "smoke run failed: the loss is" in failed.stdout
 

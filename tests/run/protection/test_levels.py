@@ -135,7 +135,8 @@ def test_a_cache_that_holds_the_workdir_is_not_opened(project, level):
 @pytest.mark.parametrize("output", ["out", "pre"])
 def test_a_path_that_may_be_an_input_stays(project, level, arguments, output):
     project.write("pre/base.pt", "w")
-    source = "path = sys.argv[2]\nfor i in 1, 2: print('step', i, 'loss', 0.5 if os.path.isfile(path) or os.listdir(path) else 9.5)"
+    source = "path = sys.argv[2]\n"
+    source += "for i in 1, 2: print('step', i, 'loss', 0.5 if os.path.isfile(path) or os.listdir(path) else 9.5)"
     assert (
         "loss 0.5" in succeeded(harmless(with_trainer(project, source, f"{arguments} --save {output}"), level)).stderr
     )

@@ -8,12 +8,13 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from itertools import cycle, islice, permutations
 from pathlib import Path
 
 ROUNDS = 150
 MOST_RATIOS = {"light": 1.01, "full": 1.03}
 TRAINER = """
-import itertools, sys, time, torch
+import sys, time, torch
 from transformers import LlamaConfig, LlamaForCausalLM
 torch.manual_seed(0), torch.set_num_threads(1)
 sizes = {"hidden_size": 192, "intermediate_size": 512, "num_hidden_layers": 4, "num_attention_heads": 4}
@@ -42,7 +43,9 @@ def main():
         for level in ("off", *MOST_RATIOS):
             argv = [sys.executable, "-m", "repro", "run", "--probe", level, sys.executable, "train.py"]
             trainers[level] = stack.enter_context(subprocess.Popen(argv, cwd=folder, **pipes))
-        rounds = [{level: step(trainer) for level, trainer in trainers.items()} for _ in range(ROUNDS + 5)][5:]
+        # In every order, since a step is slower after some processes than after others.
+        orders = islice(cycle(permutations(trainers)), ROUNDS + 6)
+        rounds = [{level: step(trainers[level]) for level in order} for order in orders][6:]
     print(f"bare step: {statistics.median(times['off'] for times in rounds):.3f} s")
     ratios = {level: statistics.median(times[level] / times["off"] for times in rounds) for level in MOST_RATIOS}
     for level, ratio in ratios.items():

@@ -32,7 +32,7 @@ def main():
             path = folder / f"package{number % FOLDERS}/module{number}.py"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text("x = 1\n" * 1000)
-        (folder / "train.py").write_text("print('step 1 loss 0.5')")
+        (folder / "train.py").write_text("print('step 1 loss 0.5'); print('step 2 loss 0.25')")
         (folder / "train.sh").write_text(SCRIPT)
         subprocess.run([*VERIFY, "--save", "golden.txt", "train.sh"], cwd=folder, check=True, capture_output=True)
         rounds = [{level: seconds(folder, level) for level in levels} for _ in range(ROUNDS)]

@@ -15,7 +15,7 @@ _TIME_STEP_SECONDS = 0.02
 # Scripts set their secrets near the start.
 _ERASED_BYTES = 16 << 20
 # The search for tokens follows behind the writing, so that it never slows a trainer's output.
-_SEARCHED_AT_ONCE, _SEARCHED_AT_THE_END, _LONGEST_LINE = 1 << 20, 4 << 20, 1 << 14
+_SEARCHED_AT_ONCE, _MOST_BLOCKS_BEHIND, _LONGEST_LINE = 1 << 20, 8, 1 << 14
 
 
 class LogFile:
@@ -54,11 +54,16 @@ class LogFile:
             if secret in start:
                 os.pwrite(self._log, start.replace(secret, b"*" * len(secret)), 0)
 
-    def blank_tokens(self, most: int = _SEARCHED_AT_ONCE, is_last: bool = False) -> None:
+    def blank_tokens(self, is_last: bool = False) -> None:
         """In what has arrived since the last call."""
         start = self._searched
+        if start and self._size - start > _MOST_BLOCKS_BEHIND * _SEARCHED_AT_ONCE:
+            self._searched = self._size - _LONGEST_LINE
+            return
         with suppress(OSError):
-            block = os.pread(self._log, min(most, self._size - start), start) if start < self._size else b""
+            block = (
+                os.pread(self._log, min(_SEARCHED_AT_ONCE, self._size - start), start) if start < self._size else b""
+            )
             # A line that is still being written may end in half a token.
             end = max(block.rfind(b"\n"), block.rfind(b"\r"), len(block) - _LONGEST_LINE) + 1
             block = block if is_last else block[:end]
@@ -68,9 +73,9 @@ class LogFile:
                     os.pwrite(self._log, blank_tokens(os.pread(self._log, len(blanked), start)), start)
 
     def close(self) -> None:
-        self.blank_tokens(_SEARCHED_AT_THE_END)
-        self._searched = max(self._searched, self._size - _SEARCHED_AT_THE_END)
-        self.blank_tokens(_SEARCHED_AT_THE_END, is_last=True)
+        for _ in range(_MOST_BLOCKS_BEHIND + 1):
+            self.blank_tokens()
+        self.blank_tokens(is_last=True)
         with self._lock:
             self._is_open, self._size = False, 0
             for fd in (self._log, self._times):

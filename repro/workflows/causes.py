@@ -24,6 +24,7 @@ MOST_STEPS, MOST_SECONDS = 500, 120
 _PINNED = dict.fromkeys((*GENERATORS, "hash"), 1)
 # A small set may have the same order under two hash seeds.
 _MORE_HASH_SEEDS = (("hash", 3), ("hash", 4))
+_UNEXPLAINED = "no seed, hash order, thread count or kernel explains it; look for the clock, `os.urandom` or a race"
 
 
 class Found(NamedTuple):
@@ -36,7 +37,6 @@ class Found(NamedTuple):
 
 class Search(NamedTuple):
     found: list[Found]
-    runs: int
     # Why nothing was found.
     failure: str = ""
 
@@ -53,9 +53,9 @@ def find_causes(
     steps = comparison.step if comparison.first_difference else trial.steps
     is_short = steps <= MOST_STEPS if steps else summary["ended"] - summary["started"] <= MOST_SECONDS
     if trial.in_place:
-        return Search([], 0, "the runs that find it need protection, so leave out --in-place")
+        return Search([], "the runs that find it need protection, so leave out --in-place")
     if not is_short:
-        return Search([], 0, f"the runs that find it would be long; they are made for --steps up to {MOST_STEPS}")
+        return Search([], f"the runs that find it would be long; they are made for --steps up to {MOST_STEPS}")
     folder = (trial.output or trial.store.outputs()) / new_id()
     store = Store(trial.store.cwd, {"REPRO_HOME": str(folder)})
     by_the_log = trial.counts_logged_steps and not comparison.first_difference
@@ -65,15 +65,9 @@ def find_causes(
     messages.note("repro: the runs differ; looking for the cause in a few short runs")
     try:
         found = experiments.search(*runs, steps or MOST_STEPS, are_alike)
-        return Search(
-            found,
-            experiments.count,
-            ""
-            if found
-            else "no seed, hash order, thread count or kernel explains it; look for the clock, `os.urandom` or a race",
-        )
+        return Search(found, "" if found else _UNEXPLAINED)
     except (_Failed, ReproError) as error:
-        return Search([], experiments.count, f"a run with pinned seeds gave no result: {error}")
+        return Search([], f"a run with pinned seeds gave no result: {error}")
     finally:
         remove_tree(folder)
 
@@ -81,7 +75,7 @@ def find_causes(
 class _Experiments:
     def __init__(self, target: Target, trial: Trial) -> None:
         self._target, self._trial = target, trial
-        self.count = 0
+        self._count = 0
 
     def search(self, a: Measured, b: Measured, steps: int, are_alike: bool) -> list[Found]:
         threads = [[stream["threads"] for stream in streams_of(run.record)] for run in (a, b)]
@@ -125,11 +119,13 @@ class _Experiments:
         return self._agree(self._run(**pins), self._run(**pins))
 
     def _run(self, **pins: Any) -> Measured:
-        self.count += 1
+        self._count += 1
         options = self._trial.run_options
         probe = options.probe._replace(level="full", finds_draws=True, **pins)
         with silence():
-            run = measure(self._target, replace(self._trial, run_options=replace(options, probe=probe)), self.count + 2)
+            run = measure(
+                self._target, replace(self._trial, run_options=replace(options, probe=probe)), self._count + 2
+            )
         if run.fault:
             raise _Failed(run.fault.message)
         return run

@@ -6,16 +6,12 @@ from repro.compare.logs import compare_numbers
 from repro.compare.streams import compare_streams
 from repro.compare.weights import compare_weights
 from repro.record.curves import Comparison, compare_curves
-from repro.record.extraction import source_of
 from repro.record.metrics import first_steps, step_count
 from repro.workflows.trials import Measured, Trial, without_losses
 
 
 def judge(a: Measured, b: Measured, trial: Trial) -> Comparison:
-    curves = compare_curves(a.curve.points, b.curve.points)
-    curves = curves._replace(
-        evidence="events" if trial.tensorboard else "log" if trial.pattern else source_of(a.record)
-    )
+    curves = compare_curves(a.curve.points, b.curve.points)._replace(evidence=trial.source_of(a.record))
     if trial.names_its_curve:
         return curves if b.curve.points else without_losses(b, trial, 2)
     # After a signal, the runs end at steps that vary.

@@ -51,6 +51,10 @@ class Trial:
     def names_its_curve(self) -> bool:
         return bool(self.pattern or self.tensorboard)
 
+    def source_of(self, record: Record) -> str:
+        """Where its losses are read."""
+        return "events" if self.tensorboard else "log" if self.pattern else extraction.source_of(record)
+
 
 class Measured(NamedTuple):
     record: Record

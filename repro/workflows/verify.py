@@ -61,10 +61,9 @@ def verify(target: Target, trial: Trial, golden: Curve | None = None) -> Verific
 
 def _against(golden: Curve, run: Measured, trial: Trial) -> tuple[Comparison, list[str]]:
     golden, stack = golden._replace(points=first_steps(golden.points, trial.steps)), run.curve.stack
-    source = "events" if trial.tensorboard else "log" if trial.pattern else source_of(run.record)
     names = [name for name in {**golden.stack, **stack} if golden.stack.get(name) != stack.get(name)]
     notes = [f"{name} was {golden.stack.get(name)}, and is {stack.get(name)}" for name in names]
-    return compare_with_golden(run.curve, golden)._replace(evidence=source), notes
+    return compare_with_golden(run.curve, golden)._replace(evidence=trial.source_of(run.record)), notes
 
 
 def _with_causes(

@@ -23,8 +23,7 @@ class Writes:
     """Real paths. The new content of each is at `folder` followed by the path."""
 
     folder: str
-    new: list[str] = field(default_factory=list)
-    changed: list[str] = field(default_factory=list)
+    written: list[str] = field(default_factory=list)
     deleted: list[str] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
     # Under partial protection, real files that are no longer as they were.
@@ -34,7 +33,7 @@ class Writes:
         def named(paths: list[str]) -> str:
             return some([path.removeprefix(f"{workdir}/") for path in sorted(paths)], _MOST_NAMED)
 
-        if written := [*self.new, *self.changed]:
+        if written := self.written:
             inside = workdir if all(is_under(path, workdir) for path in written) else ""
             yield f"redirected to {self.folder}{inside}: {named(written)}"
         if self.deleted:
@@ -43,9 +42,6 @@ class Writes:
             yield f"refused, as the run's output shows: {named(self.refused)}"
         if self.harmed:
             yield f"warning: changed during the run, which partial protection cannot prevent: {named(self.harmed)}"
-
-    def note_written(self, real: str) -> None:
-        (self.changed if os.path.lexists(real) else self.new).append(real)
 
 
 def collect_layers(layers: Mapping[str, str], writes: Writes) -> None:
@@ -61,7 +57,7 @@ def collect_layers(layers: Mapping[str, str], writes: Writes) -> None:
                     writes.deleted.append(real)
                 # The layer of `/` also holds the places on which real files are mounted.
                 elif _is_output(entry) and not (top == "/" and os.path.lexists(real)):
-                    writes.note_written(real)
+                    writes.written.append(real)
                     os.makedirs(writes.folder + real_folder, exist_ok=True)
                     shutil.move(entry.path, writes.folder + real)
 
@@ -78,7 +74,7 @@ def collect_mirror(writes: Writes, workdir: str, since: float) -> None:
         for entry in entries:
             real = os.path.join(real_folder, entry.name)
             if _is_output(entry) and not _is_copy(entry, real):
-                writes.note_written(real)
+                writes.written.append(real)
             elif not entry.is_dir(follow_symlinks=False):
                 os.unlink(entry)
                 if entry.is_symlink() and not is_above and os.path.isfile(real) and os.stat(real).st_mtime > since:

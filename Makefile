@@ -41,7 +41,8 @@ $(VENV)/.all: $(VENV)/.torch
 
 # Real upstream packages for the tests. They cannot share our environment: verl needs an older
 # transformers, and torch_npu without CANN breaks `import torch`.
-upstream: $(addprefix $(UPSTREAM)/,$(addsuffix /.installed,verl verl-0.7.1 verl-0.9.1 torch-npu kubernetes bubblewrap))
+RELEASES := transformers-4.45.2 transformers-4.46.3 accelerate-1.14.0 accelerate-1.15.0
+upstream: $(addprefix $(UPSTREAM)/,$(addsuffix /.installed,verl verl-0.7.1 verl-0.9.1 torch-npu kubernetes bubblewrap $(RELEASES)))
 
 $(UPSTREAM)/verl/.installed: tests/verl-requirements.txt
 	$(PYTHON) -m venv $(@D)
@@ -52,6 +53,16 @@ $(UPSTREAM)/verl/.installed: tests/verl-requirements.txt
 
 $(UPSTREAM)/verl-%/.installed: | $(VENV)/.torch
 	$(PIP_INSTALL) --no-deps --ignore-requires-python --upgrade --target $(@D) verl==$*
+	touch $@
+
+# The releases before and after two real bugs, each with what it needs. They go on PYTHONPATH.
+OF_REQUESTS := requests urllib3 idna charset-normalizer certifi
+$(UPSTREAM)/transformers-%/.installed: | $(VENV)/.torch
+	$(PIP_INSTALL) --no-deps --upgrade --target $(@D) transformers==$* accelerate==1.1.1 huggingface_hub==0.26.2 tokenizers==0.20.3 $(OF_REQUESTS)
+	touch $@
+
+$(UPSTREAM)/accelerate-%/.installed: | $(VENV)/.torch
+	$(PIP_INSTALL) --no-deps --upgrade --target $(@D) accelerate==$* transformers==4.57.1 huggingface_hub==0.35.3 tokenizers==0.22.1 $(OF_REQUESTS)
 	touch $@
 
 $(UPSTREAM)/torch-npu/.installed: | $(VENV)/.torch

@@ -9,7 +9,7 @@ import re
 
 from repro import messages
 from repro.cli.parser import CANNOT_JUDGE
-from repro.cli.run_options import caller_store
+from repro.cli.run_options import add_rtol, caller_store
 from repro.cli.script_options import ScriptParser, setup_from_text
 from repro.compare.plans import compare
 from repro.errors import ReproError
@@ -25,6 +25,7 @@ from repro.workflows.targets import target_of
 def main(argv: list[str]) -> int:
     parser = ScriptParser("diff")
     parser.add_format()
+    add_rtol(parser)
     parser.add_argument(
         "a", metavar="A", help="a script, a command, a recipe, a saved plan or a run; in quotes, with its arguments"
     )
@@ -33,7 +34,7 @@ def main(argv: list[str]) -> int:
     options = parser.parse_args(argv[:split])
     store = caller_store()
     if all(_is_run(store, side) for side in (options.a, options.b)):
-        return _diff_runs(store.find(options.a), store.find(options.b), options.format)
+        return _diff_runs(store.find(options.a), store.find(options.b), options.format, options.rtol)
     try:
         with raising_on_stop():
             plans = [_plan(side, argv[split + 1 :], options) for side in (options.a, options.b)]
@@ -69,12 +70,14 @@ def _is_run(store: Store, side: str) -> bool:
     return side not in RECIPES and (store.knows(side) or bool(re.fullmatch(r"[0-9]{8}-[0-9a-f-]*", side)))
 
 
-def _diff_runs(a: Run, b: Run, output_format: str) -> int:
+def _diff_runs(a: Run, b: Run, output_format: str, rtol: float | None) -> int:
     from repro.compare.evidence import of_runs
+    from repro.compare.module_table import module_lines
     from repro.compare.runs import changes
     from repro.compare.training import compare_training
+    from repro.record.text_form import printable
 
-    found, curves = changes(a.first, b.first), compare_training(a, b)
+    found, curves = changes(a.first, b.first), compare_training(a, b, rtol=rtol)
     evidence = of_runs(a.first, b.first)
     if output_format == "json":
         parts = {"differences": [one._asdict() for one in found], "curves": curves._asdict()}
@@ -82,6 +85,8 @@ def _diff_runs(a: Run, b: Run, output_format: str) -> int:
     else:
         verdict = "Could not judge: the parts that were compared agree." if evidence.not_compared else "No difference."
         messages.say("\n".join([*(map(str, found) if found else [verdict]), f"Losses: {curves.message}"]))
+        for line in module_lines(curves):
+            messages.say(printable(line))
         messages.note("\n".join(evidence.lines()))
     if found or curves.verdict in ("differs", "nan"):
         return 1

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from repro.cli.caller import caller_environ, current_folder
 from repro.cli.parser import seconds
+from repro.compat.numbers import as_float
 from repro.errors import ReproError
 from repro.probe.options import LEVELS, Options
 from repro.record.model import Run
@@ -50,6 +52,17 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--in-place", action="store_true", help="leave the output where the target puts it, and protect no file")
     add("--output", metavar="DIR", type=lambda text: Path(text).absolute(), help="where to make the fresh folder")
+
+
+def add_rtol(parser: argparse.ArgumentParser) -> None:
+    told = "the largest relative error that is still alike (default: by the number format)"
+    parser.add_argument("--rtol", metavar="X", type=_tolerance, help=told)
+
+
+def _tolerance(text: str) -> float:
+    if (value := as_float(text)) is None or not 0 <= value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 up, such as 1e-3")
+    return value
 
 
 def probe_of(level: str | None, default: str = "light") -> Options:

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from repro import messages
 from repro.cli.parser import CANNOT_JUDGE, count
-from repro.cli.run_options import add_output_options, add_run_options, caller_store, run_options_from
-from repro.cli.script_options import ScriptParser, setup_from
+from repro.cli.run_options import add_output_options, add_rtol, add_run_options, caller_store, run_options_from
+from repro.cli.script_options import ScriptParser, setup_from, setup_from_text
+from repro.compare.module_table import module_lines
 from repro.errors import ReproError
-from repro.record.curves import read_curve, write_curve
+from repro.record.curves import Curve, read_curve, write_curve
 from repro.record.text_form import printable
 from repro.run.watchdog import with_watchdog
 from repro.workflows.targets import target_of
 from repro.workflows.trials import Trial
-from repro.workflows.verify import verify
+from repro.workflows.verify import Verification, verify
 
 _STATUSES = {"identical": 0, "close": 0, "differs": 1, "nan": 1}
 
@@ -37,14 +40,57 @@ def main(argv: list[str]) -> int:
     golden = parser.add_mutually_exclusive_group().add_argument
     golden("--save", metavar="FILE", type=Path, help="keep the curve as a golden, if the two runs are identical")
     golden("--against", metavar="FILE", type=Path, help="run once, and compare with this golden")
+    golden("--resume", action="store_true", help="kill a run after a checkpoint, resume it, and compare from there")
+    golden("--versus", metavar="'TARGET ARGS'", help="compare with another launch that should train alike")
+    add("--resume-args", metavar="'ARGS'", help="the trainer's arguments for a resume, as in '--init {checkpoint}'")
+    add("--resume-at", metavar="STEP", type=count, help="resume from the first checkpoint at or after this step")
+    add_rtol(parser)
     add_output_options(parser)
     add_run_options(parser, "full")
     parser.add_target("TARGET")
-    options = parser.parse_args(argv)
+    options = parser.parse_args(_with_attached_values(argv))
+    _require_fitting(parser, options)
     words = parser.target(options)
     work = partial(_verify, options, words, ["verify", *argv])
     # A protected run has a watchdog of its own.
     return with_watchdog(work) if options.in_place else work()
+
+
+def _with_attached_values(argv: list[str]) -> list[str]:
+    """argparse takes a value such as `--resume`, or `--init={checkpoint}`, for an option."""
+    if "--resume-args" not in argv[:-1]:
+        return argv
+    at = argv.index("--resume-args")
+    return [*argv[:at], f"--resume-args={argv[at + 1]}", *argv[at + 2 :]]
+
+
+def _require_fitting(parser: ScriptParser, options: argparse.Namespace) -> None:
+    if (options.resume_args is not None or options.resume_at) and not options.resume:
+        parser.error("--resume-args and --resume-at are for --resume; add it")
+    if options.rtol is not None and options.versus is None:
+        parser.error("--rtol is for --versus; every other comparison is exact")
+    if options.versus is not None and (options.pattern or options.tensorboard):
+        parser.error("--versus compares gradients and reads no log; leave out --pattern and --tensorboard")
+    if (options.resume or options.versus is not None) and options.probe in ("off", "light"):
+        parser.error(f"--resume and --versus need more than --probe {options.probe}; leave it out")
+    if options.versus is not None and not options.versus.strip():
+        parser.error("--versus needs a target, in quotes with its arguments")
+
+
+def _verification(options: argparse.Namespace, words: list[str], trial: Trial, golden: Curve | None) -> Verification:
+    target = target_of(setup_from(options, words))
+    if options.versus:
+        from repro.workflows.versus import verify_versus
+
+        other = target_of(replace(setup_from_text(options, options.versus), stable=False))
+        return verify_versus(target, other, trial, options.rtol)
+    if options.resume:
+        from repro.workflows.resume_test import verify_resume
+        from repro.workflows.resuming import resume_arguments
+
+        arguments = None if options.resume_args is None else resume_arguments(options.resume_args)
+        return verify_resume(target, trial, arguments, options.resume_at)
+    return verify(target, trial, golden)
 
 
 def _verify(options: argparse.Namespace, words: list[str], command: list[str]) -> int:
@@ -54,11 +100,8 @@ def _verify(options: argparse.Namespace, words: list[str], command: list[str]) -
         # Only a golden is replaced, and that is known before two runs are spent.
         if options.save and options.save.exists() and options.save.stat().st_size:
             read_curve(options.save)
-        found = verify(
-            target_of(setup_from(options, words)),
-            Trial(run_options_from(options, command, "full"), caller_store(), *how),
-            golden,
-        )
+        trial = Trial(run_options_from(options, command, "full"), caller_store(), *how)
+        found = _verification(options, words, trial, golden)
     except (ReproError, OSError) as error:
         raise ReproError(str(error), CANNOT_JUDGE) from None
     comparison = found.comparison
@@ -66,20 +109,20 @@ def _verify(options: argparse.Namespace, words: list[str], command: list[str]) -
         write_curve(options.save, found.curve)
     if options.save:
         messages.note(f"repro: {'saved' if comparison.agrees else 'did not save'} {options.save}")
+    lines = list(map(printable, _lines(found)))
     if options.format == "json":
-        messages.say(
-            json.dumps(
-                {
-                    **comparison._asdict(),
-                    "cause": found.cause,
-                    "causes": found.causes,
-                    "runs": found.runs,
-                    "protection": found.protection,
-                },
-                indent=2,
-            )
-        )
+        more = {name: getattr(found, name) for name in ("cause", "causes", "runs", "protection", "resume")}
+        messages.say(json.dumps({**comparison._asdict(), **more, "lines": lines}, indent=2))
     else:
-        causes = [f"{'cause' if found.cause else 'note'}: {cause}" for cause in found.causes]
-        messages.say("\n".join(map(printable, [comparison.message, *causes, f"runs: {' '.join(found.runs)}"])))
+        messages.say("\n".join(lines))
     return _STATUSES.get(comparison.verdict, CANNOT_JUDGE)
+
+
+def _lines(found: Verification) -> Iterator[str]:
+    yield found.comparison.message
+    yield from module_lines(found.comparison)
+    yield from (f"{'cause' if found.cause else 'note'}: {cause}" for cause in found.causes)
+    if found.resume and found.resume["with"]:
+        step = f" of step {found.resume['step']}" if found.resume["step"] else ""
+        yield f"resumed: from the checkpoint{step}, with {found.resume['with']}"
+    yield f"runs: {' '.join(found.runs)}"

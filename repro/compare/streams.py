@@ -40,12 +40,32 @@ class _NotFinite(Exception):
     pass
 
 
-def compare_streams(a: Record, b: Record, most: int | None = None) -> Comparison | None:
-    """None unless both have the fingerprints of every step. `most` limits the steps."""
+class _Range(NamedTuple):
+    most: int | None
+    ahead: int
+
+    def pairs(self, a: Iterator[Event], b: Iterator[Event]) -> Iterator[tuple[Event | None, Event | None]]:
+        """A resumed run is compared as far as both go."""
+        if not self.ahead:
+            return islice(zip_longest(a, b), self.most)
+        return islice(zip(_after(self.ahead, a), _after(-self.ahead, b), strict=False), self.most)
+
+
+def _after(count: int, steps: Iterator[Event]) -> Iterator[Event]:
+    return islice(steps, max(0, count), None)
+
+
+def compare_streams(
+    a: Record, b: Record, most: int | None = None, ahead: int = 0, launch: int | None = None
+) -> Comparison | None:
+    """None unless both have the fingerprints of every step.
+
+    `most` limits the steps, and `ahead` is how many more the second run had behind it at its start.
+    """
     if not (has_fingerprints(a) and has_fingerprints(b)):
         return None
     try:
-        return _compared(a, b, most)
+        return _compared(a, b, _Range(most, ahead), launch)
     except _NotFinite as error:
         step, rank, loss = error.args
         told = f"the loss is {'NaN' if math.isnan(loss) else 'infinite'} at step {step}, on rank {rank}"
@@ -54,17 +74,22 @@ def compare_streams(a: Record, b: Record, most: int | None = None) -> Comparison
         raise Damaged(f"{a.folder} or {b.folder}", "a stream of the probe has the wrong shape") from None
 
 
-def _compared(a: Record, b: Record, most: int | None) -> Comparison:
-    left, right = streams_of(a), streams_of(b)
-    steps = most or min(max(stream["steps"] for stream in side) for side in (left, right))
+def _compared(a: Record, b: Record, span: _Range, launch: int | None) -> Comparison:
+    left, right = ([one for one in streams_of(run) if launch in (None, one["launch"])] for run in (a, b))
+    lengths = [max((stream["steps"] for stream in side), default=0) for side in (left, right)]
+    steps = min(lengths[0] - max(0, span.ahead), lengths[1] - max(0, -span.ahead), span.most or max(lengths))
+    if steps <= 0:
+        told = f"the runs share no step: one ends before the other's first, which is {abs(span.ahead) + 1}"
+        return Comparison("no-losses", told, evidence="probe")
     if sorted(one["rank"] for one in left) != sorted(one["rank"] for one in right):
         told = f"the runs have different ranks: {len(left)} against {len(right)} process(es) trained"
         return Comparison("differs", told, steps, _FLOAT_DIGITS, evidence="probe")
-    partings = list(_partings(a, left, b, right, most))
+    partings = list(_partings(a, left, b, right, span))
     if not partings:
         ranks = len({stream["rank"] for stream in left})
         where = f"{ranks} of {left[0]['world']} ranks" if ranks < left[0]["world"] else f"{ranks} rank(s)"
         told = f"identical over {steps} steps: each loss, gradient, parameter and optimizer state, on {where}"
+        told += f" (steps {abs(span.ahead) + 1} to {abs(span.ahead) + steps}, after a resume)" * bool(span.ahead)
         return Comparison("identical", told, steps, _FLOAT_DIGITS, evidence="probe")
     first = min(partings, key=lambda one: (one.stream["launch"], one.step, _ORDER.index(one.what)))
     if first.what == "length":
@@ -89,50 +114,54 @@ def _described(first: _Parting, steps: int, has_several_launches: bool) -> Compa
     return comparison._replace(message=told + losses, a=repr(x), b=repr(y), difference=abs(x - y))
 
 
-def _partings(a: Record, left: list[Stream], b: Record, right: list[Stream], most: int | None) -> Iterator[_Parting]:
+def _partings(a: Record, left: list[Stream], b: Record, right: list[Stream], span: _Range) -> Iterator[_Parting]:
     """Launches that ran side by side may have started in another order."""
     unmatched = list(right)
     for stream in left:
         others = [other for other in unmatched if other["rank"] == stream["rank"]]
         found = [
-            _parting(a, stream, b, other, most) for other in (others if a.summary.get("overlapped") else others[:1])
+            _parting(a, stream, b, other, span) for other in (others if a.summary.get("overlapped") else others[:1])
         ]
         unmatched.remove(others[found.index(None) if None in found else 0])
         if None not in found and found[0]:
             yield found[0]
 
 
-def _parting(a: Record, left: Stream, b: Record, right: Stream, most: int | None) -> _Parting | None:
+def _parting(a: Record, left: Stream, b: Record, right: Stream, span: _Range) -> _Parting | None:
     names: dict[int, list[str]] = {}
     # A loader may read ahead, so batches are compared as a stream. One that changes no result is no difference.
     ahead: tuple[list[str], list[str]] = ([], [])
     have_batches_differed = False
-    for x, y in islice(zip_longest(steps_in(a, left), steps_in(b, right)), most):
+    for x, y in span.pairs(steps_in(a, left), steps_in(b, right)):
         if not (x and y):
-            return _Parting((x or y)["step"], "length", left, [])
+            return _Parting((x or y or {})["step"], "length", left, [])
+        step, model = max(x["step"], y["step"]), min(x, y, key=lambda one: one["step"])
         if broken := [loss for loss in (*x["loss"], *y["loss"]) if not math.isfinite(loss)]:
-            raise _NotFinite(x["step"], left["rank"], broken[0])
-        names[x["model"]] = x.get("names") or names.get(x["model"], [])
-        for pending, step in zip(ahead, (x, y), strict=True):
-            pending += step["batch"].split()
+            raise _NotFinite(step, left["rank"], broken[0])
+        names[model["model"]] = model.get("names") or names.get(model["model"], [])
+        for pending, event in zip(ahead, (x, y), strict=True):
+            # A resumed run may first read the batches that it skips.
+            pending += event["batch"].split()[-1 if span.ahead else 0 :]
         shared = min(map(len, ahead))
         have_batches_differed |= ahead[0][:shared] != ahead[1][:shared]
         del ahead[0][:shared], ahead[1][:shared]
-        if what := next((kind for kind in _ORDER if kind != "batch" and _differs(x, y, kind)), None):
+        if what := next((kind for kind in _ORDER if kind != "batch" and differs(x, y, kind)), None):
             what = "batch" if have_batches_differed and what in ("loss", "gradient") else what
             losses = (sum(x["loss"]), sum(y["loss"])) if x["loss"] and y["loss"] else None
-            return _Parting(x["step"], what, left, _differing_names(x, y, what, names[x["model"]]), losses)
+            return _Parting(step, what, left, differing_names(x, y, what, names[model["model"]]), losses)
     return None
 
 
-def _differs(x: Event, y: Event, kind: str) -> bool:
+def differs(x: Event, y: Event, kind: str) -> bool:
     first, second = x.get(kind), y.get(kind)
+    if first is None or second is None:
+        return False
     if first != second and isinstance(first, str) and isinstance(second, str):
         return combined_text(first) != combined_text(second)
-    return first != second
+    return bool(first != second)
 
 
-def _differing_names(x: Event, y: Event, kind: str, names: list[str]) -> list[str]:
+def differing_names(x: Event, y: Event, kind: str, names: list[str]) -> list[str]:
     first, second = x.get(kind), y.get(kind)
     if kind == "batch" or not (isinstance(first, str) and isinstance(second, str)) or "all:" in first + second:
         return []

@@ -2,20 +2,61 @@
 
 from __future__ import annotations
 
+from repro.compare.alignment import compare_shared, has_resumed, laid_on, steps_with_its_weights
+from repro.compare.alike import compare_values, has_values
 from repro.compare.streams import compare_streams
 from repro.record.curves import Comparison, compare_curves
 from repro.record.extraction import points_of, source_of
-from repro.record.metrics import first_steps, step_count
-from repro.record.model import Run
-from repro.record.probed import streams_of
+from repro.record.global_steps import earlier_steps
+from repro.record.metrics import Point, first_steps, step_count
+from repro.record.model import Record, Run
+from repro.record.probed import has_fingerprints, main_stream, streams_of
 
 
-def compare_training(a: Run, b: Run, is_first_cut: bool = False) -> Comparison:
-    before, after = points_of(a), points_of(b)
-    curves = compare_curves(before, first_steps(after, step_count(before)) if is_first_cut else after)
+def compare_training(a: Run, b: Run, is_first_cut: bool = False, rtol: float | None = None) -> Comparison:
+    ahead = _steps_ahead(a.first, b.first)
+    before, after = aligned_points(a, b)
+    if before and after and before[0].step != after[0].step and (ahead or _is_either_resumed(a, b, before, after)):
+        curves = compare_shared(before, after)
+    else:
+        curves = compare_curves(before, first_steps(after, step_count(before)) if is_first_cut else after)
     most = min((stream["steps"] for stream in streams_of(a.first)), default=None) if is_first_cut else None
-    probed = compare_streams(a.first, b.first, most)
+    probed = compare_streams(a.first, b.first, most, ahead)
+    if probed and probed.verdict == "differs" and not ahead and has_values(a) and has_values(b):
+        return _within_tolerance(compare_values(a, b, rtol), probed)
     # The log may also show a trainer that the probe did not see.
-    if probed and not (probed.agrees and curves.verdict == "differs"):
+    if probed and not (probed.agrees and curves.verdict == "differs" and not ahead):
         return probed
     return curves._replace(evidence=source_of(a.first))
+
+
+def _within_tolerance(values: Comparison, exact: Comparison) -> Comparison:
+    """Only the first steps have values. Where those are the same bit for bit, a later difference is not rounding."""
+    if values.verdict == "differs":
+        return values
+    if values.agrees and (exact.step or 0) <= values.steps and exact.first_difference:
+        return values._replace(message=f"{values.message}; bit for bit, {exact.message}")
+    return exact if values.agrees else exact._replace(message=f"{exact.message}; {values.message}")
+
+
+def aligned_points(a: Run, b: Run) -> tuple[list[Point], list[Point]]:
+    before, after = points_of(a), points_of(b)
+    after = laid_on(before, after, has_resumed(b.first, a.first))
+    return laid_on(after, before, has_resumed(a.first, b.first)), after
+
+
+def _is_either_resumed(a: Run, b: Run, before: list[Point], after: list[Point]) -> bool:
+    """A log that starts after the other's second step has not merely another interval."""
+    earlier, later = sorted((before, after), key=lambda points: points[0].step)
+    is_late = any(earlier[0].step < point.step < later[0].step for point in earlier)
+    return is_late or has_resumed(a.first, b.first) or has_resumed(b.first, a.first)
+
+
+def _steps_ahead(a: Record, b: Record) -> int:
+    """How many more steps the second run had behind it at its start. The weights tell best."""
+    counted = earlier_steps(b) - earlier_steps(a)
+    left, right = main_stream(a), main_stream(b)
+    if not (left and right and has_fingerprints(a) and has_fingerprints(b)):
+        return counted
+    found = [*steps_with_its_weights(a, left, b, right), *(-n for n in steps_with_its_weights(b, right, a, left))]
+    return min(found, key=lambda steps: abs(steps - counted), default=counted)

@@ -10,10 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-ENDINGS = (
-    *(".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".pdparams", ".npy", ".npz", ".h5", ".keras", ".msgpack"),
-    *(".onnx", ".gguf", ".pkl", ".pickle", ".joblib", ".model", ".ubj", ".cbm"),
-)
+from repro.probe.saves import WEIGHT_ENDINGS
+
 # They hold a run's arguments, or generators that may never have been used.
 _NOT_WEIGHTS = ("training_args", "rng_state", "random_states", "args.")
 _BLOCK_BYTES = 1 << 20
@@ -29,7 +27,7 @@ def _names(top: Path) -> Iterator[str]:
     for folder, _, names in os.walk(top):
         for name in names:
             path = os.path.join(folder, name)
-            if name.endswith(ENDINGS) and not name.startswith(_NOT_WEIGHTS) and not os.path.islink(path):
+            if name.endswith(WEIGHT_ENDINGS) and not name.startswith(_NOT_WEIGHTS) and not os.path.islink(path):
                 yield os.path.relpath(path, top)
 
 

@@ -9,9 +9,11 @@ import struct
 import sys
 import weakref
 import zlib
+from itertools import islice
 from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
-from .fingerprint import Arithmetic, Fingerprints
+from .fingerprint import Fingerprints
+from .framework import Framework
 from .names import named, plain
 from .random_states import random_states
 
@@ -22,36 +24,7 @@ _SMALL_IN_A_BATCH, _MOST_OF_A_BATCH, _DEEPEST = 1 << 18, 1000, 8
 _LARGEST_BUFFER = 1 << 14
 
 
-class Framework(Arithmetic):
-    def is_tensor(self, value: Any) -> bool:
-        raise NotImplementedError
-
-    def place(self) -> dict[str, Any]:
-        """This process's `framework`, `rank`, `world` and `threads`."""
-        raise NotImplementedError
-
-    def rates(self, optimizer: Any) -> list[float]:
-        """Without waiting for a device."""
-        raise NotImplementedError
-
-    def parameters(self, optimizer: Any) -> list[Any]:
-        raise NotImplementedError
-
-    def state(self, optimizer: Any, parameter: Any) -> list[Any]:
-        raise NotImplementedError
-
-    def top_modules(self) -> list[Any]:
-        raise NotImplementedError
-
-    def as_loss(self, tensor: Any) -> Any:
-        """A copy in 32 or 64 bits that holds no graph; None unless it is one number."""
-        raise NotImplementedError
-
-    def device_memory(self) -> int | None:
-        raise NotImplementedError
-
-
-class _Model(NamedTuple):
+class Model(NamedTuple):
     """What one optimizer trains. It keeps no tensor alive."""
 
     number: int
@@ -60,15 +33,21 @@ class _Model(NamedTuple):
     # Each buffer's name, the module that has it, and its name there.
     buffers: list[tuple[str, Any, str]]
 
+    @property
+    def owners(self) -> list[Any]:
+        return [module for module in (reference() for reference in self.modules) if module is not None]
+
 
 class Contents:
-    def __init__(self, framework: Framework) -> None:
+    def __init__(self, framework: Framework, notes_state_before: bool = False) -> None:
+        self._notes_state_before = notes_state_before
         self.framework, self._fingerprints = framework, Fingerprints(framework)
         self._of_batches = Fingerprints(framework)
         self._losses: list[Any] = []
         self._batches: list[int] = []
-        self._models: dict[int, _Model] = {}
+        self._models: dict[int, Model] = {}
         self._model_count = 0
+        self._unreported: set[int] = set()
         self._first: dict[str, Any] = {}
 
     def add_losses(self, tensors: Sequence[Any]) -> None:
@@ -78,31 +57,27 @@ class Contents:
                 self._losses.append(self._losses.pop() + loss if is_folded else loss)
 
     def add_batch(self, batch: Any) -> None:
-        leaves = [leaf for _, leaf in zip(range(_MOST_OF_A_BATCH), self._leaves(batch, 0))]
-        (digest,), _ = self._of_batches.of([[leaf for leaf in leaves if not isinstance(leaf, int)]], _SMALL_IN_A_BATCH)
+        found = leaves(self.framework, batch)
+        (digest,), _ = self._of_batches.of([[leaf for leaf in found if not isinstance(leaf, int)]], _SMALL_IN_A_BATCH)
         folded = self._batches.pop() if len(self._batches) >= _MOST_IN_A_STEP else 0
-        self._batches.append(_combined([folded, digest, *(leaf for leaf in leaves if isinstance(leaf, int))]))
+        self._batches.append(_combined([folded, digest, *(leaf for leaf in found if isinstance(leaf, int))]))
 
-    def _leaves(self, value: Any, depth: int) -> Iterator[Any]:
-        """Tensors, and a checksum of other numbers. Text is left out, since it may be a path or an id of this run."""
-        numpy = sys.modules.get("numpy")
-        if self.framework.is_tensor(value):
-            yield value
-        elif isinstance(value, (int, float)):
-            yield zlib.crc32(repr(value).encode())
-        elif numpy and isinstance(value, numpy.ndarray) and value.dtype.kind in "biufc":
-            yield zlib.crc32(value.tobytes())
-        elif depth < _DEEPEST and isinstance(value, (Mapping, list, tuple)):
-            for inner in [value[key] for key in sorted(value.keys(), key=str)] if isinstance(value, Mapping) else value:
-                yield from self._leaves(inner, depth + 1)
+    def trained_by(self, optimizer: Any) -> tuple[Model, list[Any]]:
+        """And its parameters."""
+        parameters = self._without_optimizer() if optimizer is None else self.framework.parameters(optimizer)
+        model = self._models.get(id(optimizer))
+        if not model or (optimizer is not None and len(model.names) != len(parameters)):
+            self._learn(optimizer, parameters, self.framework.top_modules())
+        return self._models[id(optimizer)], parameters
 
     def before_step(self, optimizer: Any) -> None:
         """The first weights are gone after the first step."""
-        parameters = self.framework.parameters(optimizer)
-        model = self._models.get(id(optimizer))
-        if not model or len(model.names) != len(parameters):
-            self._learn(optimizer, parameters, self.framework.top_modules())
+        model, parameters = self.trained_by(optimizer)
+        if model.number in self._unreported or self._notes_state_before:
             self._first["initial"] = _text(self._fingerprints.of([[one] for one in parameters])[0], True)
+        if self._notes_state_before:
+            states = [self.framework.state(optimizer, one) for one in parameters]
+            self._first["initial_optimizer"] = _text(self._fingerprints.of(states)[0], True)
 
     def _learn(self, optimizer: Any, parameters: list[Any], modules: list[Any]) -> None:
         names, owners = named(parameters, modules)
@@ -113,10 +88,10 @@ class Contents:
             if 0 < math.prod(buffer.shape) <= _LARGEST_BUFFER
         ]
         self._model_count += 1
-        self._models[id(optimizer)] = _Model(self._model_count, names, list(map(weakref.ref, owners)), buffers)
+        self._models[id(optimizer)] = Model(self._model_count, names, list(map(weakref.ref, owners)), buffers)
         if optimizer is not None:
             weakref.finalize(optimizer, self._models.pop, id(optimizer), None)
-        self._first["names"] = [*names, *(name for name, _, _ in buffers)]
+        self._unreported.add(self._model_count)
 
     def _without_optimizer(self) -> list[Any]:
         """The parameters that have a gradient after the first backward pass."""
@@ -125,14 +100,14 @@ class Contents:
             modules.sort(key=lambda module: [(name, tuple(one.shape)) for name, one in module.named_parameters()])
             self._learn(None, [one for module in modules for one in module.parameters()], modules)
             self._models[id(None)].modules[:] = map(weakref.ref, modules)
-        return [
-            one for module in self._models[id(None)].modules if module() is not None for one in module().parameters()
-        ]
+        return [one for module in self._models[id(None)].owners for one in module.parameters()]
 
     def of_step(self, optimizer: Any, in_detail: bool) -> dict[str, Any]:
         framework = self.framework
-        parameters = self._without_optimizer() if optimizer is None else framework.parameters(optimizer)
-        model = self._models[id(optimizer)]
+        model, parameters = self.trained_by(optimizer)
+        if model.number in self._unreported:
+            self._unreported.remove(model.number)
+            self._first["names"] = [*model.names, *(name for name, _, _ in model.buffers)]
         gradients = (getattr(one, "main_grad", None) if one.grad is None else one.grad for one in parameters)
         kinds = {
             "gradient": [[] if one is None else [one] for one in gradients],
@@ -140,7 +115,11 @@ class Contents:
             "optimizer": [] if optimizer is None else [framework.state(optimizer, one) for one in parameters],
         }
         totals, losses = self._fingerprints.of([group for one in kinds.values() for group in one], exact=self._losses)
-        step = {**self._first, "model": model.number, "loss": list(map(_as_float, losses))}
+        first = {
+            kind: text if in_detail or "names" in self._first else combined_text(text)
+            for kind, text in self._first.items()
+        }
+        step = {**first, "model": model.number, "loss": list(map(_as_float, losses))}
         for kind, groups in kinds.items():
             step[kind], totals = _text(totals[: len(groups)], in_detail), totals[len(groups) :]
         step.update(batch=_text(self._batches, True), rng=random_states(), device_memory=framework.device_memory())
@@ -149,7 +128,27 @@ class Contents:
         return step
 
 
-def _buffers(model: _Model) -> Iterator[list[Any]]:
+def leaves(framework: Framework, value: Any, sorts_keys: bool = True) -> list[Any]:
+    """Tensors, and a checksum of other numbers. Text is left out, since it may be a path or an id of this run."""
+    return list(islice(_leaves(framework, value, sorts_keys, 0), _MOST_OF_A_BATCH))
+
+
+def _leaves(framework: Framework, value: Any, sorts_keys: bool, depth: int) -> Iterator[Any]:
+    numpy = sys.modules.get("numpy")
+    if framework.is_tensor(value):
+        yield value
+    elif isinstance(value, (int, float)):
+        yield zlib.crc32(repr(value).encode())
+    elif numpy and isinstance(value, numpy.ndarray) and value.dtype.kind in "biufc":
+        yield zlib.crc32(value.tobytes())
+    elif depth < _DEEPEST and isinstance(value, (Mapping, list, tuple)):
+        if isinstance(value, Mapping):
+            value = [value[key] for key in (sorted(value.keys(), key=str) if sorts_keys else value.keys())]
+        for inner in value:
+            yield from _leaves(framework, inner, sorts_keys, depth + 1)
+
+
+def _buffers(model: Model) -> Iterator[list[Any]]:
     """A module may have replaced one since the last step."""
     for _, owner, name in model.buffers:
         value = owner()

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, Callable
 
 from .imports import wrap
+from .saves import Saves
 from .state import Probe, is_library
 
 # A folder stands for its files, or its folders, once so many of them have been opened.
@@ -19,16 +20,17 @@ _MOST_REMEMBERED = 20_000
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib", "/usr/share/", "/usr/local/cuda", "/lib/", "/run/", "/bin/")
 _WRITING = os.O_WRONLY | os.O_RDWR
 # These open their file in native code. Each has the place of its path among the arguments.
-_NATIVE = {
-    "torch": ("save", 1, True),
-    "safetensors.torch": ("load_file", 0, False),
-    "pyarrow.parquet": ("read_table", 0, False),
-}
+_NATIVE = (
+    ("torch", "save", 1, True),
+    ("safetensors.torch", "save_file", 1, True),
+    ("safetensors.torch", "load_file", 0, False),
+    ("pyarrow.parquet", "read_table", 0, False),
+)
 
 
 class Files:
     def __init__(self, probe: Probe) -> None:
-        self._probe = probe
+        self._probe, self.saves = probe, Saves(probe)
         self._seen: set[tuple[str, bool]] = set()
         self._counts: Counter[str] = Counter()
         self._folders: tuple[str, ...] = ()
@@ -42,18 +44,34 @@ class Files:
             if event == "open":
                 path, mode, flags = arguments
                 # `r+`, as in NumPy's memmap, is mostly for reading.
-                self.note(path, bool(flags & _WRITING and (flags & os.O_CREAT or mode is None)))
+                is_written = bool(flags & _WRITING and (flags & os.O_CREAT or mode is None))
+                self.note(path, is_written)
+                if is_written and not flags & os.O_APPEND:
+                    self._probe.safely(self._note_saved, path)
+            elif event == "os.rename":
+                self._probe.safely(self._note_saved, arguments[1], False, arguments[0])
 
         sys.addaudithook(on_event)
-        for name, (function, place, is_written) in _NATIVE.items():
+        for name, function, place, is_written in _NATIVE:
             noting = partial(self._before_native, place, is_written)
             self._probe.after_import(name, partial(wrap, name=function, wrapper=noting))
 
     def _before_native(
         self, place: int, is_written: bool, function: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
-        self.note(args[place] if place < len(args) else kwargs.get("f"), is_written)
+        file = args[place] if place < len(args) else kwargs.get("f", kwargs.get("filename"))
+        self.note(file, is_written)
+        if is_written:
+            self._probe.safely(
+                self._note_saved, file if hasattr(file, "__fspath__") else getattr(file, "name", file), True
+            )
         return function(*args, **kwargs)
+
+    def _note_saved(self, given: Any, holds_state: bool = False, renamed_from: Any = "") -> None:
+        with suppress(OSError, TypeError):
+            path, source = (os.path.abspath(os.fsdecode(one)) for one in (given, renamed_from))
+            if not (is_library(path) or path.startswith(self._passed) or "/__pycache__/" in path or self._is_full):
+                self.saves.add(path, holds_state, source)
 
     def note(self, path: object, is_written: bool) -> None:
         if isinstance(path, (str, bytes, os.PathLike)) and not self._is_full:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 from typing import Any, Callable, Hashable, Sequence
 
-from .contents import Framework
+from .framework import Framework, Shard
 from .imports import wrap
 from .names import top_modules
 from .state import Probe, rank_by_variables
@@ -65,6 +66,12 @@ class Paddle(Framework):
     def state(self, optimizer: Any, parameter: Any) -> list[Any]:
         return [own[parameter.name] for own in optimizer._accumulators.values() if parameter.name in own]
 
+    def steps_taken(self, optimizer: Any) -> int | None:
+        return None
+
+    def named_modules(self, module: Any) -> list[tuple[str, Any]]:
+        return list(module.named_sublayers(include_self=True))
+
     def top_modules(self) -> list[Any]:
         return top_modules(self._paddle.nn.Layer, lambda layer: vars(layer).get("_sub_layers", {}).values())
 
@@ -77,6 +84,55 @@ class Paddle(Framework):
     def device_memory(self) -> int | None:
         device = self._paddle.device
         return int(device.cuda.max_memory_allocated()) if device.get_device().startswith("gpu") else None
+
+    def device_kind(self) -> str:
+        return str(self._paddle.device.get_device().partition(":")[0])
+
+    def follow_calls(self, before: Callable[..., None], after: Callable[..., None]) -> Callable[[], None]:
+        layers = self._paddle.nn.Layer
+        original = layers.__call__
+
+        def call(forward: Function, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if not self._paddle.in_dynamic_mode():
+                return forward(layer, *args, **kwargs)
+            before(layer)
+            output = forward(layer, *args, **kwargs)
+            after(layer, (args, kwargs), output)
+            return output
+
+        wrap(layers, "__call__", call)
+        return lambda: setattr(layers, "__call__", original)
+
+    def is_training(self) -> bool:
+        return bool(self._paddle.is_grad_enabled())
+
+    def needs_gradient(self, tensor: Any) -> bool:
+        return not tensor.stop_gradient
+
+    def hidden_formats(self, modules: Sequence[Any]) -> set[str]:
+        """Paddle allows TF32 on a GPU unless it is told not to."""
+        return {"tf32"} if self.device_kind() == "gpu" else set()
+
+    def count(self, tensor: Any) -> int:
+        return int(math.prod(tensor.shape))
+
+    def shards(self, name: str, parameter: Any, tensor: Any, modules: Sequence[Any]) -> list[Shard]:
+        parts, size = [] if tensor.is_dist() else self.parts(tensor), self.count(tensor)
+        return [Shard(name, size, size, "0", _at_the_start(part).reshape([-1])) for part in parts]
+
+    def padded(self, flat: Any, before: int, after: int) -> Any:
+        return self._paddle.nn.functional.pad(flat.astype("float32"), [before, after])
+
+    def columns_and_norm(self, tensor: Any) -> tuple[Any, Any]:
+        rows = tensor.astype("float32").reshape([-1, tensor.shape[-1] if tensor.ndim > 1 else 1])
+        with self._paddle.amp.auto_cast(enable=False):
+            return rows.sum(0), rows.square().sum().sqrt()
+
+    def values_at(self, flat: Any, places: Sequence[int]) -> list[float]:
+        return list(self._paddle.gather(flat, self.vector(places, flat)).astype("float32").tolist())
+
+    def gradient_factor(self, optimizer: Any = None) -> Any:
+        return None
 
 
 def _at_the_start(tensor: Any) -> Any:
@@ -105,9 +161,10 @@ def follow(paddle: Any, steps: Steps, probe: Probe) -> None:
 
     def made(kind: type, /, *_: Any, **__: Any) -> Any:
         """AdamW does not call its base class's `__init__`."""
-        steps.has_optimizer = True
         probe.safely(wrap_steps_of, kind)
-        return object.__new__(kind)
+        optimizer: Any = object.__new__(kind)
+        steps.add_optimizer(framework, optimizer)
+        return optimizer
 
     def backward(original: Function, tensors: Any, /, *args: Any, **kwargs: Any) -> Any:
         losses = tensors if isinstance(tensors, (list, tuple)) else [tensors]

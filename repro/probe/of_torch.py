@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from typing import Any, Callable, Hashable, Sequence
 
-from .contents import Framework
+from .framework import Framework, Shard
 from .imports import wrap
 from .names import top_modules
 from .state import Probe, rank_by_variables
 from .steps import Steps
+from .torch_shards import Shards
 
 Function = Callable[..., Any]
 
@@ -21,6 +23,9 @@ class Torch(Framework):
         self._integers = {1: torch.uint8, 2: torch.int16}
         # A loss that a GradScaler has just scaled, by id, and the loss itself.
         self.unscaled: tuple[int, Any] = (0, None)
+        self.scaler: Any = None
+        self.autocast_formats: set[str] = set()
+        self._shards = Shards()
 
     def is_tensor(self, value: Any) -> bool:
         return isinstance(value, self._torch.Tensor)
@@ -76,17 +81,29 @@ class Torch(Framework):
         return [float(rate) for rate in rates if rate is not None and (not self.is_tensor(rate) or rate.is_cpu)]
 
     def parameters(self, optimizer: Any) -> list[Any]:
-        if (device := self._accelerator()) and device.is_current_stream_capturing():
+        if self._is_capturing():
             raise RuntimeError("the step is being captured in a graph, which a transfer would break")
         return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
     def state(self, optimizer: Any, parameter: Any) -> list[Any]:
         # ZeroRedundancyOptimizer keeps this rank's share in another one.
         state = getattr(optimizer, "optim", optimizer).state.get(parameter, {})
-        return [value for value in state.values() if self.is_tensor(value)]
+        # A checkpoint may restore them in another order.
+        return [state[key] for key in sorted(state, key=str) if self.is_tensor(state[key])]
+
+    def steps_taken(self, optimizer: Any) -> int | None:
+        optimizer = getattr(optimizer, "optim", optimizer)
+        holders = (*optimizer.state.values(), *optimizer.param_groups)
+        count: Any = next((one["step"] for one in holders if isinstance(one, dict) and "step" in one), None)
+        is_number = isinstance(count, (int, float)) or (type(count) in self._plain and count.numel() == 1)
+        # Reading a device's tensor would break a graph that is being captured.
+        return int(count) if is_number and not self._is_capturing() else None
 
     def top_modules(self) -> list[Any]:
         return top_modules(self._torch.nn.Module, lambda module: vars(module).get("_modules", {}).values())
+
+    def named_modules(self, module: Any) -> list[tuple[str, Any]]:
+        return list(module.named_modules())
 
     def as_loss(self, tensor: Any) -> Any:
         if self.unscaled[0] == id(tensor):
@@ -100,9 +117,91 @@ class Torch(Framework):
         device = self._accelerator()
         return int(device.max_memory_allocated()) if device else None
 
+    def device_kind(self) -> str:
+        device = self._accelerator()
+        return str(device.__name__.rpartition(".")[2]) if device else "cpu"
+
+    def follow_calls(self, before: Callable[..., None], after: Callable[..., None]) -> Callable[[], None]:
+        hooks = self._torch.nn.modules.module
+        is_compiling = getattr(getattr(self._torch, "compiler", None), "is_compiling", lambda: False)
+
+        def before_forward(module: Any, args: Any) -> None:
+            if not is_compiling():
+                before(module)
+
+        def after_forward(module: Any, *rest: Any) -> None:
+            if not is_compiling():
+                after(module, rest[:-1], rest[-1])
+
+        has_kwargs = "with_kwargs" in inspect.signature(hooks.register_module_forward_hook).parameters
+        handles = [
+            hooks.register_module_forward_pre_hook(before_forward),
+            hooks.register_module_forward_hook(after_forward, **({"with_kwargs": True} if has_kwargs else {})),
+        ]
+
+        def end() -> None:
+            for handle in handles:
+                handle.remove()
+                # torch leaves this entry behind, and torch.compile would go on to warn of global hooks.
+                getattr(hooks, "_global_forward_hooks_with_kwargs", {}).pop(handle.id, None)
+
+        return end
+
+    def is_training(self) -> bool:
+        return bool(self._torch.is_grad_enabled())
+
+    def needs_gradient(self, tensor: Any) -> bool:
+        return bool(tensor.requires_grad)
+
+    def hidden_formats(self, modules: Sequence[Any]) -> set[str]:
+        torch, formats = self._torch, set(self.autocast_formats)
+        if device := self._accelerator():
+            has_convolutions = any(isinstance(one, torch.nn.modules.conv._ConvNd) for one in modules)
+            # Convolutions take TF32 on a GPU, and HF32 on an NPU, unless they are told not to.
+            if (
+                has_convolutions
+                or _allows_tf32(torch.backends.cuda.matmul)
+                or _allows_tf32(getattr(device, "matmul", None))
+            ):
+                formats.add("tf32")
+        return formats
+
+    def count(self, tensor: Any) -> int:
+        return 0 if tensor.is_nested else int(tensor.numel())
+
+    def shards(self, name: str, parameter: Any, tensor: Any, modules: Sequence[Any]) -> list[Shard]:
+        return self._shards.of(name, parameter, tensor, modules)
+
+    def padded(self, flat: Any, before: int, after: int) -> Any:
+        return self._torch.constant_pad_nd(flat.float(), (before, after))
+
+    def columns_and_norm(self, tensor: Any) -> tuple[Any, Any]:
+        rows = tensor.float().reshape(-1, tensor.shape[-1] if tensor.ndim > 1 else 1)
+        return rows.sum(0), self._torch.linalg.vector_norm(rows)
+
+    def values_at(self, flat: Any, places: Sequence[int]) -> list[float]:
+        return list(flat.index_select(0, self.vector(places, flat)).float().tolist())
+
+    def gradient_factor(self, optimizer: Any = None) -> Any:
+        # A fused optimizer unscales the gradients itself.
+        scale: Any = (
+            getattr(self.scaler, "_scale", None) if optimizer is None else getattr(optimizer, "grad_scale", None)
+        )
+        return 1 / scale if self.is_tensor(scale) else None
+
+    def _is_capturing(self) -> bool:
+        return bool((device := self._accelerator()) and device.is_current_stream_capturing())
+
     def _accelerator(self) -> Any:
         devices = (getattr(self._torch, kind, None) for kind in ("cuda", "npu"))
         return next((device for device in devices if device and device.is_initialized()), None)
+
+
+def _allows_tf32(settings: Any) -> bool:
+    """torch raises where its old switch is read after the new one was set."""
+    if (precision := getattr(settings, "fp32_precision", None)) is not None:
+        return bool(precision == "tf32")
+    return bool(getattr(settings, "allow_tf32", False) or getattr(settings, "allow_hf32", False))
 
 
 def follow(torch: Any, steps: Steps, probe: Probe) -> None:
@@ -114,9 +213,9 @@ def follow(torch: Any, steps: Steps, probe: Probe) -> None:
         disabled = uncompiled(lambda *args: function(*args))
         return lambda *args: (disabled if "torch._dynamo" in sys.modules else function)(*args)
 
-    def made(init: Function, /, *args: Any, **kwargs: Any) -> None:
-        steps.has_optimizer = True
-        init(*args, **kwargs)
+    def made(init: Function, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
+        init(optimizer, *args, **kwargs)
+        steps.add_optimizer(framework, optimizer)
 
     around_backward, note_batch = outside_graphs(steps.backward), outside_graphs(steps.batch)
 
@@ -132,7 +231,7 @@ def follow(torch: Any, steps: Steps, probe: Probe) -> None:
     def scale(original: Function, scaler: Any, outputs: Any) -> Any:
         scaled = original(scaler, outputs)
         if framework.is_tensor(outputs):
-            framework.unscaled = id(scaled), outputs.detach()
+            framework.unscaled, framework.scaler = (id(scaled), outputs.detach()), scaler
         return scaled
 
     hooks = sys.modules["torch.optim.optimizer"]
@@ -143,3 +242,7 @@ def follow(torch: Any, steps: Steps, probe: Probe) -> None:
     if steps.is_full:
         wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", next_batch)
         wrap(getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler, "scale", scale)
+    if probe.options.has_details:
+        from .torch_details import follow_details
+
+        follow_details(torch, framework, steps, probe, outside_graphs)

@@ -6,7 +6,7 @@ import json
 from typing import Mapping, NamedTuple
 
 VARIABLE = "REPRO_PROBE"
-LEVELS = ("off", "light", "full")
+LEVELS = ("off", "light", "full", "modules")
 # In the folder of the streams: a rank has reached the limit of steps; and its launch has ended since.
 STOPPED, ENDED = "stopped", "ended"
 # What an experiment can pin. Each takes a seed.
@@ -29,6 +29,32 @@ class Options(NamedTuple):
     one_thread: bool = False
     deterministic_kernels: bool = False
     finds_draws: bool = False
+    # For how many steps the level "modules" notes values.
+    detailed_steps: int = 5
+    # For a test of resuming: what goes into every step, the state before it, and every save.
+    notes_inputs: bool = False
+    # The trainer ends as if killed: after that step, or with no steps, after that save.
+    kill_at_step: int | None = None
+    kill_at_save: int | None = None
+    # First it waits for its threads to finish writing.
+    awaits_saves: bool = False
+    # For a library's trainer that is given none.
+    checkpoint: str = ""
+    # The launch that the limit, the kill and the checkpoint are for. None is for all.
+    only_launch: int | None = None
+
+    @property
+    def is_full(self) -> bool:
+        return self.level in ("full", "modules")
+
+    @property
+    def has_details(self) -> bool:
+        return self.level == "modules" or self.notes_inputs
+
+    def for_launch(self, number: int) -> Options:
+        if self.only_launch in (None, number):
+            return self._replace(launch=number)
+        return self._replace(launch=number, steps=None, kill_at_step=None, kill_at_save=None, checkpoint="")
 
     def as_text(self) -> str:
         return json.dumps(

@@ -9,6 +9,12 @@ import zlib
 from typing import Any
 
 NAMES = {"random": "python", "numpy.random": "numpy", "torch": "torch", "paddle": "paddle"}
+TOLD = {
+    "python": "Python's `random`",
+    "numpy": "NumPy's global generator",
+    "torch": "torch's generator",
+    "paddle": "Paddle's generator",
+}
 
 
 def random_states() -> dict[str, int]:

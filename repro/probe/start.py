@@ -19,7 +19,7 @@ def start() -> None:
     probe.is_on &= options.parses_only or os.access(options.folder, os.W_OK)
     sys.meta_path.insert(0, probe.imports)
     hide_variables(probe)
-    if options.seeds or options.level == "full":
+    if options.seeds or options.is_full:
         from .seeds import Seeds
 
         Seeds(probe).install()
@@ -42,6 +42,10 @@ def start() -> None:
     parsers.Parsers(probe).install()
     if not options.parses_only:
         opened.install()
+    if options.notes_inputs:
+        from .resuming import follow_trainers
+
+        follow_trainers(probe)
     if options.finds_draws:
         from .draws import Draws
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import time
+import weakref
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
@@ -13,7 +15,9 @@ from .state import Probe
 from .stream import Stream
 
 if TYPE_CHECKING:
-    from .contents import Contents, Framework
+    from .contents import Contents
+    from .details import Details
+    from .framework import Framework
 
 # Past the first, a line has one fingerprint for all tensors of a kind.
 DETAIL_LIMIT_BYTES, LIMIT_BYTES = 64 << 20, 256 << 20
@@ -24,19 +28,25 @@ class Steps:
 
     def __init__(self, probe: Probe, files: Files) -> None:
         self._probe, self._files, self._limit = probe, files, probe.options.steps
-        self.is_full = probe.options.level == "full"
-        self.has_optimizer = False
+        self.is_full = probe.options.is_full
+        self._has_optimizer = False
+        self._optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.on_last_step: Callable[[], None] = lambda: None
         self._first_states: dict[str, int] = {}
+        self._details: Details | None = None
         self._begin()
         os.register_at_fork(after_in_child=self._begin)
+        files.saves.after_a_save = self._after_a_save
+        atexit.register(probe.safely, files.saves.close)
         if self.is_full:
             self._note_first_states()
 
     def _begin(self) -> None:
         self._count = self._step_depth = self._backward_depth = 0
+        self._has_had_a_backward = False
         self._stream: Stream | None = None
         self._contents: Contents | None = None
+        self._end_details()
 
     def _note_first_states(self) -> None:
         """A generator that still has this state has not been used."""
@@ -48,30 +58,53 @@ class Steps:
         for name in NAMES:
             self._probe.after_import(name, note)
 
+    def add_optimizer(self, framework: Framework, optimizer: Any) -> None:
+        self._has_optimizer = True
+        self._optimizers[id(optimizer)] = optimizer
+        self.in_detail(framework, lambda details: None)
+
+    def in_detail(self, framework: Framework, note: Callable[[Details], None]) -> None:
+        """Where the options ask for a step's inputs or values. The first call starts to follow the model."""
+        options = self._probe.options
+        if options.notes_inputs or (options.level == "modules" and self._count < options.detailed_steps):
+            self._probe.safely(lambda: note(self._details_of(framework)))
+
+    def before_clipping(self, framework: Framework) -> None:
+        self.in_detail(framework, lambda details: details.before_clipping(list(self._optimizers.values())))
+
     def before_step(self, framework: Framework, optimizer: Any) -> None:
         if not self._step_depth:
             self._stop_if_due()
             if self.is_full:
                 self._probe.safely(lambda: self._contents_of(framework).before_step(optimizer))
+                self.in_detail(framework, lambda details: details.before_step(optimizer))
         self._step_depth += 1
 
     def after_step(self, framework: Framework, optimizer: Any) -> None:
         self._step_depth = max(0, self._step_depth - 1)
-        if not self._step_depth:
+        if not self._step_depth and not self._only_makes_its_state(framework, optimizer):
             self._finish(framework, optimizer)
+
+    def _only_makes_its_state(self, framework: Framework, optimizer: Any) -> bool:
+        """torch's distributed checkpoints take such a step before they load."""
+        return not self._has_had_a_backward and set(self._probe.safely(framework.rates, optimizer) or ()) == {0}
 
     def backward(self, framework: Framework, losses: Sequence[Any], backward: Callable[[], Any]) -> Any:
         # Activation checkpointing has backward passes of its own inside the trainer's.
         if not self._backward_depth:
             self._stop_if_due()
+            self._has_had_a_backward = True
             if self.is_full:
                 self._probe.safely(lambda: self._contents_of(framework).add_losses(losses))
+                self.in_detail(framework, lambda details: details.before_backward())
         self._backward_depth += 1
         try:
             result = backward()
         finally:
             self._backward_depth -= 1
-        if not self._backward_depth and not self.has_optimizer:
+            if self._details and not self._backward_depth:
+                self._details.is_paused = False
+        if not self._backward_depth and not self._has_optimizer:
             self._finish(framework, None)
         return result
 
@@ -84,8 +117,22 @@ class Steps:
         if not self._contents or self._contents.framework is not framework:
             from .contents import Contents
 
-            self._contents = Contents(framework)
+            self._contents = Contents(framework, self._probe.options.notes_inputs)
+            self._end_details()
         return self._contents
+
+    def _details_of(self, framework: Framework) -> Details:
+        contents = self._contents_of(framework)
+        if not self._details:
+            from .details import Details
+
+            self._details = Details(self._probe, contents)
+        return self._details
+
+    def _end_details(self) -> None:
+        if self._details:
+            self._details.end()
+            self._details = None
 
     def _stop_if_due(self) -> None:
         """As the next step begins, so that the last one has been logged, and saved if the trainer saves it."""
@@ -97,13 +144,31 @@ class Steps:
     def _finish(self, framework: Framework, optimizer: Any) -> None:
         self._count += 1
         self._probe.safely(self._write_step, framework, optimizer)
+        is_killed, saves = self._count == self._probe.options.kill_at_step, self._files.saves
+        if is_killed and self._probe.options.awaits_saves:
+            saves.await_background()
+        self._probe.safely(saves.close)
+        saves.step = self._count
+        if is_killed:
+            self._kill()
         if self._count == self._limit:
             self.on_last_step()
+
+    def _after_a_save(self, number: int) -> None:
+        if number == self._probe.options.kill_at_save:
+            self._kill()
+
+    def _kill(self) -> None:
+        from .resuming import end_as_if_killed
+
+        end_as_if_killed(self._probe)
 
     def _write_step(self, framework: Framework, optimizer: Any) -> None:
         if not self._stream:
             self._stream = self._probe.new_stream("steps")
-            self._stream.write({"event": "start", **framework.place(), "rng": self._first_states})
+            taken = None if optimizer is None else framework.steps_taken(optimizer)
+            start = {**framework.place(), "rng": self._first_states, "earlier_steps": taken and taken - 1}
+            self._stream.write({"event": "start", **start})
             self._files.note_those_in_use()
         if (size := self._stream.size()) > LIMIT_BYTES:
             self._probe.switch_off(f"its stream reached {LIMIT_BYTES >> 20} MiB at step {self._count}")
@@ -112,4 +177,11 @@ class Steps:
         step = {"step": self._count, "time": round(time.time(), 4), "lr": rates}
         if self.is_full:
             step.update(self._contents_of(framework).of_step(optimizer, size < DETAIL_LIMIT_BYTES))
+        if self._details:
+            step["inputs"] = self._details.inputs.of_step()
+            if values := self._details.values_of_step(optimizer):
+                self._stream.write({"values_of": self._count, **values})
+            options = self._probe.options
+            if not options.notes_inputs and (self._count >= options.detailed_steps or size > DETAIL_LIMIT_BYTES):
+                self._end_details()
         self._stream.write(step)

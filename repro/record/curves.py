@@ -28,7 +28,7 @@ class Curve(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    # identical, close (within a tolerance), differs, nan or no-losses.
+    # identical, close (within a tolerance), differs, nan; or where it cannot judge, a word for why.
     verdict: str
     message: str
     steps: int = 0
@@ -42,6 +42,10 @@ class Comparison(NamedTuple):
     evidence: str = "log"
     # From the probe: `rank`, `what` and `name`.
     first_difference: Mapping[str, Any] | None = None
+    # Of a comparison within a tolerance. The largest `error` of each kind, with its `tolerance`, `step` and `name`.
+    errors: Mapping[str, Mapping[str, Any]] | None = None
+    # Each module's `name`, `error`, `gradient_error` and `tolerance`, in the order in which they return.
+    modules: Sequence[Mapping[str, Any]] | None = None
 
     @property
     def agrees(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 from repro.launch.job import Job
 from repro.launch.paths import outputs
+from repro.record.global_steps import by_global_step
 from repro.record.metrics import LossReader, Point
 from repro.record.model import Damaged, Record, Run
 from repro.record.probed import points_in
@@ -58,7 +59,7 @@ def from_log(record: Record, pattern: str | None = None) -> list[Point]:
                     position += len(data)
                 time = next_time
         reader.feed(b"\n", time)
-    return reader.points()
+    return by_global_step(reader.points(), record, reader.has_step_numbers())
 
 
 def _arrivals(record: Record) -> Iterator[tuple[int, float | None]]:

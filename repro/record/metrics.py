@@ -111,13 +111,19 @@ class LossReader:
                 return
 
     def points(self) -> list[Point]:
+        return _numbered(readings) if (readings := self._chosen()) else []
+
+    def has_step_numbers(self) -> bool:
+        return any(reading.step is not None for reading in self._chosen())
+
+    def _chosen(self) -> list[_Reading]:
         """Of the commonest format, and of the lowest rank where the log names ranks."""
         if not self._readings:
             return []
         commonest = Counter(reading.format for reading in self._readings).most_common(1)[0][0]
         readings = [reading for reading in self._readings if reading.format == commonest]
         lowest = min(reading.rank for reading in readings)
-        return _numbered([reading for reading in readings if reading.rank == lowest])
+        return [reading for reading in readings if reading.rank == lowest]
 
 
 def may_hold_a_loss(text: bytes) -> bool:

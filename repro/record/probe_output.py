@@ -58,6 +58,8 @@ def collect(
         "streams": list(_streams(options.folder)),
         "settings": _settings(options.private, secrets, real),
         "written": [mask_text(real(path), secrets) for path in list(written)[:MOST_WRITTEN]],
+        "saves": _saves(by_kind.get("saved", []), lambda path: mask_text(real(path), secrets)),
+        "trainers": {str(one["launch"]): [one["library"], one["parameter"]] for one in by_kind.get("trainer", ())},
         "has_too_many_files": "too-many-files" in by_kind,
         "generators": list(map(real, dict.fromkeys(generators))),
         "seeds": [{**seed, "line": real(seed["line"])} for seed in by_kind.get("seed", ()) if seed["line"]],
@@ -69,6 +71,19 @@ def collect(
     with suppress(OSError):
         os.rmdir(options.folder)
     return document, [event for event in by_kind.get("read", ()) if event["path"] not in written]
+
+
+def _saves(events: list[Event], shown: Callable[[str], str]) -> list[Event]:
+    """What all the ranks wrote after one step is one save."""
+    saves: dict[tuple[int, int, int], Event] = {}
+    for event in events:
+        key = event["launch"], event["step"], 0 if event["step"] else event["number"]
+        new = {"launch": key[0], "step": key[1], "number": key[2], "files": {}, "states": [], "is_in_background": False}
+        save = saves.setdefault(key, new)
+        save["files"] |= {shown(path): size for path, size in event["files"].items()}
+        save["states"] = sorted({*save["states"], *map(shown, event["states"])})
+        save["is_in_background"] |= event["is_in_background"]
+    return [saves[key] for key in sorted(saves)][-MOST_WRITTEN:]
 
 
 def _streams(folder: str) -> Iterator[Event]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from repro.probe.options import Options
 from repro.record.metrics import MOST_POINTS, Point
 from repro.record.model import Record
 from repro.record.probe_output import Event, parsed
@@ -22,22 +23,39 @@ def main_stream(record: Record) -> dict[str, Any] | None:
 
 def steps_in(record: Record, stream: dict[str, Any]) -> Iterator[Event]:
     with record.open(stream["file"]) as file:
-        yield from (event for event in map(parsed, file) if event and "step" in event)
+        yield from (event for line in file if line.startswith(b'{"step"') and (event := parsed(line)))
+
+
+def values_in(record: Record, stream: dict[str, Any]) -> Iterator[Event]:
+    """The first steps of a run with `--probe modules`, each with its `values`."""
+    values = None
+    with record.open(stream["file"]) as file:
+        for event in filter(None, map(parsed, file)):
+            if "step" in event and not values:
+                return
+            if "step" in event:
+                yield {**event, "values": values}
+            values = event if "values_of" in event else None
+
+
+def is_full(record: Record) -> bool:
+    return Options(record.probe.get("level", "off")).is_full
 
 
 def has_fingerprints(record: Record) -> bool:
     """Of every step."""
-    return record.probe.get("level") == "full" and bool(streams_of(record)) and not record.probe.get("off")
+    return is_full(record) and bool(streams_of(record)) and not record.probe.get("off")
 
 
 def points_in(record: Record) -> list[Point]:
     """A step's loss is the sum of those of its backward passes."""
     stream, points = main_stream(record), []
     before: float | None = None
-    for step in islice(steps_in(record, stream), MOST_POINTS) if stream and record.probe["level"] == "full" else ():
+    for step in islice(steps_in(record, stream), MOST_POINTS) if stream and is_full(record) else ():
         if step.get("loss"):
             seconds, rate = before and round(step["time"] - before, 4), next(iter(step["lr"]), None)
-            points.append(Point(step["step"], repr(sum(step["loss"])), lr=rate, seconds=seconds, time=step["time"]))
+            number = step["step"] + ((stream or {}).get("earlier_steps") or 0)
+            points.append(Point(number, repr(sum(step["loss"])), lr=rate, seconds=seconds, time=step["time"]))
         before = step["time"]
     return points
 

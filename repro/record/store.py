@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -38,6 +38,7 @@ class Store:
         self.runs, self.keys = self.home / "runs", self.home / "keys"
         # Where the next record goes, if that is settled.
         self.reserved: Path | None = None
+        self.reserved_later: tuple[Path, ...] = ()
 
     def made(self, name: str) -> Path:
         """A folder of the store, which git does not show."""
@@ -47,13 +48,22 @@ class Store:
             file.write("*\n")
         return folder
 
-    def reserving(self, identifier: str, shared: bool) -> Store:
-        """For a protected run, which may write to its own record and to no other."""
-        draft = self.made("runs") / f".{identifier}"
-        draft.mkdir(0o777 if shared else 0o700)
-        (draft / RESERVED).touch()
+    def reserving(self, identifiers: Sequence[str], shared: bool) -> Store:
+        """For protected runs, which may write to their own records and to no other."""
+        folders = []
+        for identifier in identifiers:
+            draft = self.made("runs") / f".{identifier}"
+            draft.mkdir(0o777 if shared else 0o700)
+            (draft / RESERVED).touch()
+            folders.append(draft.rename(self.runs / identifier))
+        return self._with_reserved(folders)
+
+    def for_the_next_run(self) -> Store:
+        return self._with_reserved(self.reserved_later) if self.reserved_later else self
+
+    def _with_reserved(self, folders: Sequence[Path]) -> Store:
         store = copy.copy(self)
-        store.reserved = draft.rename(self.runs / identifier)
+        store.reserved, store.reserved_later = folders[0], tuple(folders[1:])
         return store
 
     def outputs(self) -> Path:

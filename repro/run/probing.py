@@ -40,7 +40,7 @@ class Probing:
 
     def added_to(self, launch: Launch, job: Job) -> Launch:
         self._launches += 1
-        options = self.options._replace(launch=self._launches)
+        options = self.options.for_launch(self._launches)
         if options.level == "off" and not (options.seeds or options.deterministic_kernels):
             return launch
         values = {**_switches(options, job), VARIABLE: options.as_text()}
@@ -56,7 +56,9 @@ class Probing:
 
     @property
     def has_stopped(self) -> bool:
-        return bool(self.options.steps or self.options.parses_only) and self._has(STOPPED)
+        options = self.options
+        may_stop = options.steps or options.parses_only or options.kill_at_step or options.kill_at_save
+        return bool(may_stop) and self._has(STOPPED)
 
     def is_run_over(self) -> bool:
         """Its launch has ended, or should have."""

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import json
-import os
-import subprocess
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import pytest
 
-from repro.testing.goldens import SETTINGS, golden_path
+from repro.testing.goldens import golden_path
+from repro.testing.verifying import verdict_of
 
 
 @pytest.fixture
@@ -36,19 +33,7 @@ def assert_golden_curve(request: pytest.FixtureRequest, tmp_path: Path) -> Calla
         given = {"save" if update else "against": path, "steps": steps, "pattern": pattern}
         options = [f"--{option}={value}" for option, value in given.items() if value is not None]
         options += ["--deterministic"] * deterministic + ["--in-place"] * in_place
-        settings = request.config.stash[SETTINGS]
-        variables = {
-            name: str(value) for name, value in {"REPRO_HOME": tmp_path, **settings.env, **(env or {})}.items()
-        }
-        # In a process of its own, since a run handles signals. pytest shows its standard error on a failure.
-        done = subprocess.run(
-            [sys.executable, "-m", "repro", "verify", "--format=json", *options, *map(str, (target, *args))],
-            cwd=settings.root / cwd,
-            env={**os.environ, **variables},
-            stdout=subprocess.PIPE,
-        )
-        if done.returncode:
-            verdict = json.loads(done.stdout or '{"message": "repro verify could not judge the run", "causes": []}')
-            pytest.fail("\n".join([f"{path.name}: {verdict['message']}", *verdict["causes"]]), pytrace=False)
+        if (verdict := verdict_of(request.config, tmp_path, options, (target, *args), env or {}, cwd)).has_failed:
+            pytest.fail(f"{path.name}: {verdict.text}", pytrace=False)
 
     return check

@@ -20,6 +20,8 @@ from repro.devices.visible import visible_ids
 
 # Below the range from which the kernel hands out ports.
 _FIRST_PORT, _PORTS_PER_WORKER = 15000, 64
+# The variables that select each kind of device that a test holds.
+CLAIMED = pytest.StashKey[dict[str, dict[str, str]]]()
 _port_turns = itertools.count(os.getpid())
 
 
@@ -72,7 +74,9 @@ def claim_device(
         )
         selection = {str(kind.visible_variable): ",".join(ids[index] for index in taken)}
         # HCCL listens on up to 32 ports from its base.
-        return {**selection, "HCCL_IF_BASE_PORT": str(62000 + 32 * taken[0])} if kind is NPU else selection
+        selection |= {"HCCL_IF_BASE_PORT": str(62000 + 32 * taken[0])} if kind is NPU else {}
+        request.node.stash.setdefault(CLAIMED, {})[name] = selection
+        return selection
 
     with ExitStack() as locks:
         yield claim

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from repro.launch.roles import words_of
+from repro.probe.random_states import TOLD
 from repro.record.model import Record
 from repro.record.probed import main_stream
 from repro.workflows.causes import Found
 
-_GLOBAL = {
-    "python": ("Python's `random`", "random.seed"),
-    "numpy": ("NumPy's global generator", "np.random.seed"),
-    "torch": ("torch's generator", "torch.manual_seed"),
-    "paddle": ("Paddle's generator", "paddle.seed"),
-}
+_SEEDING = {"python": "random.seed", "numpy": "np.random.seed", "torch": "torch.manual_seed", "paddle": "paddle.seed"}
 _OTHERS = {
     "hash": (
         "hash-order",
@@ -44,7 +40,7 @@ def explained(found: Found, record: Record) -> tuple[str, str]:
         return "unseeded-generator", f"a random generator is made with no seed{place}; {fix}"
     stream = main_stream(record)
     source = stream["framework"] if found.source == "torch" and stream else found.source
-    generator, function = _GLOBAL[source]
+    generator, function = TOLD[source], _SEEDING[source]
     if found.is_reseeded:
         return (
             f"unseeded-{source}",

@@ -120,12 +120,8 @@ class _Experiments:
 
     def _run(self, **pins: Any) -> Measured:
         self._count += 1
-        options = self._trial.run_options
-        probe = options.probe._replace(level="full", finds_draws=True, **pins)
         with silence():
-            run = measure(
-                self._target, replace(self._trial, run_options=replace(options, probe=probe)), self._count + 2
-            )
+            run = measure(self._target, self._trial.probing(level="full", finds_draws=True, **pins), self._count + 2)
         if run.fault:
             raise _Failed(run.fault.message)
         return run

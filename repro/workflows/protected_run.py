@@ -34,15 +34,18 @@ _PARTIAL = (
 _LOG_TAIL_BYTES = 1 << 20
 
 
-def run_protected(work: Callable[[Guard, RunOptions], T], options: RunOptions, scope: Scope) -> T:
-    """`work` runs in a child, and its result is pickled. The folder of `scope` is made here."""
+def run_protected(work: Callable[[Guard, RunOptions], T], options: RunOptions, scope: Scope, runs: int = 1) -> T:
+    """`work` runs in a child, and its result is pickled. The folder of `scope` is made here.
+
+    `runs` is the most that `work` records.
+    """
     try:
         scope.folder.mkdir(parents=True)
         for folder in scope.writable:
             folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ReproError(f"cannot make {error.filename}: {error.strerror}; name another with --output", 2) from None
-    store, of_the_store = _reserved(options.store, scope.workdir)
+    store, of_the_store = _reserved(options.store, scope.workdir, runs)
 
     def inside(guard: Guard) -> T:
         if guard.level == "partial" and scope.tells_the_level:
@@ -55,21 +58,22 @@ def run_protected(work: Callable[[Guard, RunOptions], T], options: RunOptions, s
         with raising_on_stop():
             return protected.run(inside)
     finally:
-        if store and store.reserved:
-            _finish(store.reserved, protected)
+        for record in of_the_store[1:]:
+            _finish(record, protected)
         for line in protected.writes.lines(os.path.realpath(scope.workdir)):
             messages.note(f"repro: {line}")
         with suppress(OSError):
             scope.folder.rmdir()
 
 
-def _reserved(store: Store | None, workdir: Path) -> tuple[Store | None, list[Path]]:
-    """With the folders of it that the run writes. Earlier records are protected like any other file."""
+def _reserved(store: Store | None, workdir: Path, runs: int) -> tuple[Store | None, list[Path]]:
+    """With the cache and the records that the runs write. Earlier records are protected like any other file."""
     with suppress(OSError):
         if store:
             Key.made(store.made("keys"))
-            cache, own = store.made("fingerprints"), store.reserving(new_id(), load_settings(workdir).share_runs)
-            return own, [cache, *filter(None, [own.reserved])]
+            cache = store.made("fingerprints")
+            own = store.reserving([new_id() for _ in range(runs)], load_settings(workdir).share_runs)
+            return own, [cache, *filter(None, [own.reserved]), *own.reserved_later]
     return store, []
 
 
@@ -78,7 +82,7 @@ def _finish(record: Path, protected: Protected[T]) -> None:
         remove_tree(record)
     elif protected.level != "partial":
         with suppress(ReproError):
-            protected.writes.refused = refused_in(os.fsdecode(Record(str(record)).log_tail(_LOG_TAIL_BYTES)[1]))
+            protected.writes.refused += refused_in(os.fsdecode(Record(str(record)).log_tail(_LOG_TAIL_BYTES)[1]))
 
 
 def without_writes(work: Callable[[Guard], T], workdir: Path, environ: Mapping[str, str]) -> T:

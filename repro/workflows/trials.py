@@ -7,7 +7,7 @@ import resource
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from repro import messages
 from repro.errors import ReproError
@@ -32,6 +32,9 @@ from repro.workflows.step_limit import StepLimit
 from repro.workflows.streams import output_to_stderr
 from repro.workflows.targets import Target
 
+T = TypeVar("T")
+Adjust = Callable[[Launch], Launch]
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -51,6 +54,9 @@ class Trial:
     def names_its_curve(self) -> bool:
         return bool(self.pattern or self.tensorboard)
 
+    def probing(self, **changes: Any) -> Trial:
+        return replace(self, run_options=replace(self.run_options, probe=self.run_options.probe._replace(**changes)))
+
     def source_of(self, record: Record) -> str:
         """Where its losses are read."""
         return "events" if self.tensorboard else "log" if self.pattern else extraction.source_of(record)
@@ -67,26 +73,55 @@ class Measured(NamedTuple):
     peak_memory: int = 0
 
 
+class Runner:
+    """Makes test runs one after another, each of which finds the files of the one before."""
+
+    def __init__(
+        self, target: Target, options: RunOptions, number: int, adjust: Adjust | None = None, guard: Guard | None = None
+    ) -> None:
+        self._target, self._options, self._number, self._adjust, self._guard = target, options, number, adjust, guard
+
+    def run(self, trial: Trial, around: Callable[[Launch, Adjust], Launch] | None = None) -> Measured:
+        """`around` changes each launch, given the function that makes it safe."""
+        options, number = replace(self._options, probe=trial.run_options.probe), self._number
+        self._options = replace(self._options, store=options.store and options.store.for_the_next_run())
+        self._number += 1
+        safe = self._adjust or (lambda launch: launch)
+        return _measure(
+            self._target, trial, number, options, (lambda one: around(one, safe)) if around else self._adjust
+        )
+
+    def path_of(self, recorded: str) -> str:
+        """Where the runs have a file that a record names."""
+        return self._guard.mirror.current(recorded) if self._guard and self._guard.mirror else recorded
+
+
 def measure(target: Target, trial: Trial, number: int) -> Measured:
+    run, folder = in_one_place(target, trial, number, lambda runner: runner.run(trial))
+    return run._replace(folder=folder)
+
+
+def in_one_place(
+    target: Target, trial: Trial, number: int, work: Callable[[Runner], T], most_runs: int = 1
+) -> tuple[T, Path | None]:
+    """And the folder of what the runs wrote. `number` is that of the first."""
     options = replace(trial.run_options, store=trial.store)
     if trial.in_place:
         messages.note(f"repro: run {number}")
-        return _measure(target, trial, number, options, None)
+        return work(Runner(target, options, number)), None
     folder, setup = (trial.output or trial.store.outputs()) / new_id(), target.setup
     moves_output = not target.reads_its_output()
 
-    def work(guard: Guard, options: RunOptions) -> Measured:
+    def inside(guard: Guard, options: RunOptions) -> T:
         with safe_launches(guard, folder, moves_output) as adjust:
-            return _measure(target.under(guard), trial, number, options, adjust)
+            return work(Runner(target.under(guard), options, number, adjust, guard))
 
     messages.note(f"repro: run {number}, writing to {folder}")
     scope = Scope(folder, setup.cwd, setup.environ, target.own_folders(), tells_the_level=number == 1)
-    return run_protected(work, options, scope)._replace(folder=folder)
+    return run_protected(inside, options, scope, most_runs), folder
 
 
-def _measure(
-    target: Target, trial: Trial, number: int, options: RunOptions, adjust: Callable[[Launch], Launch] | None
-) -> Measured:
+def _measure(target: Target, trial: Trial, number: int, options: RunOptions, adjust: Adjust | None) -> Measured:
     limit = StepLimit(trial.steps, trial.pattern, trial.tensorboard, adjust, target.setup.environ)
     by_the_probe = not (trial.names_its_curve or trial.counts_logged_steps)
     with output_to_stderr():

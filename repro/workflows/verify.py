@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from repro.compare.runs import changes
 from repro.record.curves import Comparison, Curve, compare_with_golden
 from repro.record.extraction import source_of
 from repro.record.metrics import LossReader, first_steps
-from repro.record.probed import has_fingerprints, told
+from repro.record.probed import has_fingerprints, is_full, told
 from repro.workflows.advice import explained
 from repro.workflows.causes import find_causes
 from repro.workflows.judging import judge
@@ -29,6 +30,15 @@ class Verification(NamedTuple):
     protection: str | None = None
     # The code of the first cause, where two runs differ.
     cause: str | None = None
+    # Of a test of resuming: its `checkpoint`, that one's `step`, and what it was resumed `with`.
+    resume: Mapping[str, Any] | None = None
+
+    @classmethod
+    def of(
+        cls, comparison: Comparison, runs: Sequence[Measured], causes: Sequence[str] = (), cause: str | None = None
+    ) -> Verification:
+        last, ids = runs[-1], [run.record.id for run in runs]
+        return cls(comparison, ids, list(causes), last.curve, last.record.summary.get("protection"), cause)
 
 
 def verify(target: Target, trial: Trial, golden: Curve | None = None) -> Verification:
@@ -48,15 +58,13 @@ def verify(target: Target, trial: Trial, golden: Curve | None = None) -> Verific
     elif golden:
         comparison, causes = _against(golden, last, trial)
     elif (comparison := judge(first, last, trial)).verdict == "differs":
-        comparison, cause, causes = _with_causes(target, trial, (first, last), comparison)
+        comparison, cause, causes = with_causes(target, trial, (first, last), comparison)
     elif last.record.probe and not has_fingerprints(last.record) and not trial.names_its_curve:
-        causes = [f"the probe {told(last.record.probe)}"] * (last.record.probe["level"] == "full")
+        causes = [f"the probe {told(last.record.probe)}"] * is_full(last.record)
     if comparison.verdict == "identical" and 0 < comparison.digits <= _FEW_DIGITS:
         comparison = comparison._replace(message=f"{comparison.message}; a smaller drift would not show")
     curve = last.curve._replace(source="log" if trial.names_its_curve else source_of(last.record))
-    return Verification(
-        comparison, [run.record.id for run in runs], causes, curve, last.record.summary.get("protection"), cause
-    )
+    return Verification.of(comparison, runs, causes, cause)._replace(curve=curve)
 
 
 def _against(golden: Curve, run: Measured, trial: Trial) -> tuple[Comparison, list[str]]:
@@ -66,7 +74,7 @@ def _against(golden: Curve, run: Measured, trial: Trial) -> tuple[Comparison, li
     return compare_with_golden(run.curve, golden)._replace(evidence=trial.source_of(run.record)), notes
 
 
-def _with_causes(
+def with_causes(
     target: Target, trial: Trial, runs: tuple[Measured, Measured], comparison: Comparison
 ) -> tuple[Comparison, str, list[str]]:
     unlike = [" ".join(str(change).split()) for change in changes(runs[0].record, runs[1].record) if not change.minor]

@@ -4,7 +4,7 @@ from repro.record.store import Store
 
 
 def test_a_reserved_record_is_listed_only_once_it_is_written(tmp_path):
-    store = Store(tmp_path, {}).reserving("20260101-000000-abcdef", shared=False)
+    store = Store(tmp_path, {}).reserving(["20260101-000000-abcdef"], shared=False)
     assert store.listing() == ([], {})
     recorder = Recorder(store, Plan("go.sh", ()), {}, set(), shared=False)
     recorder.start(["run", "go.sh"], {})

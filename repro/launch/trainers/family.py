@@ -37,6 +37,13 @@ class Table(NamedTuple):
     is_fatal: bool = True
 
 
+class Resuming(NamedTuple):
+    # Each replaces the trainer's argument of its name, or is added.
+    arguments: tuple[str, ...]
+    # The flags that are left out.
+    without: tuple[str, ...] = ()
+
+
 class Family:
     # Patterns for the trainer's name and for the text of its file.
     names = ""
@@ -73,6 +80,10 @@ class Family:
 
     def tables(self, job: Job) -> Iterator[Table]:
         return iter(())
+
+    def resuming(self, job: Job, checkpoint: str) -> Resuming | None:
+        """How the launch goes on from a checkpoint that it has saved. None where that is not known."""
+        return None
 
 
 def sizes(settings: Settings, *names: str) -> dict[str, int | None]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from repro.launch.trainers.family import Family, Fault, RowCount
+from repro.launch.trainers.family import Family, Fault, Resuming, RowCount
 
 if TYPE_CHECKING:
     from repro.launch.job import Job
@@ -21,6 +22,13 @@ class Icefall(Family):
         if first and last and first > last:
             message = f"--start-epoch {first} is past --num-epochs {last}"
             yield Fault(message, job.settings.find("--start-epoch"), "raise --num-epochs, which is the last epoch")
+
+    def resuming(self, job: Job, checkpoint: str) -> Resuming | None:
+        if not (saved := re.search(r"/(epoch|checkpoint)-([0-9]+)\.pt$", checkpoint)):
+            return None
+        return Resuming(
+            ("--start-epoch", str(int(saved[2]) + 1)) if saved[1] == "epoch" else ("--start-batch", saved[2])
+        )
 
 
 FAMILY = Icefall()

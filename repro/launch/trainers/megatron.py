@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from repro.launch.trainers.family import (
     Family,
     Fault,
+    Resuming,
     RowCount,
     Table,
     at_the_end,
@@ -56,6 +57,14 @@ class Megatron(Family):
         if not job.settings.is_on("--finetune") and not job.settings.is_on("--skip-train"):
             step = saved_step(job, "--load", "latest_checkpointed_iteration.txt")
             yield from at_the_end(job, "--load", step, job.settings.number("--train-iters"), "pass --finetune")
+
+    def resuming(self, job: Job, checkpoint: str) -> Resuming | None:
+        if not (folder := job.settings.text("--save")):
+            return None
+        if folder == job.settings.text("--load"):
+            return Resuming(())
+        # They are for the model that the run starts from.
+        return Resuming(("--load", folder), ("--finetune", "--no-load-optim", "--no-load-rng"))
 
     def tables(self, job: Job) -> Iterator[Table]:
         batch = job.settings.number(_GLOBAL) or 0

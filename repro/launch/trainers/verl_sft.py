@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from repro.launch.trainers.family import (
     Family,
     Fault,
+    Resuming,
     RowCount,
     Table,
     at_the_end,
@@ -59,6 +60,9 @@ class VerlSft(Family):
         if not last and epochs and (batch := settings.number(BATCH)):
             last = (rows(TRAINING) or 0) // batch * epochs
         yield from at_the_end(job, _OUTPUT, step, last, "use a fresh folder, or pass trainer.resume_mode=disable")
+
+    def resuming(self, job: Job, checkpoint: str) -> Resuming | None:
+        return Resuming(("trainer.resume_mode=auto",))
 
     def tables(self, job: Job) -> Iterator[Table]:
         settings, columns = job.settings, self.columns(job)

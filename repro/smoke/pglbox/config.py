@@ -53,6 +53,8 @@ class Config:
     need_inference: bool = True
     infer_node_type: str = ""
     warm_start_from: str = ""
+    # Ours: go on from the run's own last model, up to `epochs`.
+    resume: bool = False
 
     @property
     def meta_paths(self) -> list[list[str]]:

@@ -34,9 +34,9 @@ def main() -> int:
     log.info(f"device {paddle.get_device()}, {job.world_size} node(s), paddle {paddle.__version__}")
     log.info(f"graph: {len(graph.ids)} nodes, {graph.edge_count} edges; sage_mode: {config.sage_mode}")
     trainer = Trainer(config, graph, job)
-    if config.warm_start_from:
-        trainer.load(Path(config.warm_start_from))
-    for _ in range(config.epochs if config.need_train else 0):
+    if config.resume or config.warm_start_from:
+        trainer.load(output / "working_root/model" if config.resume else Path(config.warm_start_from))
+    for _ in range(trainer.epoch if config.resume else 0, config.epochs if config.need_train else 0):
         trainer.train_epoch()
         if job.rank == 0:
             trainer.save(output / "working_root/model")

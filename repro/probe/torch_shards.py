@@ -1,0 +1,67 @@
+"""Where a rank's share of a torch parameter lies in the whole one."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Iterator, Sequence
+
+from .framework import Shard
+from .names import plain
+
+
+class Shards:
+    def __init__(self) -> None:
+        # Of FSDP's first version, by parameter: each part's name, whole size, start in the whole, and range here.
+        self._flattened: dict[int, list[tuple[str | None, int, int, slice]]] = {}
+        self._searched: set[int] = set()
+
+    def of(self, name: str, parameter: Any, tensor: Any, modules: Sequence[Any]) -> list[Shard]:
+        for module in modules:
+            if id(module) not in self._searched:
+                self._searched.add(id(module))
+                self._search(module)
+        tensor = tensor.detach()
+        if hasattr(tensor, "placements"):
+            return list(_of_a_dtensor(name, tensor))
+        tensor = tensor.to_dense() if tensor.is_sparse else tensor
+        # FSDP and DeepSpeed free the memory of a parameter, and keep its shape.
+        if tensor.is_meta or tensor.is_complex() or hasattr(tensor, "__tensor_flatten__") or not tensor.data_ptr():
+            return []
+        flat = tensor.reshape(-1)
+        parts = self._flattened.get(id(parameter), [(None, len(flat), 0, slice(None))])
+        return [
+            Shard(own or name, size, len(flat[here]), str(start), flat[here], start) for own, size, start, here in parts
+        ]
+
+    def _search(self, top: Any) -> None:
+        for prefix, module in top.named_modules():
+            flat: Any = getattr(vars(module).get("_handle"), "flat_param", None)
+            for number, info in enumerate(getattr(flat, "_shard_param_infos", ()) if flat is not None else ()):
+                if info.in_shard:
+                    name, size = plain(f"{prefix}.{flat._fqns[number]}".lstrip(".")), math.prod(flat._shapes[number])
+                    here = slice(info.offset_in_shard, info.offset_in_shard + info.numel_in_shard)
+                    self._flattened.setdefault(id(flat), []).append((name, size, info.intra_param_start_idx, here))
+                    for original in (flat._params or [])[number : number + 1]:
+                        self._flattened[id(original)] = [(None, size, info.intra_param_start_idx, slice(None))]
+
+
+def _of_a_dtensor(name: str, tensor: Any) -> Iterator[Shard]:
+    mesh, local = tensor.device_mesh, tensor._local_tensor
+    starts, lengths = [0] * tensor.ndim, list(tensor.shape)
+    for axis, (placement, coordinate) in enumerate(zip(tensor.placements, mesh.get_coordinate() or ())):
+        if type(placement).__name__ == "Shard":
+            chunk = -(-lengths[placement.dim] // mesh.size(axis))
+            skipped = min(chunk * coordinate, lengths[placement.dim])
+            starts[placement.dim] += skipped
+            lengths[placement.dim] = min(chunk, lengths[placement.dim] - skipped)
+        elif not placement.is_replicate():
+            return
+    if list(local.shape) != lengths:
+        return
+    if lengths[1:] == list(tensor.shape[1:]):
+        flat, start = local.reshape(-1), sum(starts[:1]) * math.prod(lengths[1:])
+    else:
+        whole = local.new_zeros(tensor.shape)
+        whole[tuple(slice(first, first + length) for first, length in zip(starts, lengths))] = local
+        flat, start = whole.view(-1), 0
+    yield Shard(name, tensor.numel(), local.numel(), str(starts), flat, start)

@@ -1,0 +1,84 @@
+"""Sketches of a step's gradients, weights and module outputs, for a comparison within a tolerance."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator, Sequence
+
+from .contents import Model
+from .framework import Framework, Shard
+from .names import plain
+from .sketches import Sketches, Summary, packed, sampled_places
+
+_MOST_MODULES = 20_000
+
+
+class Values:
+    def __init__(self, framework: Framework) -> None:
+        self._framework, self._sketches = framework, Sketches(framework)
+        self._begin_step()
+
+    def _begin_step(self) -> None:
+        self._tensors: dict[str, dict[str, Any]] = {}
+        # By the module's id, in the order in which they return: it, and the summaries of its output and gradient.
+        self._modules: dict[int, tuple[Any, Summary, Summary]] = {}
+        self._formats: set[str] = set()
+
+    def add_output(self, module: Any, tensor: Any) -> Summary | None:
+        """Gives the summary that takes its gradient."""
+        framework = self._framework
+        parts = [part for part in framework.parts(tensor) if framework.count(part)]
+        if len(parts) != 1 or (id(module) not in self._modules and len(self._modules) >= _MOST_MODULES):
+            return None
+        _, output, gradient = self._modules.setdefault(id(module), (module, Summary(framework), Summary(framework)))
+        self._formats.add(framework.number_format(tensor))
+        output.add(parts[0])
+        return gradient
+
+    def add_gradient(self, summary: Summary, tensor: Any) -> None:
+        for part in self._framework.parts(tensor)[:1]:
+            summary.add(part, self._framework.gradient_factor())
+
+    def note_weights(self, when: str, model: Model, parameters: Sequence[Any]) -> None:
+        """`when` is "before" or "after". A few values of each tensor, since an update is a small difference."""
+        for shard in self._shards(model, parameters, parameters):
+            places = [place - shard.start for place in sampled_places(shard.size)]
+            own = [place for place in places if 0 <= place < shard.flat.shape[0]]
+            values = dict(zip(own, self._framework.values_at(shard.flat, own) if own else ()))
+            self._entry(shard)[when] = packed([values.get(place, 0.0) for place in places])
+            self._entry(shard)["format"] = self._framework.number_format(shard.flat)
+
+    def note_gradients(self, kind: str, model: Model, parameters: Sequence[Any], factor: Any = None) -> None:
+        """`kind` is "gradient" or "unclipped"."""
+        gradients = [getattr(one, "main_grad", None) if one.grad is None else one.grad for one in parameters]
+        for shard in self._shards(model, parameters, gradients):
+            sketch = self._sketches.of(shard.flat, shard.start)
+            self._entry(shard)[kind] = packed((sketch if factor is None else sketch * factor).tolist())
+
+    def _shards(self, model: Model, parameters: Sequence[Any], tensors: Sequence[Any]) -> Iterator[Shard]:
+        for name, parameter, tensor in zip(model.names, parameters, tensors):
+            if tensor is not None:
+                yield from (one for one in self._framework.shards(name, parameter, tensor, model.owners) if one.held)
+
+    def _entry(self, shard: Shard) -> dict[str, Any]:
+        return self._tensors.setdefault(shard.name, {"size": shard.size, "held": shard.held, "place": shard.place})
+
+    def of_step(self, model: Model) -> dict[str, Any]:
+        framework = self._framework
+        named = [pair for owner in model.owners for pair in framework.named_modules(owner)]
+        names = {id(module): plain(f"{name}.").rstrip(".") for name, module in named}
+        modules: dict[str, dict[str, Any]] = {}
+        for module, output, gradient in self._modules.values():
+            # A wrapper has the name of the module inside it, which returns first.
+            if (name := names.get(id(module), f"({type(module).__name__})")) not in modules:
+                summaries = {"output": output, "gradient": gradient}
+                modules[name] = {kind: one.as_event(self._sketches) for kind, one in summaries.items() if one.count}
+        formats = self._formats | framework.hidden_formats([module for _, module in named])
+        formats.update(entry["format"] for entry in self._tensors.values() if "format" in entry)
+        event = {
+            "device": framework.device_kind(),
+            "formats": sorted(formats),
+            "tensors": self._tensors,
+            "modules": modules,
+        }
+        self._begin_step()
+        return event

@@ -1,0 +1,43 @@
+"""Calling `repro verify` from a test."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pytest
+
+from repro.testing.goldens import SETTINGS
+
+
+class Verdict(NamedTuple):
+    has_failed: bool
+    # As the command prints it, and its JSON.
+    text: str
+    document: dict[str, Any]
+
+
+def verdict_of(
+    config: pytest.Config,
+    store: Path,
+    options: Sequence[str],
+    words: Iterable[object],
+    env: Mapping[str, object],
+    cwd: str | Path,
+) -> Verdict:
+    """In a process of its own, since a run handles signals. pytest shows its standard error on a failure."""
+    settings = config.stash[SETTINGS]
+    variables = {name: str(value) for name, value in {"REPRO_HOME": store, **settings.env, **env}.items()}
+    done = subprocess.run(
+        [sys.executable, "-m", "repro", "verify", "--format=json", *options, "--", *map(str, words)],
+        cwd=settings.root / cwd,
+        env={**os.environ, **variables},
+        stdout=subprocess.PIPE,
+    )
+    document = json.loads(done.stdout or '{"lines": ["repro verify could not judge the run; its error is below"]}')
+    return Verdict(bool(done.returncode), "\n".join(document["lines"]), document)

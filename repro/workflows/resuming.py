@@ -1,0 +1,87 @@
+"""Changing a launch so that it goes on from a checkpoint."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from repro.errors import ReproError
+from repro.launch.argv import is_key, parse_arguments
+from repro.launch.job import Job, job_of
+from repro.launch.overrides import hydra_text, overridden, words_in
+from repro.launch.roles import Role, role_of
+from repro.launch.trainers.family import Resuming
+from repro.plan import Launch
+from repro.record.model import Record
+
+
+def resume_arguments(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise ReproError(f"cannot split --resume-args into words: {error}", 2) from None
+
+
+class Way(NamedTuple):
+    """How one launch of a run is asked to resume."""
+
+    # They may hold `{checkpoint}`, `{folder}` and `{step}`. None leaves it to the trainer's family.
+    arguments: Sequence[str] | None = None
+    # A library's trainer, where the probe must hand it the checkpoint.
+    library: str | None = None
+
+    @property
+    def names_the_checkpoint(self) -> bool:
+        return any("{checkpoint}" in word for word in self.arguments or ())
+
+
+def way_of(record: Record, number: int, given: Sequence[str] | None) -> Way:
+    """A setting of the trainer's own comes before the probe, since that is how it would really be resumed."""
+    library, parameter = record.probe.get("trainers", {}).get(str(number), (None, None))
+    if given is not None or not library:
+        return Way(given)
+    job = job_of(record.plan.launches[min(number, len(record.plan.launches)) - 1], {})
+    parsed = record.probe.get("settings", {}).get(str(number), {})
+    kinds = {argument.kind for argument in job.command.arguments}
+    if parameter in parsed and (job.source.hydra_main or kinds == {"key"}):
+        return Way([f"{parameter}={{checkpoint}}"])
+    # A trainer that is given one config file, and no flag, may take none beside it.
+    if parameter in parsed and ("flag" in kinds or not kinds):
+        return Way([f"{_flag_for(parameter, job)}={{checkpoint}}"])
+    return Way([], library)
+
+
+def _flag_for(parameter: str, job: Job) -> str:
+    dashed = "--" + parameter.replace("_", "-")
+    return dashed if dashed in job.source.text else f"--{parameter}"
+
+
+def resume_settings(record: Record, number: int) -> list[str]:
+    """Those of the trainer's parser whose names suggest it."""
+    return [name for name in record.probe.get("settings", {}).get(str(number), {}) if role_of(name) is Role.RESUME]
+
+
+def with_resuming(launch: Launch, environ: Mapping[str, str], resuming: Resuming) -> Launch:
+    command = job_of(launch, environ).command
+    if not any(resuming):
+        return launch
+    if command.body:
+        raise ReproError(f"cannot add arguments to {command.name}, which is inside a shell's text; name it directly", 2)
+    end = len(command.words) - len(command.other_programs)
+    own = [
+        one for one in parse_arguments(command.words[:end], command.arguments_at) if one.name not in resuming.without
+    ]
+    arguments = words_in(overridden(own, parse_arguments(resuming.arguments)))
+    return replace(launch, argv=(*command.words[: command.arguments_at], *arguments, *command.other_programs))
+
+
+def filled(word: str, values: Mapping[str, str]) -> str:
+    """Lightning's checkpoints have `=` in their names, which Hydra wants quoted."""
+    name, equals, text = word.partition("=") if is_key(word) else ("", "", word)
+    if not any(f"{{{placeholder}}}" in text for placeholder in values):
+        return word
+    for placeholder, value in values.items():
+        text = text.replace(f"{{{placeholder}}}", value)
+    return f"{name}={hydra_text(text)}" if equals else text

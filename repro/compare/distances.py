@@ -37,7 +37,7 @@ class Tolerances(NamedTuple):
 
     @classmethod
     def of(cls, number_format: str) -> Tolerances:
-        """Half of the format's digits must agree. A value that is rounded across ReLU's kink changes a gradient most."""
+        """About half of the digits must agree. A value that is rounded across zero changes a ReLU's gradient most."""
         half = math.sqrt(epsilon_of(number_format))
         return cls(half / 4, half / 2, 2 * half, 4 * half, 4 * half, 1e-6)
 

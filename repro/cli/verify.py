@@ -123,6 +123,6 @@ def _lines(found: Verification) -> Iterator[str]:
     yield from module_lines(found.comparison)
     yield from (f"{'cause' if found.cause else 'note'}: {cause}" for cause in found.causes)
     if found.resume and found.resume["with"]:
-        step = f" of step {found.resume['step']}" if found.resume["step"] else ""
-        yield f"resumed: from the checkpoint{step}, with {found.resume['with']}"
+        step = f"after step {found.resume['step']}, " if found.resume["step"] else ""
+        yield f"resumed: {step}with {found.resume['with']}"
     yield f"runs: {' '.join(found.runs)}"

@@ -20,9 +20,10 @@ _GROWTH = 4
 # With a wider tolerance than this, a wrong step would pass.
 _MOST_DRIFT = 0.3
 _DIGITS = 7
+# As they follow from each other within a step.
 _TOLD = {
-    "loss": "the loss",
     "activation": "the output of {}",
+    "loss": "the loss",
     "gradients": "the gradient of the whole model",
     "gradient": "the gradient of {}",
     "lr": "the learning rate",
@@ -100,6 +101,7 @@ class _Comparing:
         unmatched = sorted((x.names | y.names) - set(names))
         losses = list(self._loss_errors(x, y, tolerances))
         errors = [*self._tensor_errors(a, b, x.number, tolerances), *_rate_errors(x, y, tolerances)]
+        errors.sort(key=lambda error: list(_TOLD).index(error.kind))
         activations = self._note_modules(x, y, tolerances)
         if not any(error.is_too_large for error in errors) and not self._is_loss_wrong(losses, x, y, bool(names)):
             if unmatched or not names:
@@ -198,7 +200,11 @@ class _Comparing:
         told = [f"the launches differ first at step {first.step}: {_TOLD[first.kind].format(name)}, {size}"]
         if first.kind in ("loss", "activation") and x.loss is not None and y.loss is not None:
             told.append(f"the loss is {x.loss:.7g} against {y.loss:.7g}")
-            told += [f"the gradients differ by {one.error:.2g}" for one in errors[:1] if one.is_too_large]
+            told += [
+                f"the gradients differ by {one.error:.2g}"
+                for one in errors[:1]
+                if one.is_too_large and one.kind == "gradients"
+            ]
         if first.kind == "lr":
             told.append(f"it is {x.rates[0]:.7g} against {y.rates[0]:.7g}")
         told += _faults_of_ranks(x, y)

@@ -51,8 +51,8 @@ def _of_a_rank(pairs: list[tuple[Event, Event]], first_step: int, place: str) ->
     # An optimizer's first step shows what it and its model were given.
     firsts = [(x, y) for x, y in pairs if "names" in y]
     if weights := [name for x, y in firsts for name in _names(x, y, "initial")]:
-        told = f"{some(weights, 3)} differ from the unbroken run's{place}"
-        yield Lost("weights", begin, f"the weights were not restored: {told}; save and load the model's `state_dict`")
+        told = f"the weights were not restored{place}, for {some(weights, 3)}"
+        yield Lost("weights", begin, f"{told}; save and load the model's `state_dict`")
         return
     if states := [name for x, y in firsts for name in _names(x, y, "initial_optimizer")]:
         told = f"the optimizer's state was not restored{place}, for {some(states, 3)}"

@@ -118,6 +118,8 @@ class _Judging:
         # Where no weights tell, as without a module that holds them, the losses do.
         if not ahead or (0 in matches and (compare_streams(a, b, 1, launch=self._launch) or _NONE).agrees):
             return self._started_over()
+        # A save in the background is seen some steps late, and a trainer may pick its checkpoint itself.
+        self._saved = self._saved._replace(step=ahead)
         comparison = compare_streams(a, b, ahead=ahead, launch=self._launch) or _NONE
         if comparison.verdict == "differs":
             lost = not_restored(a, b, self._launch, ahead, comparison.step or ahead + 1)

@@ -11,7 +11,7 @@ from repro.errors import ReproError
 from repro.launch.argv import is_key, parse_arguments
 from repro.launch.job import Job, job_of
 from repro.launch.overrides import hydra_text, overridden, words_in
-from repro.launch.roles import Role, role_of
+from repro.launch.roles import Role, role_of, words_of
 from repro.launch.trainers.family import Resuming
 from repro.plan import Launch
 from repro.record.model import Record
@@ -60,7 +60,8 @@ def _flag_for(parameter: str, job: Job) -> str:
 
 def resume_settings(record: Record, number: int) -> list[str]:
     """Those of the trainer's parser whose names suggest it."""
-    return [name for name in record.probe.get("settings", {}).get(str(number), {}) if role_of(name) is Role.RESUME]
+    names = record.probe.get("settings", {}).get(str(number), {})
+    return [name for name in names if role_of(name) is Role.RESUME or words_of(name)[:1] in (("init",), ("ckpt",))]
 
 
 def with_resuming(launch: Launch, environ: Mapping[str, str], resuming: Resuming) -> Launch:

@@ -27,7 +27,8 @@ class Model(nn.Module):
     def __init__(self):
         super().__init__()
         self.embed, self.head = nn.Embedding(256, 64), nn.Linear(64, 256)
-        self.layers = nn.ModuleList(nn.TransformerEncoderLayer(64, 4, 256, args.dropout, batch_first=True) for _ in "1234")
+        layers = (nn.TransformerEncoderLayer(64, 4, 256, args.dropout, batch_first=True) for _ in range(4))
+        self.layers = nn.ModuleList(layers)
     def forward(self, tokens):
         x = self.embed(tokens)
         for layer in self.layers:

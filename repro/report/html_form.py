@@ -8,13 +8,14 @@ from pathlib import Path
 
 from repro.compare.evidence import of_runs
 from repro.compare.runs import changes
-from repro.record.curves import compare_curves
+from repro.compare.training import aligned_points, compare_training
 from repro.record.details import details_of, log_end
 from repro.record.extraction import points_of
 from repro.record.metrics import Point
 from repro.record.model import Run
 from repro.record.text_form import duration, overview, printable, state
 from repro.report.charts import Series, chart, line_style
+from repro.report.module_chart import module_chart
 
 LOG_LINES = 200
 _HEAD = """<!DOCTYPE html>
@@ -30,12 +31,15 @@ td { overflow-wrap: anywhere } .minor { opacity: .65 }
 .charts { display: flex; flex-wrap: wrap; gap: 1em; margin-top: 1.2em } figure { flex: 1 1 420px; margin: 0 }
 figcaption, summary { font-weight: 600 } summary { cursor: pointer; margin-top: .6em }
 svg text { font-size: 11px; fill: currentColor } .grid { stroke: #8883 }
+.past { fill: #d55e00 } .within { fill: #0072b2 } .limit { stroke: currentColor; stroke-dasharray: 4 3 }
 pre { background: #8881; padding: .8em; overflow: auto; max-height: 30em }
 </style></head><body><h1>repro report</h1>"""
 
 
 def render_html(runs: Sequence[Run]) -> str:
-    curves = [points_of(run) for run in runs]
+    curves = [points_of(runs[0]), *(aligned_points(runs[0], run)[1] for run in runs[1:])]
+    if runs[1:]:
+        curves[0] = aligned_points(runs[0], runs[1])[0]
     named = list(zip((run.id for run in runs), curves, strict=True))
     parts = [
         _HEAD,
@@ -44,7 +48,7 @@ def render_html(runs: Sequence[Run]) -> str:
         chart("Loss", [(name, [(point.step, point.value) for point in points]) for name, points in named]),
         chart("Throughput, in steps per second", [(name, throughput(points)) for name, points in named]),
         "</div>",
-        *(_differences(runs[0], run, curves[0], points) for run, points in zip(runs[1:], curves[1:], strict=True)),
+        *(_differences(runs[0], run) for run in runs[1:]),
         "<h2>Details</h2>",
         *map(_details, runs),
     ]
@@ -85,9 +89,11 @@ def _legend(runs: Sequence[Run]) -> str:
     return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
 
 
-def _differences(first: Run, other: Run, first_points: Sequence[Point], points: Sequence[Point]) -> str:
-    verdict = compare_curves(first_points, points).message
+def _differences(first: Run, other: Run) -> str:
+    training = compare_training(first, other)
+    verdict = training.message
     head = f"<h2>From {_text(first.id)} to {_text(other.id)}</h2><p>{_text(verdict[0].upper() + verdict[1:])}.</p>"
+    head += module_chart(training)
     rows = [
         f'<tr class="{"minor" * change.minor}">{_cells(change[:4])}</tr>'
         for change in changes(first.first, other.first)

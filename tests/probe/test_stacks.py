@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from repro.compare.whole_steps import whole_steps
+from repro.record.store import Store
 from tests.support import trainers
 from tests.support.project import succeeded
 from tests.support.runs import shown, stored
@@ -32,7 +34,7 @@ def weights(done):
 
 
 def steps_of(project, name="probe/launch1-rank0.jsonl"):
-    return [json.loads(line) for line in stored(project, name).read_text().splitlines()[1:]]
+    return [step for line in stored(project, name).read_text().splitlines() if "step" in (step := json.loads(line))]
 
 
 @pytest.mark.parametrize("stack", STACKS)
@@ -41,7 +43,7 @@ def test_the_weights_are_the_same_with_the_probe(project, next_port, stack):
     need_package(package), project.write("train.py", source)
     command = [*(ranks(count, next_port()) if count > 1 else PYTHON), "--stack", stack]
     bare = weights(project.run(*command))
-    assert len(bare) == count and weights(project.repro("run", "--probe", "full", *command)) == bare
+    assert len(bare) == count and weights(project.repro("run", "--probe", "modules", *command)) == bare
     probe, steps = shown(project)["probe"], steps_of(project)
     assert (probe["off"], [stream["steps"] for stream in probe["streams"]]) == ([], [4] * count)
     assert {name.removeprefix("net.") for name in steps[0]["names"]} >= {"embed.weight", "head.bias"}
@@ -49,6 +51,11 @@ def test_the_weights_are_the_same_with_the_probe(project, next_port, stack):
     for kind in ("gradient", "parameter", "optimizer"):
         assert len({step[kind] for step in steps}) == 4
     assert steps[0]["batch"] and steps[0]["initial"] != steps[0]["parameter"]
+    # Each rank's shards add up to whole tensors.
+    wholes = list(whole_steps(Store(project.path, {}).find("last")))
+    assert [set(whole.tensors) for whole in wholes] == [set(steps[0]["names"])] * 4
+    assert all(set(tensor.parts) >= {"gradient", "before", "after"} for tensor in wholes[0].tensors.values())
+    assert stack == "compile" or {name.removeprefix("net.") for name in wholes[0].modules("gradient")} >= {"embed"}
 
 
 @pytest.mark.parametrize("device", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("cuda", "npu")])

@@ -4,7 +4,6 @@ import fcntl
 import json
 import re
 import statistics
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -82,9 +81,10 @@ def test_it_learns_saves_and_repeats_itself(smoke_on, unbroken, unbroken_record,
 
 
 @everywhere
-def test_verify_judges_it_by_the_probe(smoke_on, recipe, device):
-    done = succeeded(smoke_on(recipe, device).run(before=("verify", "--steps", "3")))
-    assert done.stdout.startswith("identical over 3 steps: each loss, gradient")
+def test_it_is_reproducible(smoke_on, assert_reproducible, recipe, device):
+    smoke = smoke_on(recipe, device)
+    found = assert_reproducible(smoke.arguments(), steps=3, **smoke.for_an_assertion())
+    assert found["message"].startswith("identical over 3 steps: each loss, gradient")
 
 
 @everywhere
@@ -131,34 +131,42 @@ def test_a_golden_is_exact_on_its_own_stack_and_tolerant_on_another():
             curves.assert_matches(expected.stack, losses, expected)
 
 
-def stop_at(smoke, marker):
-    """Send SIGTERM, as a scheduler would, once the log shows `marker`."""
-    process = smoke.start(stderr=subprocess.STDOUT)
-    for line in process.stdout:
-        if re.search(marker, line):
-            process.terminate()
-            break
-    assert finish(process).returncode == 143
+@everywhere
+def test_it_resumes(smoke_on, assert_resumes, recipe, device):
+    smoke, saved = smoke_on(recipe, device), {"zipformer": 32, "retool-sft": 16, "deepseek-ocr2": 25, "pglbox": 40}
+    found = assert_resumes(smoke.arguments(), steps=saved[recipe] + 4, **smoke.for_an_assertion())
+    assert (found["resume"]["step"], found["steps"]) == (saved[recipe], 4)
+
+
+@pytest.mark.cpu
+def test_pglbox_starts_warm_from_the_model_that_its_config_names(smoke_on, unbroken, project):
+    smoke = smoke_on("pglbox", "cpu")
+    smoke.losses("--", "-o", "epochs=1")
+    config = (ROOT / "repro/smoke/pglbox/config.yaml").read_text().replace("./data/", str(smoke.folder / "data"))
+    config = config.replace("warm_start_from: null", f"warm_start_from: {smoke.folder}/working_root/model")
+    resumed = smoke.losses("--config-file", project.write("warm.yaml", config), "--", "-o", "epochs=2")
+    assert resumed == unbroken(smoke)[40:]
 
 
 @everywhere
-def test_a_stopped_and_resumed_run_equals_an_unbroken_one(smoke_on, unbroken, project, recipe, device):
-    smoke = smoke_on(recipe, device)
+def test_it_trains_alike_in_another_split_on_the_cpu(smoke_on, assert_trains_alike, project, recipe, device):
+    smoke, on_the_cpu, shared = smoke_on(recipe, device), smoke_on(recipe, "cpu"), []
+    other = {
+        "zipformer": ["--env=CUDA_VISIBLE_DEVICES=0,1", "--", "--max-duration=9"],
+        "retool-sft": ["--", "data.micro_batch_size_per_gpu=4", "model.strategy=fsdp2"],
+        "deepseek-ocr2": ["--", "--micro-batch-size=4"],
+        "pglbox": ["--env=OMP_NUM_THREADS=2"],
+    }[recipe]
     if recipe == "pglbox":
-        smoke.losses("--", "-o", "epochs=1")
+        # Its table is outside Paddle, so only a layer's weights have gradients to compare.
+        succeeded(project.run(*project.plan(*smoke.arguments())["steps"][1]["argv"]))
         config = (ROOT / "repro/smoke/pglbox/config.yaml").read_text().replace("./data/", str(smoke.folder / "data"))
-        config = config.replace("warm_start_from: null", f"warm_start_from: {smoke.folder}/working_root/model")
-        args = ["--config-file", project.write("resume.yaml", config), "--", "-o", "epochs=2"]
-    else:
-        marker, args = {
-            "zipformer": ("Epoch 2, batch 3,", ["--start-epoch", "2"]),
-            "retool-sft": ("step:18 ", ["--", "trainer.resume_mode=auto"]),
-            "deepseek-ocr2": (r"iteration +27/", ["--", "--load", smoke.folder / "save_dir"]),
-        }[recipe]
-        stop_at(smoke, marker)
-    resumed, whole = smoke.losses(*args), unbroken(smoke)
-    assert 0 < len(resumed) < len(whole)
-    assert resumed == whole[-len(resumed) :]
+        config = config.replace("sage_mode: False", "sage_mode: True").replace("LightGCN", "GraphSAGEMean")
+        shared = ["--config-file", project.write("sage.yaml", config)]
+    found = assert_trains_alike(
+        smoke.arguments(*shared), on_the_cpu.arguments(*shared, *other), steps=3, **smoke.for_an_assertion()
+    )
+    assert found["steps"] == 3 and "gradient" in found["errors"]
 
 
 def two_paddle_nodes(smoke):

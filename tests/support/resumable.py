@@ -1,7 +1,7 @@
 """Trainers that save and resume, and that train alike in any split, but for the fault that is asked for."""
 
 OWN_LOOP = """
-import argparse, contextlib, os, random, threading, time
+import argparse, copy, os, random, threading, time
 import numpy as np, torch, torch.distributed as dist
 from torch import nn
 parser = argparse.ArgumentParser()
@@ -73,7 +73,7 @@ for step in range(done + 1, args.steps + 1):
     scaler.step(optimizer), scaler.update(), optimizer.zero_grad(), schedule.step()
     if step % 3 == 0 and "unsaved" not in fault and not {"fsdp1", "fsdp2"} & set(stack):
         state = {"model": net, "optimizer": optimizer, "schedule": schedule}
-        state = __import__("copy").deepcopy({name: part.state_dict() for name, part in state.items()})
+        state = copy.deepcopy({name: part.state_dict() for name, part in state.items()})
         state |= {"step": step, "torch": torch.get_rng_state(), "numpy": np.random.get_state()}
         path = f"{args.output_dir}/step{step}" + (f"/rank{rank}.pt" if world > 1 else ".pt")
         threading.Thread(target=save, args=(state, path)).start() if "background" in stack else save(state, path)
@@ -98,11 +98,12 @@ Trainer(model, args, train_dataset=rows).train(resume_from_checkpoint=args.resum
 HUGGING_FACE_FLAGS = "--output_dir out --use_cpu --report_to none --learning_rate 1e-3 --disable_tqdm true"
 LIGHTNING = """
 import sys, lightning, torch
+from torch import nn
 lightning.seed_everything(0)
 class Module(lightning.LightningModule):
     def __init__(self):
         super().__init__()
-        self.net = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Dropout(float(sys.argv[1])), torch.nn.Linear(16, 1))
+        self.net = nn.Sequential(nn.Linear(8, 16), nn.Dropout(float(sys.argv[1])), nn.Linear(16, 1))
     def training_step(self, batch, _):
         return (self.net(batch[:, :8]) - batch[:, 8:]).square().mean()
     def configure_optimizers(self):
@@ -113,7 +114,7 @@ trainer.fit(Module(), torch.utils.data.DataLoader(torch.randn(24, 9), 8 // parts
 """
 # With no framework. It prints each step's loss.
 PLAIN = """
-import argparse, json, os
+import argparse, json, os, random
 parser = argparse.ArgumentParser()
 for name in "--resume", "--output_dir", "--fault", "--format":
     parser.add_argument(name, default="")
@@ -126,11 +127,11 @@ if path := args.resume or ("auto" in args.fault and os.path.exists(latest) and o
 os.makedirs(args.output_dir or ".", exist_ok=True)
 for step in range(done + 1, 13):
     speed = speed / 2 + (3 - weight) / 10
-    weight += speed
+    weight += speed + ("unseeded" in args.fault) * random.random()
     print((args.format or "step {step} loss {loss}").format(step=step, loss=(3 - weight) ** 2, epoch=(step - 1) // 4))
     if step % 4 == 0 and "unsaved" not in args.fault:
         with open(path := os.path.join(args.output_dir, f"step{step}.json"), "w") as file:
-            json.dump([weight, speed, step], file)
+            file.write(json.dumps([weight, speed, step]).ljust(60))
         with open(latest, "w") as file:
             file.write(path)
 """

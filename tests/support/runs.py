@@ -43,6 +43,13 @@ def shown(project, run="last", **details):
     return json.loads(succeeded(project.repro("show", "--format", "json", run, **details)).stdout)
 
 
+def verdict(project, *words, **details):
+    """What `repro verify` says, with its exit status."""
+    done = project.repro("verify", "--format=json", *words, **details)
+    assert done.stdout, done.stderr
+    return {**json.loads(done.stdout), "status": done.returncode}
+
+
 def listed(project, *options):
     return json.loads(succeeded(project.repro("runs", "--format", "json", *options)).stdout)
 

@@ -44,6 +44,10 @@ class Smoke:
         devices = [f"--env={name}={value}" for name, value in self.selection.items()]
         return self.recipe, "--smoke", "--device", self.device, *port, *devices, *args
 
+    def for_an_assertion(self):
+        """The keywords of `assert_resumes` and its like."""
+        return {"cwd": self.project.path, "env": {"GLOO_SOCKET_IFNAME": "lo"}}
+
     def start(self, *args, before=(), env=None, **details):
         # Drivers and toolkits are found through the real environment.
         inherited = {} if self.device == "cpu" else {**os.environ, "REPRO_HOME": None}

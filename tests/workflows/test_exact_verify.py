@@ -5,18 +5,12 @@ import json
 import pytest
 
 from tests.support.project import succeeded
-from tests.support.runs import listed, shown
+from tests.support.runs import listed, shown, verdict
 from tests.support.tools import need_package
 from tests.support.trainers import LOOP, PYTHON, ranks
 
 START = "import os, random, sys, time\nos.makedirs(sys.argv[2], exist_ok=True)\n"
 TWO_STEPS = "print('step 1 loss 0.5\\nstep 2 loss 0.25')"
-
-
-def verdict(project, *words):
-    done = project.repro("verify", "--format=json", *words)
-    assert done.stdout, done.stderr
-    return {**json.loads(done.stdout), "status": done.returncode}
 
 
 def of_plain(project, source, *options):

@@ -11,8 +11,10 @@ from contextlib import ExitStack
 from itertools import cycle, islice, permutations
 from pathlib import Path
 
-ROUNDS = 150
-MOST_RATIOS = {"light": 1.01, "full": 1.03}
+ROUNDS = 144
+# After these, the level `modules` notes no more than `full`.
+DETAILED_ROUNDS = 44
+MOST_RATIOS = {"light": 1.01, "full": 1.03, "modules": 2}
 TRAINER = """
 import sys, time, torch
 from transformers import LlamaConfig, LlamaForCausalLM
@@ -41,15 +43,16 @@ def main():
         Path(folder, "train.py").write_text(TRAINER)
         trainers = {}
         for level in ("off", *MOST_RATIOS):
-            argv = [sys.executable, "-m", "repro", "run", "--probe", level, sys.executable, "train.py"]
+            argv = [sys.executable, "-m", "repro", "run", "--probe", level, "--steps=999", sys.executable, "train.py"]
             trainers[level] = stack.enter_context(subprocess.Popen(argv, cwd=folder, **pipes))
         # In every order, since a step is slower after some processes than after others.
         orders = islice(cycle(permutations(trainers)), ROUNDS + 6)
         rounds = [{level: step(trainers[level]) for level in order} for order in orders][6:]
     print(f"bare step: {statistics.median(times['off'] for times in rounds):.3f} s")
-    ratios = {level: statistics.median(times[level] / times["off"] for times in rounds) for level in MOST_RATIOS}
+    counted = {level: rounds[:DETAILED_ROUNDS] if level == "modules" else rounds for level in MOST_RATIOS}
+    ratios = {level: statistics.median(one[level] / one["off"] for one in own) for level, own in counted.items()}
     for level, ratio in ratios.items():
-        print(f"{level:<6}{ratio:.4f} times (most {MOST_RATIOS[level]})")
+        print(f"{level:<8}{ratio:.4f} times (most {MOST_RATIOS[level]})")
     return any(ratio > MOST_RATIOS[level] for level, ratio in ratios.items())
 
 

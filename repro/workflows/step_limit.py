@@ -12,6 +12,7 @@ from repro.record.extraction import from_event_files
 from repro.record.metrics import LossReader, step_count
 from repro.run.observer import RunOptions
 
+_MOST_DETAILED_STEPS = 50
 _LOOK_SECONDS, _EVENT_FILE_SECONDS = 0.1, 2
 
 
@@ -32,6 +33,8 @@ class StepLimit:
     def applied_to(self, options: RunOptions, by_the_probe: bool = True) -> RunOptions:
         """With `by_the_probe`, logged steps count only where the probe sees none."""
         probe = options.probe._replace(steps=self._steps if by_the_probe else None)
+        if self._steps:
+            probe = probe._replace(detailed_steps=max(probe.detailed_steps, min(self._steps, _MOST_DETAILED_STEPS)))
         return replace(options, adjust=self.adjust, is_enough=self.is_enough, probe=probe)
 
     def adjust(self, launch: Launch) -> Launch:

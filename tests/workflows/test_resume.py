@@ -98,7 +98,7 @@ def test_lightning_is_handed_its_checkpoint_and_does_not_restore_dropouts_genera
 def test_the_resumed_run_finds_the_killed_runs_files_and_none_of_the_users(project, level, options, flags):
     kept = [project.write(name, "precious") for name in ("out/step4.json", "out/latest.txt")]
     project.write("train.sh", f"{sys.executable} train.py --output_dir out {flags}")
-    found = verdict(project, *options, "train.sh", env=at_level(level))
+    found = verdict(project, *options, "train.sh", **at_level(level))
     assert (found["verdict"], found["steps"], found["evidence"]) == ("identical", 8, "log")
     assert [path.read_text() for path in kept] == ["precious"] * 2
 

@@ -94,7 +94,7 @@ def recorded(folder, name, seed):
     if not home.exists():
         home.mkdir(), (home / "train.py").write_text(TRAINER)
         repro(home, "run", "--probe=modules", "--steps=5", *LAUNCHES[name], f"--seed={seed}").check_returncode()
-    return Store(home, {}).find("last")
+    return Store(home, {}).listing().runs[0]
 
 
 def resumes(folder, seed):

@@ -83,7 +83,7 @@ class _Comparing:
             self._format = distances.coarsest({self._format, *x.formats, *y.formats})
             tolerances = Tolerances.of(self._format) if self._rtol is None else Tolerances(*[self._rtol] * 6)
             self._samples.add(x, y)
-            if found := self._of_step(x, y, tolerances.widened(self._drift)):
+            if found := self._of_step(x, y, tolerances):
                 return found
             self._steps += 1
         return self._agreement() if self._steps else Comparison("no-losses", "a run has no step with values")
@@ -99,7 +99,10 @@ class _Comparing:
             told = f"the launches start from different weights, in {some(others, 3)}; give both one seed or checkpoint"
             return self._result("incomparable", f"cannot compare: {told}")
         unmatched = sorted((x.names | y.names) - set(names))
-        losses = list(self._loss_errors(x, y, tolerances))
+        losses = list(self._loss_errors(x, y, tolerances.widened(self._drift)))
+        if self._rtol is None and not any(error.is_too_large for error in losses):
+            tolerances = tolerances.past_a_kink()
+        tolerances = tolerances.widened(self._drift)
         errors = [*self._tensor_errors(a, b, x.number, tolerances), *_rate_errors(x, y, tolerances)]
         errors.sort(key=lambda error: list(_TOLD).index(error.kind))
         activations = self._note_modules(x, y, tolerances)
@@ -151,9 +154,16 @@ class _Comparing:
         norm = self._norms["last"] = Gradients(a, b, "gradient").norm
         # A norm that stays the same is the limit of a clipping, which hides any factor.
         self._is_clipped_unseen = not has_unclipped and distances.of_numbers(norm, earlier_norm or 0) < tolerances.loss
+        of_gradients: dict[str | None, float] = {
+            **dict.fromkeys(a, 0.0),
+            **dict(gradients.errors()),
+            None: gradients.error,
+        }
         updates = {name: distances.update_errors(a[name], b[name]) for name in a if not gradients.is_small(name)}
         for name, errors in (*updates.items(), (None, [error for own in updates.values() for error in own])):
-            yield Error("update", name, distances.usual_error(errors), tolerances.update, step)
+            # An update is as far off as its gradient.
+            tolerance = tolerances.update + _GROWTH * of_gradients[name]
+            yield Error("update", name, distances.usual_error(errors), tolerance, step)
 
     def _note_modules(self, x: WholeStep, y: WholeStep, tolerances: Tolerances) -> list[Error]:
         """They only locate a difference, since positions that no loss counts may differ freely."""

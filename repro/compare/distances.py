@@ -15,7 +15,7 @@ _EPSILONS = {"float32": 2.0**-23, "tf32": 2.0**-10, "float16": 2.0**-10, "bfloat
 _FLOAT8_EPSILON = 2.0**-3
 # A gradient below this share of a usual one is judged against that share, since it may be rounding alone.
 _SMALL_GRADIENT = 0.1
-_LEAST_SAMPLES = 8
+_KINK, _LEAST_SAMPLES = 0.01, 8
 
 
 def epsilon_of(number_format: str) -> float:
@@ -37,9 +37,13 @@ class Tolerances(NamedTuple):
 
     @classmethod
     def of(cls, number_format: str) -> Tolerances:
-        """About half of the digits must agree. A value that is rounded across zero changes a ReLU's gradient most."""
+        """About half of the digits must agree."""
         half = math.sqrt(epsilon_of(number_format))
-        return cls(half / 4, half / 2, 2 * half, 4 * half, 4 * half, 1e-6)
+        return cls(half / 4, half / 2, half, 3 * half, 4 * half, 1e-6)
+
+    def past_a_kink(self) -> Tolerances:
+        """A value that is rounded across zero changes a ReLU's gradient by far more than it changes the loss."""
+        return self._replace(gradients=max(self.gradients, _KINK), gradient=max(self.gradient, 3 * _KINK))
 
     def widened(self, drift: float) -> Tolerances:
         return Tolerances._make(value + drift for value in self)._replace(lr=self.lr)

@@ -202,7 +202,8 @@ def main() -> int:
     launch = Launch(argv, environ, runner)
     code = launch.wait()
     record["stopped_by_script"] = launch.is_stopped_by_script
-    if '"steps"' in environ.get("REPRO_PROBE", "") and not launch.is_stopped_by_runner:
+    may_stop_it = any(name in environ.get("REPRO_PROBE", "") for name in ('"steps"', '"kill_at_'))
+    if may_stop_it and not launch.is_stopped_by_runner:
         _await_the_runner_after_the_last_step(environ["REPRO_PROBE"])
     if code:
         # After a failure, a helper may still be uploading the logs.

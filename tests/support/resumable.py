@@ -69,7 +69,8 @@ for step in range(done + 1, args.steps + 1):
             loss = ((model(x).float() - y).square() * mask).sum()
         divisor = mask.sum() * args.accumulate if "mean of means" in fault else total / world
         scaler.scale(loss / divisor * (args.accumulate if "undivided" in fault else 1)).backward()
-    scaler.unscale_(optimizer), args.clip and nn.utils.clip_grad_norm_(model.parameters(), args.clip)
+    clip = getattr(model, "clip_grad_norm_", lambda most: nn.utils.clip_grad_norm_(model.parameters(), most))
+    scaler.unscale_(optimizer), args.clip and clip(args.clip)
     scaler.step(optimizer), scaler.update(), optimizer.zero_grad(), schedule.step()
     if step % 3 == 0 and "unsaved" not in fault and not {"fsdp1", "fsdp2"} & set(stack):
         state = {"model": net, "optimizer": optimizer, "schedule": schedule}

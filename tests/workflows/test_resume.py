@@ -124,7 +124,9 @@ def test_with_no_framework_the_log_is_the_evidence(project, options, flags, stat
 @pytest.mark.usefixtures("plain")
 def test_only_the_launch_that_saves_is_killed_and_asked_to_resume(project):
     check = "-c 'import sys; sys.exit(len(sys.argv) > 1)'"
-    project.write("train.sh", f"set -e\n{sys.executable} {check}\n{sys.executable} train.py --output_dir out | cat")
+    project.write(
+        "train.sh", f"set -e\n{sys.executable} {check}\n{sys.executable} train.py --output_dir out | cat\nrm out/*"
+    )
     assert verdict(project, *PLAIN_RESUME, "train.sh")["verdict"] == "identical"
 
 

@@ -8,6 +8,7 @@ import shlex
 import pytest
 
 from repro.compare.alike import compare_values
+from repro.compare.distances import Tolerances
 from repro.record.store import Store
 from tests.support.project import succeeded
 from tests.support.resumable import HUGGING_FACE, HUGGING_FACE_FLAGS, OWN_LOOP, PLAIN
@@ -60,7 +61,7 @@ def test_sums_in_another_order_are_alike(recorded, flags, number_format):
         (f"{SPLIT} --fault='mean of means'", "loss", None, "the gradients differ by"),
         # Clipping makes the gradients of the step equal.
         (f"{SPLIT} --fault=undivided", "loss", None, "the gradients differ by 0.75"),
-        ("2 --fault=unaveraged", "gradient", "head.weight", "do not average their gradients"),
+        ("2 --fault=unaveraged", "gradient", "embed.weight", "do not average their gradients"),
         ("--decay=0.1", "parameter", "embed.weight", "the update of embed.weight"),
         ("--eps=0.01", "activation", "norm", "the output of norm"),
     ],
@@ -78,6 +79,12 @@ def test_a_wrong_step_differs(recorded, flags, what, name, told):
 def test_launches_that_cannot_be_compared_get_no_verdict(recorded, flags, told):
     found = compare_values(recorded(), recorded(flags))
     assert found.verdict == "incomparable" and told in found.message
+
+
+def test_a_small_change_of_a_gradient_that_leaves_the_loss_as_it_is_may_be_a_kink():
+    tight, wide = Tolerances.of("float32"), Tolerances.of("float32").past_a_kink()
+    assert tight.gradient < 2e-3 < wide.gradient < 0.05 and wide.loss == tight.loss
+    assert Tolerances.of("bfloat16").past_a_kink() == Tolerances.of("bfloat16")
 
 
 def test_rtol_replaces_the_tolerance(recorded):

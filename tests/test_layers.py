@@ -20,6 +20,7 @@ LAYERS = [
     "recipes",
     "trace",
     "record",
+    "runs",
     "compare",
     "report",
     "check",

@@ -6,6 +6,7 @@ import argparse
 import json
 import os
 import re
+import shutil
 
 from repro import messages
 from repro.cli.parser import CANNOT_JUDGE
@@ -18,8 +19,11 @@ from repro.plan.portable import portable
 from repro.recipes import RECIPES
 from repro.record.model import Run
 from repro.record.store import Store
+from repro.record.text_form import printable
 from repro.run.signals import raising_on_stop
 from repro.workflows.targets import target_of
+
+_MOST_CODE_LINES = 150
 
 
 def main(argv: list[str]) -> int:
@@ -67,30 +71,49 @@ def _evidence(plans: list[Plan]) -> str:
 
 
 def _is_run(store: Store, side: str) -> bool:
-    return side not in RECIPES and (store.knows(side) or bool(re.fullmatch(r"[0-9]{8}-[0-9a-f-]*", side)))
+    return side not in RECIPES and (
+        store.knows(side) or bool(re.fullmatch(r"[0-9]{8}-[0-9a-f-]*", side)) or _is_a_name(store, side)
+    )
+
+
+def _is_a_name(store: Store, side: str) -> bool:
+    """A file and a program come first."""
+    first = side.partition(" ")[0]
+    return not os.path.exists(first) and not shutil.which(first) and store.has_run_named(side)
 
 
 def _diff_runs(a: Run, b: Run, output_format: str, rtol: float | None) -> int:
+    from repro.compare.code import code_changes
     from repro.compare.evidence import of_runs
     from repro.compare.module_table import module_lines
     from repro.compare.runs import changes
     from repro.compare.training import compare_training
-    from repro.record.text_form import printable
 
     found, curves = changes(a.first, b.first), compare_training(a, b, rtol=rtol)
-    evidence = of_runs(a.first, b.first)
+    evidence, code = of_runs(a.first, b.first), code_changes(a.first, b.first)
     if output_format == "json":
         parts = {"differences": [one._asdict() for one in found], "curves": curves._asdict()}
-        messages.say(json.dumps({**parts, "evidence": evidence._asdict()}, indent=2))
+        messages.say(
+            json.dumps({**parts, "evidence": evidence._asdict(), "code": code and code.as_document()}, indent=2)
+        )
     else:
         verdict = "Could not judge: the parts that were compared agree." if evidence.not_compared else "No difference."
         messages.say("\n".join([*(map(str, found) if found else [verdict]), f"Losses: {curves.message}"]))
         for line in module_lines(curves):
             messages.say(printable(line))
+        if code and any(change.kind in ("code", "config") for change in found):
+            _print_code(list(code.lines()))
         messages.note("\n".join(evidence.lines()))
     if found or curves.verdict in ("differs", "nan"):
         return 1
     return CANNOT_JUDGE if evidence.not_compared else 0
+
+
+def _print_code(lines: list[str]) -> None:
+    if lines:
+        messages.say("\n".join(["", *map(printable, (line.expandtabs(4) for line in lines[:_MOST_CODE_LINES]))]))
+    if len(lines) > _MOST_CODE_LINES:
+        messages.say(f"... and {len(lines) - _MOST_CODE_LINES} more lines, which `repro report` and --format json have")
 
 
 def _plan(side: str, shared_args: list[str], options: argparse.Namespace) -> Plan:

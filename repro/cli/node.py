@@ -21,6 +21,11 @@ def add_node_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--gpus", "--gpus-per-node", metavar="N", type=count, help="NVIDIA GPUs on each node")
     add("--npus", "--npus-per-node", metavar="N", type=count, help="Ascend NPUs on each node")
+    parser.add_argument(
+        "--if-changed",
+        choices=["warn", "fail"],
+        help="where the code has changed while the job was in the queue (default: warn)",
+    )
     help_ = f"how long the nodes wait for each other before a launch (default: {_NODE_CHECK_SECONDS})"
     parser.add_argument(
         "--node-check-timeout", "--meeting-timeout", dest="meeting_timeout", metavar="SECONDS", type=seconds, help=help_
@@ -55,4 +60,6 @@ def main(argv: list[str]) -> int:
         replace(run_options_from(options, ["node", *argv]), store=store),
         options.meeting_timeout or _NODE_CHECK_SECONDS,
     )
-    return with_watchdog(lambda: run_node(setup, run_options, allocation, devices_of(options), wait))
+    return with_watchdog(
+        lambda: run_node(setup, run_options, allocation, devices_of(options), wait, options.if_changed == "fail")
+    )

@@ -28,14 +28,19 @@ _TEST_OPTIONS = ("--dry-run", "--format", "--shell", "--smoke")
 
 
 def run_recipe(
-    name: str, argv: Sequence[str], entry_point: str | None = None, workdir: str = "", probe: Options | None = None
+    name: str,
+    argv: Sequence[str],
+    entry_point: str | None = None,
+    workdir: str = "",
+    probe: Options | None = None,
+    labels: Mapping[str, object] | None = None,
 ) -> int:
     """`entry_point` is the shell script that was called, if any. A recipe file is found from `workdir`."""
     cwd, environ = current_folder(), caller_environ()
 
     def call(guard: Guard | None = None) -> _Call:
         folder, variables = (guard.workdir, guard.environ) if guard else (cwd, environ)
-        return _Call(load_recipe(name, folder / workdir), argv, entry_point, folder, variables, probe)
+        return _Call(load_recipe(name, folder / workdir), argv, entry_point, folder, variables, probe, labels or {})
 
     flags = (word.partition("=")[0].lower().replace("_", "-") for word in takewhile("--".__ne__, argv))
     if name in RECIPES or not any(flag in _TEST_OPTIONS for flag in flags):
@@ -71,9 +76,10 @@ class _Call:
         cwd: Path,
         environ: Mapping[str, str],
         probe: Options | None,
+        labels: Mapping[str, object],
     ) -> None:
         self._recipe, self._argv, self._entry_point = recipe, argv, entry_point
-        self._cwd, self._environ, self._probe = cwd, environ, probe
+        self._cwd, self._environ, self._probe, self._labels = cwd, environ, probe, labels
         self.arguments = split_arguments(argv, options_of(recipe.options), bool(entry_point), recipe.takes_arguments)
 
     @property
@@ -136,6 +142,8 @@ class _Call:
             command=[*["run"] * bool(recipe.takes_arguments), recipe.name, *self._argv],
             # An entry point gives its launcher exactly the original's variables.
             probe=self._probe or probe_of(None, "off" if self._entry_point else "light"),
+            gives_the_run_id=not self._entry_point,
+            details={**(protected.details if protected else {}), **self._labels},
         )
         if options.probe.steps:
             from repro.workflows.step_limit import limited

@@ -23,6 +23,7 @@ from repro.run.protection.levels import Scope
 from repro.run.watchdog import with_watchdog
 from repro.workflows.protected_run import run_protected
 from repro.workflows.replay import Replay, node_of
+from repro.workflows.replay_place import replay_of
 from repro.workflows.safe_launches import safe_launches
 from repro.workflows.streams import output_to_stderr
 
@@ -32,19 +33,29 @@ def main(argv: list[str]) -> int:
     parser.add_format()
     parser.add_argument("--strict", action="store_true", help="refuse where anything has drifted")
     parser.add_argument("--dry-run", action="store_true", help="only list the drift")
+    parser.add_argument("--restore", action="store_true", help="run the code as it was, from the run's snapshot")
+    told = "the folder that stands for the run's own; with --restore, only its data is used (default: this one)"
+    parser.add_argument("--workdir", metavar="DIR", type=Path, help=told)
     add_output_options(parser)
     add_run_options(parser, "the recorded run's")
     parser.add_argument("run", metavar="RUN", help=RUN_HELP)
     options = parser.parse_args(argv)
+    if options.restore and options.in_place:
+        parser.error("--restore runs in a temporary folder; to keep the output, use `repro restore RUN DIR`")
     command = ["replay", *argv]
     # A protected run has a watchdog of its own.
     return with_watchdog(lambda: _replay(options, command)) if options.in_place else _replay(options, command)
 
 
 def _replay(options: argparse.Namespace, command: list[str]) -> int:
-    store, is_json = caller_store(), options.format == "json"
+    store = caller_store()
     record = node_of(store.find(options.run), options.run)
-    replay = Replay(record, caller_environ())
+    with replay_of(record, store, caller_environ(), options.workdir, options.restore) as replay:
+        return _start(replay, record, options, command)
+
+
+def _start(replay: Replay, record: Record, options: argparse.Namespace, command: list[str]) -> int:
+    store, is_json = caller_store(), options.format == "json"
     drift, evidence = replay.drift(store)
     report = {
         "drift": [change._asdict() for change in drift],
@@ -68,7 +79,9 @@ def _replay(options: argparse.Namespace, command: list[str]) -> int:
 
     run_options = run_options_from(options, command, record.probe.get("level", "light"))
     is_deterministic = run_options.deterministic or bool(record.summary.get("deterministic"))
-    run_options = replace(run_options, deterministic=is_deterministic, details={"replay_of": record.id})
+    run_options = replace(
+        run_options, deterministic=is_deterministic, details={**run_options.details, "replay_of": record.id}
+    )
     if record.probe.get("stopped") and (stream := main_stream(record)):
         run_options = replace(run_options, probe=run_options.probe._replace(steps=stream["steps"]))
     with output_to_stderr(is_json):

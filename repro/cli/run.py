@@ -6,7 +6,14 @@ import argparse
 
 from repro import messages
 from repro.cli.parser import count
-from repro.cli.run_options import add_output_options, add_run_options, caller_store, probe_of, run_options_from
+from repro.cli.run_options import (
+    add_output_options,
+    add_run_options,
+    caller_store,
+    labels_from,
+    probe_of,
+    run_options_from,
+)
 from repro.cli.script_options import ScriptParser, setup_from
 from repro.recipes import RECIPES
 from repro.workflows.targets import Target, target_of
@@ -45,7 +52,7 @@ def main(argv: list[str]) -> int:
         own = [f"--{name}={value}" for name, value in shared.items() if value is not None and value is not False]
         own += (f"--env={assignment}" for assignment in options.env)
         probe = probe_of(options.probe)._replace(steps=options.steps)
-        return run_recipe(name, [*own, *args], None, options.workdir or "", probe)
+        return run_recipe(name, [*own, *args], None, options.workdir or "", probe, labels_from(options))
     if output_format:
         from repro.cli.trace import print_trace
 

@@ -19,7 +19,8 @@ from repro.record.store import Listing, Store
 if TYPE_CHECKING:
     from repro.run.observer import RunOptions
 
-RUN_HELP = "an id, its start or its last part; `last` or `last~N`; or an exported archive"
+RUN_HELP = "an id, its start or its last part; `last` or `last~N`; a name; or an archive. `RUN:N` is of a sweep"
+_LONGEST_LABEL = 200
 
 
 def caller_store() -> Store:
@@ -46,6 +47,23 @@ def add_run_options(parser: argparse.ArgumentParser, probe: str = "light") -> No
     add("--deterministic", action="store_true", help="seed torch or Paddle, and set the device's switches")
     add("--probe", choices=LEVELS, help=f"how much to record from inside the trainer (default: {probe})")
     add("--no-check", action="store_true", help="launch even if the quick checks find an error")
+    _add_labels(parser)
+
+
+def _add_labels(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--name", type=_label, help="what to call the run, in `repro runs` and in place of its id")
+    parser.add_argument("--tag", type=_label, action="append", default=[], help="give it this tag; may be repeated")
+
+
+def _label(text: str) -> str:
+    if not 0 < len(text.strip()) <= _LONGEST_LABEL:
+        raise argparse.ArgumentTypeError(f"it must have 1 to {_LONGEST_LABEL} characters")
+    return text.strip()
+
+
+def labels_from(options: argparse.Namespace) -> dict[str, object]:
+    given = {"name": options.name, "tags": list(dict.fromkeys(options.tag))}
+    return {name: value for name, value in given.items() if value}
 
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:
@@ -77,4 +95,4 @@ def run_options_from(options: argparse.Namespace, command: Sequence[str], probe:
     from repro.run.observer import RunOptions
 
     how = (options.grace, not options.no_check, options.stall_timeout, options.deterministic)
-    return RunOptions(*how, caller_store(), command, probe=probe_of(options.probe, probe))
+    return RunOptions(*how, caller_store(), command, labels_from(options), probe=probe_of(options.probe, probe))

@@ -2,52 +2,92 @@
 
 from __future__ import annotations
 
+import argparse
 import gc
 import json
+import sys
 import time
+from collections.abc import Mapping
+from typing import Any
 
 from repro import messages
 from repro.cli.parser import Parser, age, count
 from repro.cli.run_options import caller_store, current_listing
 from repro.record.model import STATUSES
-from repro.record.text_form import printable, table
+from repro.record.rows import Row, is_higher_better, ranked, rows_of
+from repro.record.text_form import printable
 
 _SHOWN, _MOST_WARNINGS = 30, 10
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("runs")
-    parser.add_format()
-    add = parser.add_argument
-    add("--status", choices=STATUSES, action="append", help="only runs with this status; may be repeated")
-    add("--target", metavar="TEXT", default="", help="only those whose recipe or script has this in its name")
-    add("--host", metavar="TEXT", default="", help="only those on such a host")
-    add("--since", metavar="AGE", type=age, help="only those started within 12h or 30d, say")
-    add("--limit", metavar="N", type=count, help=f"only the newest N (default: {_SHOWN} as text, all as JSON)")
-    add("--all", action="store_true", help="no limit")
-    options, store = parser.parse_args(argv), caller_store()
+    options = _parser().parse_args(argv)
     # The collector would walk all the records again and again as they are read.
     gc.disable()
     runs, unreadable = current_listing()
+    summaries = {run: run.summary for run in reversed(runs)}
     earliest = time.time() - options.since if options.since is not None else 0
     found = [
-        one
-        for one in (run.summary for run in reversed(runs))
-        if options.target in one["target"]
-        and one["started"] >= earliest
-        and (not options.status or one["status"] in options.status)
-        and (not options.host or any(options.host in node["host"] for node in one["nodes"]))
+        row for run, one in summaries.items() for row in rows_of(run, one) if _fits(row.summary, options, earliest)
     ]
-    shown = found[: None if options.all else options.limit or (_SHOWN if options.format == "text" else None)]
+    if options.sort:
+        highest_first = is_higher_better(options.sort) != options.reverse
+        found = ranked(found, options.sort, highest_first)
+    elif options.reverse:
+        found.reverse()
     for problem in list(unreadable.values())[:_MOST_WARNINGS]:
         messages.warn(printable(problem))
     if len(unreadable) > _MOST_WARNINGS:
         messages.warn(f"{len(unreadable) - _MOST_WARNINGS} more records do not open; --format json names them")
+    limit = None if options.all else options.limit or (_SHOWN if options.format == "text" else None)
     if options.format == "json":
         problems = [{"id": name, "reason": reason} for name, reason in unreadable.items()]
+        shown = [summaries[run] for run in dict.fromkeys(row.run for row in found)][:limit]
         messages.say(json.dumps({"runs": shown, "unreadable": problems}, check_circular=False))
     else:
-        messages.say(table(shown) if shown else f"No {'such ' * bool(runs)}run in {store.runs}.")
-        if len(shown) < len(found):
-            messages.note(f"{len(found) - len(shown)} older run(s) are not shown; --all shows them")
+        _print_table(found[:limit], options, bool(runs))
+        if more := len(found) - len(found[:limit]):
+            messages.note(f"{more} {'more' if options.sort else 'older'} run(s) are not shown; --all shows them")
+        if options.sort and found:
+            first = "highest" if highest_first else "lowest"
+            messages.note(f"By the last {options.sort}, the {first} first; --reverse gives the other order.")
     return 0
+
+
+def _parser() -> Parser:
+    parser = Parser("runs")
+    add = parser.add_argument
+    add("--format", choices=["text", "json", "csv"], default="text")
+    add("--sort", metavar="METRIC", help="the best first, by this metric's last value")
+    add("--reverse", action="store_true", help="the other way round")
+    add("--metric", metavar="METRIC", action="append", default=[], help="show this one too; may be repeated")
+    add("--tag", metavar="TAG", action="append", default=[], help="only runs with this tag; may be repeated")
+    add("--name", metavar="TEXT", default="", help="only those with this in their name")
+    add("--status", choices=STATUSES, action="append", help="only those with this status; may be repeated")
+    add("--target", metavar="TEXT", default="", help="only those whose recipe or script has this in its name")
+    add("--host", metavar="TEXT", default="", help="only those on such a host")
+    add("--since", metavar="AGE", type=age, help="only those started within 12h or 30d, say")
+    add("--limit", metavar="N", type=count, help=f"only the first N (default: {_SHOWN} as text, else all)")
+    add("--all", action="store_true", help="no limit")
+    return parser
+
+
+def _fits(one: Mapping[str, Any], options: argparse.Namespace, earliest: float) -> bool:
+    return bool(
+        options.target in one["target"]
+        and one["started"] >= earliest
+        and options.name in (one["name"] or "")
+        and (not options.tag or all(tag in (one["tags"] or ()) for tag in options.tag))
+        and (not options.status or one["status"] in options.status)
+        and (not options.host or any(options.host in node["host"] for node in one["nodes"]))
+    )
+
+
+def _print_table(rows: list[Row], options: argparse.Namespace, has_runs: bool) -> None:
+    from repro.record import table
+
+    metrics = [*filter(None, [options.sort]), *options.metric]
+    if options.format == "csv":
+        messages.write(sys.stdout, table.as_csv(rows, metrics))
+    else:
+        messages.say(table.as_text(rows, metrics) if rows else f"No {'such ' * has_runs}run in {caller_store().runs}.")

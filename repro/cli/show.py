@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-import json
-import math
 import shutil
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from repro import messages
 from repro.cli.parser import Parser
 from repro.cli.run_options import RUN_HELP, ask_schedulers, caller_store
+from repro.errors import ReproError
 from repro.record.details import details_of
-from repro.record.extraction import points_of
-from repro.record.metrics import Point
+from repro.record.extraction import points_of, training_of
+from repro.record.json_details import json_pieces
+from repro.record.metrics import Series, is_evaluation
+from repro.record.model import Run
+from repro.record.plot import plot
+from repro.record.rows import find_metric, rows_of
+from repro.record.series import Training
 from repro.record.text_form import describe
+
+_MOST_NAMED = 8
 
 
 def main(argv: list[str]) -> int:
@@ -23,6 +29,7 @@ def main(argv: list[str]) -> int:
     parser.add_format()
     parser.add_argument("--log", action="store_true", help="print the log of each node, and nothing else")
     parser.add_argument("--pattern", metavar="REGEX", help="how to find a loss in a line of the log")
+    parser.add_argument("--metric", metavar="METRIC", default="loss", help="the one to plot (default: loss)")
     parser.add_argument("run", metavar="RUN", nargs="?", default="last", help=RUN_HELP)
     options = parser.parse_args(argv)
     run = caller_store().find(options.run)
@@ -36,14 +43,40 @@ def main(argv: list[str]) -> int:
             ):
                 shutil.copyfileobj(log, out)
         return 0
-    details, points = details_of(run), points_of(run, options.pattern)
-    is_json = options.format == "json"
-    messages.say(
-        json.dumps({**details, "metrics": [*map(_row, points)]}, indent=2) if is_json else describe(details, points)
-    )
+    details = details_of(run)
+    training = Training(points_of(run, options.pattern)) if options.pattern else training_of(run)
+    if options.format == "json":
+        for piece in json_pieces(details, training):
+            messages.write(sys.stdout, piece)
+    else:
+        messages.say(describe(details, [*_sweep(run), *_metrics(run, training, options.metric)]))
     return 0
 
 
-def _row(point: Point) -> dict[str, Any]:
-    """JSON has no NaN."""
-    return {**point._asdict(), "loss": point.value if math.isfinite(point.value) else None, "printed": point.loss}
+def _sweep(run: Run) -> list[str]:
+    if not run.summary["trainings"]:
+        return []
+    from repro.record.table import as_text
+
+    hint = f"`repro show {run.id}:1` shows one training. The last with a loss follows."
+    return ["", *as_text(list(rows_of(run, run.summary))).split("\n"), hint]
+
+
+def _metrics(run: Run, training: Training, asked: str) -> Iterator[str]:
+    points, others = training.points, training.metrics
+    name = find_metric(asked, ["loss", *others])
+    if not name:
+        raise ReproError(f"{run.id} has no metric {asked!r}; it has {messages.some(['loss', *others], 20)}", 2)
+    series = Series(points.steps, points.values) if name == "loss" else others[name]
+    if series.steps:
+        first, last = (points[at].loss if name == "loss" else f"{series.values[at]:.6g}" for at in (0, -1))
+        yield from ("", f"{name} {first} at step {series.steps[0]}, {last} at step {series.steps[-1]}")
+        yield from plot(series, is_ascii=sys.stdout.encoding.lower() != "utf-8")
+    last_values = run.summary["last_metrics"] or dict.fromkeys(others)
+    for title, wanted in (("evaluation", True), ("training", False)):
+        told = [
+            one if value is None else f"{one} {value:.6g}"
+            for one, value in last_values.items()
+            if is_evaluation(one) == wanted
+        ]
+        yield from [f"{title:<11}{messages.some(told, _MOST_NAMED)}"] * bool(told)

@@ -12,7 +12,7 @@ from repro import messages
 from repro.cli.caller import caller_environ
 from repro.cli.node import add_node_options, devices_of
 from repro.cli.parser import Parser, count
-from repro.cli.run_options import caller_store
+from repro.cli.run_options import caller_store, labels_from
 from repro.cli.script_options import ScriptParser
 from repro.cluster import jobs
 from repro.cluster.submission import Submission
@@ -39,6 +39,9 @@ _FOR_THE_NODES = (
     "no_check",
     "gpus",
     "npus",
+    "name",
+    "tag",
+    "if_changed",
 )
 
 
@@ -100,19 +103,29 @@ def _node_words(options: argparse.Namespace) -> Iterator[str]:
         if value is True:
             yield flag
         elif isinstance(value, list):
-            yield from (word for one in value for word in (flag, one))
+            yield from (word for one in value for word in ([f"{flag}={one}"] if one.startswith("-") else (flag, one)))
         elif value is not None and value is not False:
             yield f"{flag}={value}" if isinstance(value, str) else f"{flag}={value:g}"
 
 
 def hand_in(
-    send: Callable[[], dict[str, str]], submission: Submission, workdir: str, command: list[str], wait: bool
+    send: Callable[[], dict[str, str]],
+    submission: Submission,
+    workdir: str,
+    command: list[str],
+    options: argparse.Namespace,
+    has_our_files: bool = True,
 ) -> int:
+    wait, plan = options.wait, Plan(submission.target, (), workdir=workdir)
+    recorder = jobs.new_recorder(caller_store(), plan, command, caller_environ())
+    snapshot = jobs.snapshot_for(recorder, caller_store(), workdir) if has_our_files else None
     # Before it is sent, so that no node's record is older.
     started = time.time()
     job = send()
     details = {"scheduler": job, "started": started, "job": {"nodes": submission.nodes}}
-    recorder = jobs.note_submission(caller_store(), Plan(submission.target, (), workdir=workdir), command, details)
+    recorder.start(command, {"status": "submitted", "submission": True, **details, **labels_from(options)})
+    if snapshot:
+        recorder.add_snapshot(snapshot)
     (messages.note if wait else messages.say)(f"Submitted {job['name']} job {job['job']}, as the run {recorder.id}")
     if not wait:
         return 0

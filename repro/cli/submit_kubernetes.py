@@ -45,5 +45,10 @@ def main(argv: list[str]) -> int:
         return 0
     command, environ = ["submit", "kubernetes", *argv], caller_environ()
     return hand_in(
-        lambda: kubernetes.submit(documents, environ), submission, options.workdir or "", command, options.wait
+        lambda: kubernetes.submit(documents, environ),
+        submission,
+        options.workdir or "",
+        command,
+        options,
+        has_our_files=False,
     )

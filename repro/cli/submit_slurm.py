@@ -50,7 +50,7 @@ def main(argv: list[str]) -> int:
         return 0
     environ = caller_environ()
     return hand_in(
-        lambda: slurm.submit(batch, environ), submission, str(setup.cwd), ["submit", "slurm", *argv], options.wait
+        lambda: slurm.submit(batch, environ), submission, str(setup.cwd), ["submit", "slurm", *argv], options
     )
 
 

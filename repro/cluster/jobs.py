@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import sys
@@ -19,7 +20,9 @@ from repro.plan import Plan
 from repro.plan.secrets import secret_values
 from repro.record.model import UNFINISHED, Record, Run
 from repro.record.processes import process_table
+from repro.record.project_files import root_of
 from repro.record.recorder import Recorder, amend
+from repro.record.snapshot_taking import SnapshotTaker
 from repro.record.store import Store
 from repro.settings import load_settings
 
@@ -34,10 +37,17 @@ def _scheduler(job: Mapping[str, Any]) -> ModuleType:
     return _SCHEDULERS[job["name"]]
 
 
-def note_submission(store: Store, plan: Plan, command: Sequence[str], details: Mapping[str, Any]) -> Recorder:
-    recorder = Recorder(store, plan, {}, secret_values(command, {}), load_settings(store.cwd).share_runs)
-    recorder.start(command, {"status": "submitted", "submission": True, **details})
-    return recorder
+def new_recorder(store: Store, plan: Plan, command: Sequence[str], environ: Mapping[str, str]) -> Recorder:
+    return Recorder(store, plan, {}, secret_values(command, environ), load_settings(store.cwd).share_runs)
+
+
+def snapshot_for(recorder: Recorder, store: Store, workdir: str) -> SnapshotTaker | None:
+    """None where the store cannot be written, of which the record warns."""
+    with suppress(OSError):
+        taker = recorder.new_taker(root_of(folder := os.path.realpath(workdir), folder))
+        taker.add_project(taker.root, math.inf, [os.path.realpath(store.home)], ())
+        return taker
+    return None
 
 
 def refresh(runs: Sequence[Run], environ: Mapping[str, str]) -> None:

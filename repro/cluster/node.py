@@ -16,6 +16,7 @@ from repro.check.report import one_line
 from repro.cluster.node_check import Check
 from repro.cluster.node_report import node_from, report_of
 from repro.cluster.placement import job_variables, placed
+from repro.cluster.queued_code import changed_since
 from repro.compat.allocation import TOKEN_VARIABLE, Allocation
 from repro.devices.kinds import CUDA, NPU
 from repro.devices.visible import visible_ids
@@ -23,6 +24,7 @@ from repro.errors import ReproError
 from repro.launch.job import job_of
 from repro.launch.launchers import PYTHON
 from repro.plan import Launch
+from repro.plan.secrets import secret_values
 from repro.recipes import RECIPES
 from repro.record.model import job_name
 from repro.record.store import Store
@@ -30,9 +32,16 @@ from repro.run.observer import RunOptions
 from repro.trace.setup import Setup
 from repro.workflows.targets import target_of
 
+_MOST_NAMED = 50
+
 
 def run_node(
-    setup: Setup, run_options: RunOptions, allocation: Allocation, devices: tuple[str, int] | None, check_seconds: float
+    setup: Setup,
+    run_options: RunOptions,
+    allocation: Allocation,
+    devices: tuple[str, int] | None,
+    check_seconds: float,
+    needs_same_code: bool = False,
 ) -> int:
     environ, scheduler = dict(setup.environ), {"name": allocation.scheduler, "job": allocation.job}
     # Neither the record nor the trainer gets it.
@@ -46,7 +55,9 @@ def run_node(
         environ["REPRO_RESUME_SINCE"] = str(_first_start(run_options.store, scheduler))
     # Its record joins the others even if it never gets to a launch.
     job = {"key": f"{job_name(scheduler)} {environ.get('SLURM_RESTART_COUNT', 0)}", "nodes": allocation.nodes}
-    run_options = replace(run_options, details={"scheduler": scheduler, "node_rank": allocation.rank, "job": job})
+    run_options = replace(
+        run_options, details={**run_options.details, "scheduler": scheduler, "node_rank": allocation.rank, "job": job}
+    )
     if setup.script not in RECIPES:
         environ |= job_variables(allocation, processes)
         run_options = replace(run_options, adjust=lambda launch: placed(launch, allocation, processes))
@@ -54,6 +65,9 @@ def run_node(
         run_options = replace(run_options, approve=_NodeCheck(allocation, token, setup.cwd, environ, check_seconds))
     status = 1
     try:
+        if run_options.store and (allocation.rank == 0 or needs_same_code):
+            changed = _changed_in_queue(run_options.store, scheduler, environ, needs_same_code)
+            run_options = replace(run_options, details={**run_options.details, "changed_in_queue": changed or None})
         status = target_of(replace(setup, environ=environ)).run(run_options)[0]
     except ReproError as error:
         status = error.status
@@ -61,6 +75,25 @@ def run_node(
     finally:
         _leave_status(environ.get("REPRO_STATUS_FILE"), status)
     return status
+
+
+def _changed_in_queue(
+    store: Store, scheduler: Mapping[str, str], environ: Mapping[str, str], is_fatal: bool
+) -> list[str]:
+    own = (
+        run.submission
+        for run in store.listing().runs
+        if run.submission and run.submission.job_name == job_name(scheduler)
+    )
+    submission = max(own, key=lambda record: record.summary["started"], default=None)
+    changed = changed_since(submission, store, secret_values((), environ)) if submission else []
+    if submission and changed:
+        told = f"{len(changed)} file(s) have changed since the job was submitted: {messages.some(changed, 10)}"
+        advice = f"`repro restore {submission.folder} DIR` gives the code as it was"
+        if is_fatal:
+            raise ReproError(f"{told}; {advice}")
+        messages.warn(f"{told}. The job runs them as they are now; {advice}")
+    return changed[:_MOST_NAMED]
 
 
 def _first_start(store: Store, scheduler: Mapping[str, str]) -> float:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from repro.record.curves import Comparison, compare_curves
 from repro.record.global_steps import earlier_steps, resumed_from
-from repro.record.metrics import Point
+from repro.record.metrics import Point, Points
 from repro.record.model import Record
 from repro.record.probed import steps_in
 
@@ -18,36 +20,40 @@ def has_resumed(record: Record, other: Record) -> bool:
     return own > others if own or others else bool(set(resumed_from(record)) - set(resumed_from(other)))
 
 
-def laid_on(base: Sequence[Point], points: Sequence[Point], is_resumed: bool) -> list[Point]:
+def laid_on(base: Sequence[Point], points: Sequence[Point], is_resumed: bool) -> Points:
     """With the base's step numbers, where its own start again: by the log's labels, or by equal losses."""
+    base, points = Points.of(base), Points.of(points)
     if not base or not points or points[0].step > base[0].step:
-        return list(points)
-    if points[0].label.startswith("epoch"):
-        start = next((one for one in base if one.label == points[0].label), None)
+        return points
+    if (label := points[0].label).startswith("epoch"):
+        places: Iterator[int] = (at for at, other in enumerate(base.texts("label")) if other == label)
     else:
-        start = _same_losses(base, points) if is_resumed else None
-    shift = start.step - points[0].step if start else 0
-    return [point._replace(step=point.step + shift) for point in points]
+        places = _same_losses(base, points) if is_resumed else iter(())
+    start = next(places, None)
+    return points if start is None else points.shifted(base.steps[start] - points.steps[0])
 
 
-def _same_losses(base: Sequence[Point], points: Sequence[Point]) -> Point | None:
+def _same_losses(base: Points, points: Points) -> Iterator[int]:
     """Where the base has the first of them."""
-    wanted = [point.loss for point in points[:3]]
-    for index, point in enumerate(base):
-        if point.loss == wanted[0] and all(a.loss == b for a, b in zip(base[index : index + 3], wanted, strict=False)):
-            return point
-    return None
+    wanted = points.values[:3]
+    for at in (at for at, value in enumerate(base.values) if value == wanted[0]):
+        if all(map(operator.eq, base.values[at : at + 3], wanted)):
+            yield at
 
 
 def compare_shared(a: Sequence[Point], b: Sequence[Point]) -> Comparison:
     """Over the steps that both have."""
-    shared = {point.step for point in a} & {point.step for point in b}
-    if not shared:
+    a, b = Points.of(a), Points.of(b)
+    first, last = max(a.steps[0], b.steps[0]), min(a.steps[-1], b.steps[-1])
+    x, y = (side[bisect_left(side.steps, first) : bisect_right(side.steps, last)] for side in (a, b))
+    if x.steps != y.steps:
+        shared = set(x.steps) & set(y.steps)
+        x, y = (side.where(map(shared.__contains__, side.steps)) for side in (x, y))
+    if not x:
         told = f"the runs share no step: one has {a[0].step} to {a[-1].step}, and the other {b[0].step} to {b[-1].step}"
         return Comparison("no-losses", told)
-    a, b = ([point for point in side if point.step in shared] for side in (a, b))
-    found = compare_curves(a, b)
-    return found._replace(message=f"{found.message} (steps {min(shared)} to {max(shared)}, which both runs have)")
+    found = compare_curves(x, y)
+    return found._replace(message=f"{found.message} (steps {x[0].step} to {x[-1].step}, which both runs have)")
 
 
 def steps_with_its_weights(

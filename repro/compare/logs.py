@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from repro.launch.roles import words_of
-from repro.record.metrics import LINE_LIMIT_BYTES, NUMBER, STEP_WORD, plain_text
+from repro.record.log_formats import LINE_LIMIT_BYTES, NUMBER, STEP_WORD, plain_text
 from repro.record.model import Record
 
 MOST_LINES = 200_000

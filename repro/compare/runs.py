@@ -26,7 +26,7 @@ from repro.record.model import Record
 from repro.record.noise import is_noise_setting, is_noise_variable
 from repro.record.stack import may_move_a_loss
 
-_TRAINING_VARIABLES = (
+TRAINING_VARIABLES = (
     r"CUDA|CUBLAS|CUDNN|NCCL|HCCL|ASCEND|NVIDIA|NVTE|TORCH|FLAGS_|OMP_|MKL_|ATEN_|SEED|^PYTHON(PATH|HASH)|^LD_"
 )
 # From the likeliest cause to the least likely.
@@ -61,7 +61,7 @@ def changes(a: Record, b: Record) -> list[Change]:
 
 def withheld_changes(a: Digests, b: Digests, launches: int) -> Iterator[Change]:
     for (kind, name, launch), first, second in differing(a, b):
-        is_minor = read_name(name).hint == "strong" or (not launch and not re.search(_TRAINING_VARIABLES, name))
+        is_minor = read_name(name).hint == "strong" or (not launch and not re.search(TRAINING_VARIABLES, name))
         yield Change(kind, name, first, second, is_minor, launch if launches > 1 else None)
 
 
@@ -127,7 +127,7 @@ def _environment(a: Record, b: Record) -> Iterator[Change]:
     for name, first, second in _differing(trainer_environment(a), trainer_environment(b)):
         if _is_digest_of(first, name, b) or _is_digest_of(second, name, a):
             continue
-        yield Change("environment", name, first, second, name not in own and not re.search(_TRAINING_VARIABLES, name))
+        yield Change("environment", name, first, second, name not in own and not re.search(TRAINING_VARIABLES, name))
 
 
 def _parsed_settings(a: Record, b: Record, told: list[Change]) -> Iterator[Change]:

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+
 from repro.compare.alignment import compare_shared, has_resumed, laid_on, steps_with_its_weights
 from repro.compare.alike import compare_values, has_values
 from repro.compare.streams import compare_streams
 from repro.record.curves import Comparison, compare_curves
-from repro.record.extraction import points_of, source_of
+from repro.record.extraction import from_log, points_of, source_of
 from repro.record.global_steps import earlier_steps
-from repro.record.metrics import Point, first_steps, step_count
+from repro.record.metrics import Points, first_steps, step_count
 from repro.record.model import Record, Run
 from repro.record.probed import has_fingerprints, main_stream, streams_of
+from repro.record.sweeps import training_in
 
 
 def compare_training(a: Run, b: Run, is_first_cut: bool = False, rtol: float | None = None) -> Comparison:
+    counts = [len(run.summary["trainings"] or ()) for run in (a, b)]
+    if any(counts):
+        return _of_sweeps(a, b, counts, is_first_cut, rtol)
     ahead = _steps_ahead(a.first, b.first)
     before, after = aligned_points(a, b)
     if before and after and before[0].step != after[0].step and (ahead or _is_either_resumed(a, b, before, after)):
@@ -30,6 +36,25 @@ def compare_training(a: Run, b: Run, is_first_cut: bool = False, rtol: float | N
     return curves._replace(evidence=source_of(a.first))
 
 
+def _of_sweeps(a: Run, b: Run, counts: list[int], is_first_cut: bool, rtol: float | None) -> Comparison:
+    """Each training with the one of its number. A record of format 1 may have them all as one curve."""
+    if not all(counts):
+        before, after = (from_log(run.first) for run in (a, b))
+        return compare_curves(before, first_steps(after, step_count(before)) if is_first_cut else after)
+    numbers = range(1, min(counts) + 1)
+    found = [compare_training(training_in(a, n), training_in(b, n), is_first_cut, rtol) for n in numbers]
+    for number, one in zip(numbers, found, strict=True):
+        if one.verdict in ("differs", "nan"):
+            return one._replace(message=f"in training {number}, {one.message}")
+    if counts[0] != counts[1] and not is_first_cut:
+        return Comparison("differs", f"the runs have {counts[0]} and {counts[1]} trainings, and agree until then")
+    agreeing = [one for one in found if one.agrees] or found
+    steps = sum(one.steps for one in agreeing)
+    return agreeing[0]._replace(
+        message=f"{agreeing[0].message}, as are {len(agreeing) - 1} more training(s)", steps=steps
+    )
+
+
 def _within_tolerance(values: Comparison, exact: Comparison) -> Comparison:
     """Only the first steps have values. Where those are the same bit for bit, a later difference is not rounding."""
     if values.verdict == "differs":
@@ -39,16 +64,16 @@ def _within_tolerance(values: Comparison, exact: Comparison) -> Comparison:
     return exact if values.agrees else exact._replace(message=f"{exact.message}; {values.message}")
 
 
-def aligned_points(a: Run, b: Run) -> tuple[list[Point], list[Point]]:
+def aligned_points(a: Run, b: Run) -> tuple[Points, Points]:
     before, after = points_of(a), points_of(b)
     after = laid_on(before, after, has_resumed(b.first, a.first))
     return laid_on(after, before, has_resumed(a.first, b.first)), after
 
 
-def _is_either_resumed(a: Run, b: Run, before: list[Point], after: list[Point]) -> bool:
+def _is_either_resumed(a: Run, b: Run, before: Points, after: Points) -> bool:
     """A log that starts after the other's second step has not merely another interval."""
     earlier, later = sorted((before, after), key=lambda points: points[0].step)
-    is_late = any(earlier[0].step < point.step < later[0].step for point in earlier)
+    is_late = earlier.steps[0] < earlier.steps[max(0, bisect_left(earlier.steps, later.steps[0]) - 1)]
     return is_late or has_resumed(a.first, b.first) or has_resumed(b.first, a.first)
 
 

@@ -108,7 +108,7 @@ class Files:
             self._write_written(path) if is_written else self._write_read(path)
 
     def _write_written(self, path: str) -> None:
-        self._write({"event": "written", "path": path})
+        self._write({"event": "written", "path": path, "job": self._probe.job})
 
     def _write_read(self, path: str) -> None:
         if not os.path.isfile(path):

@@ -40,6 +40,10 @@ class Options(NamedTuple):
     awaits_saves: bool = False
     # For a library's trainer that is given none.
     checkpoint: str = ""
+    # A checksum of each printed line, for a run that may have several trainings.
+    notes_lines: bool = False
+    # Nothing is posted to an experiment tracker.
+    is_a_test: bool = False
     # The launch that the limit, the kill and the checkpoint are for. None is for all.
     only_launch: int | None = None
 

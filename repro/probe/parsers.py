@@ -7,6 +7,7 @@ import enum
 import os
 import re
 import sys
+import time
 from contextlib import suppress
 from typing import Any, Callable, Iterator, Mapping
 
@@ -107,9 +108,26 @@ class Parsers:
             raise
 
     def _hydras_job(self, run_job: Function, /, *args: Any, **kwargs: Any) -> Any:
+        is_one_of_several = kwargs.get("job_dir_key") == "hydra.sweep.dir"
+        overrides = self._probe.safely(self._begin_job, kwargs.get("config")) if is_one_of_several else None
         self._probe.safely(self._note_hydras, kwargs.get("config"))
         self._answer("accepted")
-        return run_job(*args, **kwargs)
+        result = run_job(*args, **kwargs)
+        if overrides is not None:
+            has_failed = getattr(getattr(result, "status", None), "name", "") == "FAILED"
+            self._write(
+                {"event": "job", "overrides": overrides, "facts": {"ended": time.time(), "has_failed": has_failed}}
+            )
+            self._probe.job = None
+        return result
+
+    def _begin_job(self, config: Any) -> list[str]:
+        self._probe.job, self._parses = int(config.hydra.job.num), 0
+        for action in self._probe.on_job:
+            action()
+        overrides = list(map(str, config.hydra.overrides.task))
+        self._write({"event": "job", "overrides": overrides, "facts": {"started": time.time()}})
+        return overrides
 
     def _note_hydras(self, config: Any) -> None:
         # To resolve a value may run the trainer's code.
@@ -132,7 +150,7 @@ class Parsers:
     def _write(self, event: dict[str, Any]) -> None:
         # On another node, the folder is not there.
         with suppress(OSError):
-            self._stream.write({**event, "rank": rank_by_variables()})
+            self._stream.write({**event, "rank": rank_by_variables(), "job": self._probe.job})
 
 
 def _has_another_parser(path: str) -> bool:

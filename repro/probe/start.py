@@ -29,7 +29,7 @@ def start() -> None:
         probe.after_import("torch", lambda torch: pin_kernels(torch, options))
     if not probe.is_on:
         return
-    from . import files, parsers, steps
+    from . import files, lines, parsers, steps, trackers
 
     opened = files.Files(probe)
     counter = steps.Steps(probe, opened)
@@ -42,6 +42,11 @@ def start() -> None:
     parsers.Parsers(probe).install()
     if not options.parses_only:
         opened.install()
+        trackers.follow_trackers(probe)
+        printed = lines.Lines(probe)
+        probe.on_job.append(printed.install)
+        if options.notes_lines:
+            printed.install()
     if options.notes_inputs:
         from .resuming import follow_trainers
 

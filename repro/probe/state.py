@@ -23,6 +23,9 @@ class Probe:
     def __init__(self, options: Options) -> None:
         self.options, self.is_on = options, options.level != "off"
         self.imports = AfterImport()
+        # The number of the job of a Hydra multirun that is running, and what is called as one begins.
+        self.job: int | None = None
+        self.on_job: list[Callable[[], None]] = []
         # Forked workers add to the events of their parent.
         self.events = self.new_stream("events")
 

@@ -36,6 +36,7 @@ class Steps:
         self._details: Details | None = None
         self._begin()
         os.register_at_fork(after_in_child=self._begin)
+        probe.on_job.append(self._begin)
         files.saves.after_a_save = self._after_a_save
         atexit.register(probe.safely, files.saves.close)
         if self.is_full:
@@ -167,7 +168,12 @@ class Steps:
         if not self._stream:
             self._stream = self._probe.new_stream("steps")
             taken = None if optimizer is None else framework.steps_taken(optimizer)
-            start = {**framework.place(), "rng": self._first_states, "earlier_steps": taken and taken - 1}
+            start = {
+                **framework.place(),
+                "job": self._probe.job,
+                "rng": self._first_states,
+                "earlier_steps": taken and taken - 1,
+            }
             self._stream.write({"event": "start", **start})
             self._files.note_those_in_use()
         if (size := self._stream.size()) > LIMIT_BYTES:

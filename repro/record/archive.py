@@ -10,6 +10,8 @@ from pathlib import Path
 from repro.errors import ReproError
 from repro.plan.secrets import blank_tokens
 from repro.record.model import Record, Run
+from repro.record.objects import name_of
+from repro.record.snapshot import Snapshot
 
 FILES = (
     "run.json",
@@ -22,6 +24,10 @@ FILES = (
     "log.times",
     "metrics.jsonl",
     "probe.json",
+    "launches.json",
+    "series.json",
+    "series.bin",
+    "snapshot.json",
 )
 MOST_NODES = 10_000
 _BLOCK_BYTES = 1 << 20
@@ -35,8 +41,15 @@ def export(run: Run, path: Path) -> None:
     try:
         with open(descriptor, "wb") as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
             for node in run.nodes:
-                for name in filter(node.has, [*FILES, *(stream["file"] for stream in node.probe.get("streams", ()))]):
-                    folder = re.sub(r"[^\w-]", "_", node.id)
+                folder = re.sub(r"[^\w-]", "_", os.path.basename(str(node.folder).rstrip("/")))
+                if node is run.first and (snapshot := Snapshot.of(node)):
+                    for digest in sorted(snapshot.digests()):
+                        archive.writestr(
+                            f"{folder}/objects/{name_of(digest)}", snapshot.packed(digest), zipfile.ZIP_STORED
+                        )
+                # The first node's code stands for the job's.
+                own = FILES if node is run.first else FILES[:-1]
+                for name in filter(node.has, [*own, *(stream["file"] for stream in node.probe.get("streams", ()))]):
                     with archive.open(f"{folder}/{name}", "w", force_zip64=True) as member, node.open(name) as source:
                         while block := source.read(_BLOCK_BYTES) + source.readline(_BLOCK_BYTES):
                             # The run may not have got to all of its log.

@@ -5,8 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -15,15 +14,12 @@ from repro.plan.secret_names import is_private_file
 from repro.plan.secrets import config_secrets, mask_source
 from repro.record.fingerprints import whole_digest
 from repro.record.git import GitFailed, git
+from repro.record.project_files import CODE, CONFIGS, MOST_SEARCHED_ENTRIES, entries, top_of_checkout
 
 DIFF_LIMIT_BYTES = 4 << 20
 # Further files share one digest.
 MOST_NAMED_FILES = 10_000
 _MOST_IN_THE_DIFF, _LARGEST_IN_THE_DIFF = 1000, 1 << 20
-_MOST_SEARCHED_ENTRIES, _ENTRIES_OF_DATA = 200_000, 1000
-_CODE = (".py", ".pyx", ".sh", ".cu", ".cuh", ".cpp", ".cc", ".c", ".h")
-_CONFIGS = (".yaml", ".yml", ".toml")
-_NOT_OURS = ("__pycache__", "site-packages", "node_modules", "wandb")
 
 
 def code_state(folder: str, written: Collection[str] = ()) -> tuple[dict[str, Any], str]:
@@ -31,7 +27,7 @@ def code_state(folder: str, written: Collection[str] = ()) -> tuple[dict[str, An
     try:
         checkout = _checkout_of(folder)
     except GitFailed as error:
-        return _without_git(_top_of_checkout(folder) or folder, written, str(error)), ""
+        return _without_git(top_of_checkout(folder) or folder, written, str(error)), ""
     diff = checkout.diff()
     is_cut = len(os.fsencode(diff)) >= DIFF_LIMIT_BYTES or len(checkout.edited) > _MOST_IN_THE_DIFF
     state = {**checkout.state(), "diff_is_cut": is_cut}
@@ -74,7 +70,7 @@ class _Checkout:
             self.commit = line.split(" ")[2]
         elif line.startswith("# branch.head ") and not line.endswith("(detached)"):
             self.branch = line.split(" ")[2]
-        elif line.startswith("? ") and line.endswith((*_CODE, *_CONFIGS, "/")):
+        elif line.startswith("? ") and line.endswith((*CODE, *CONFIGS, "/")):
             self._add(line[2:].rstrip("/"), self.untracked)
         elif line[0] in "1u":
             self._add(line.split(" ", 8 if line[0] == "1" else 10)[-1], self.edited)
@@ -129,51 +125,23 @@ def _masked(diff: str) -> str:
 
 def _named(digests: dict[str, str]) -> dict[str, Any]:
     """Code comes first, since a tracker may leave thousands of configs."""
-    ordered = sorted(digests.items(), key=lambda item: (not item[0].endswith(_CODE), item[0]))
+    ordered = sorted(digests.items(), key=lambda item: (not item[0].endswith(CODE), item[0]))
     rest = ordered[MOST_NAMED_FILES:]
     others = f"{len(rest)} files, {hashlib.sha256(ascii(rest).encode()).hexdigest()[:16]}" if rest else None
     return {"changed": dict(ordered[:MOST_NAMED_FILES]), "others": others}
 
 
 def _without_git(folder: str, written: Collection[str], why: str) -> dict[str, Any]:
-    entries = list(islice(_entries(folder, written), _MOST_SEARCHED_ENTRIES))
-    gaps = [f"{folder} has too many files to search, and git failed: {why}"] * (len(entries) == _MOST_SEARCHED_ENTRIES)
+    found = list(islice(entries(folder, written), MOST_SEARCHED_ENTRIES))
+    gaps = [f"{folder} has too many files to search, and git failed: {why}"] * (len(found) == MOST_SEARCHED_ENTRIES)
     digests = {}
-    for path in (entry.path for entry in entries if entry.name.endswith(_CODE)):
+    for path in (entry.path for entry in found if entry.name.endswith(CODE)):
         try:
             digests[os.path.relpath(path, folder)] = whole_digest(path)[:16]
         except OSError as error:
             gaps.append(f"{path} could not be read: {error.strerror}")
     named = _named(digests)
     return {"root": folder, "without_git": why, "sources": named["changed"], "others": named["others"], "gaps": gaps}
-
-
-def _top_of_checkout(folder: str) -> str | None:
-    """Git refuses that of another user."""
-    while not os.path.lexists(f"{folder}/.git"):
-        if folder == "/":
-            return None
-        folder = os.path.dirname(folder)
-    return folder
-
-
-def _entries(top: str, written: Collection[str]) -> Iterator[os.DirEntry[str]]:
-    pending = deque([top])
-    while pending:
-        with suppress(OSError), os.scandir(folder := pending.popleft()) as listing:
-            entries = list(islice(listing, _ENTRIES_OF_DATA))
-            is_data = len(entries) == _ENTRIES_OF_DATA and not any(one.name.endswith(_CODE) for one in entries)
-            if folder == top or not is_data:
-                entries += listing
-                pending += (one.path for one in entries if _is_searched(one, written))
-            yield from entries
-
-
-def _is_searched(entry: os.DirEntry[str], written: Collection[str]) -> bool:
-    if entry.name.startswith(".") or entry.name in _NOT_OURS or entry.path in written:
-        return False
-    is_environment = os.path.exists(f"{entry.path}/pyvenv.cfg") or os.path.exists(f"{entry.path}/conda-meta")
-    return entry.is_dir(follow_symlinks=False) and not is_environment
 
 
 def code_version(code: dict[str, Any]) -> str | None:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+import operator
 import re
+from array import array
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress, count, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from repro.compat.files import read_limited
 from repro.errors import ReproError
-from repro.record.metrics import Point, digits_shown, step_count
+from repro.record.metrics import Point, Points, digits_shown, step_count
 
 FORMAT = 1
 SIZE_LIMIT_BYTES = 64 << 20
@@ -61,12 +64,15 @@ def compare_curves(a: Sequence[Point], b: Sequence[Point], tolerance: Tolerance 
         return Comparison(
             "no-losses", f"no losses were found in {'the first' if b else 'the second' if a else 'either'} run"
         )
+    a, b = Points.of(a), Points.of(b)
     sizes = min(step_count(a), step_count(b)), max(digits_shown(a), digits_shown(b))
-    gaps = [abs(x.value - y.value) for x, y in zip(a, b, strict=False)]
-    index = next((n for n, gap in enumerate(gaps) if not gap <= tolerance[0] + tolerance[1] * abs(a[n].value)), None)
-    if broken := next((point for point in (*a, *b) if not math.isfinite(point.value)), None):
-        name = "NaN" if math.isnan(broken.value) else "infinite"
-        return Comparison("nan", f"the loss is {name} at {_named(broken)}", *sizes, broken.step)
+    for side in (a, b):
+        if (at := _first(map(operator.not_, map(math.isfinite, side.values)))) is not None:
+            name = "NaN" if math.isnan(side.values[at]) else "infinite"
+            return Comparison("nan", f"the loss is {name} at {_named(side[at])}", *sizes, side[at].step)
+    gaps = array("d", map(abs, map(operator.sub, a.values, b.values)))
+    allowed = (tolerance[0] + tolerance[1] * abs(value) for value in a.values) if any(tolerance) else repeat(0)
+    index = _first(map(operator.gt, gaps, allowed))
     if index is not None and not _is_reordered(a, b):
         x, y, gap = a[index], b[index], gaps[index]
         share = f" ({gap / abs(x.value):.2%})" if x.value and gap / abs(x.value) >= 5e-5 else ""
@@ -82,10 +88,16 @@ def compare_curves(a: Sequence[Point], b: Sequence[Point], tolerance: Tolerance 
     )
 
 
+def _first(answers: Iterable[bool]) -> int | None:
+    return next(compress(count(), answers), None)
+
+
 def _is_reordered(a: Sequence[Point], b: Sequence[Point]) -> bool:
     """Ranks that buffer their output print their whole curves one after another, in any order."""
+    if " of pass " not in a[0].label:
+        return False
     first, second = (Counter((p.label.partition(" of pass ")[0] or p.step, p.loss) for p in side) for side in (a, b))
-    return first == second and " of pass " in a[0].label
+    return first == second
 
 
 def tolerance_on(device: str | None) -> Tolerance:

@@ -8,6 +8,7 @@ from repro.plan import ConfigFile
 from repro.plan.json_form import config_document
 from repro.record.failure import first_error
 from repro.record.model import Run
+from repro.record.snapshot import Snapshot
 
 LOG_END_LINES = 10
 
@@ -20,6 +21,8 @@ def details_of(run: Run) -> dict[str, Any]:
         **run.first.provenance,
         "configs": [config_document(config) for config in _configs(run)],
         "probe": run.first.probe or None,
+        "snapshot": snapshot.document if (snapshot := Snapshot.of(run.first)) else None,
+        "trackers": [tracker for node in run.nodes for tracker in node.probe.get("trackers", ())],
         "folder": str(run.first.folder),
         "error": error and error._asdict(),
         "log_end": log_end(run, LOG_END_LINES),

@@ -34,6 +34,11 @@ class Digests(NamedTuple):
     def as_document(self) -> dict[str, Any]:
         return {"key": self.key_id, "values": [{**one._asdict(), "digest": self.values[one]} for one in self.values]}
 
+    def of_launch(self, number: int) -> Digests:
+        """As if it had been the only one."""
+        own = {one: digest for one, digest in self.values.items() if one.launch in (None, number)}
+        return Digests(self.key_id, {one._replace(launch=one.launch and 1): digest for one, digest in own.items()})
+
     @classmethod
     def from_document(cls, document: Mapping[str, Any]) -> Digests:
         entries = document.get("values", ())

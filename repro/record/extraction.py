@@ -1,102 +1,181 @@
-"""A record's metrics: from its own file, its log, or the trainer's event files."""
+"""A record's trainings: from its own files, its log, the trainer's event files or the probe."""
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from repro.launch.job import Job
-from repro.launch.paths import outputs
 from repro.record.global_steps import by_global_step
-from repro.record.metrics import LossReader, Point
-from repro.record.model import Damaged, Record, Run
-from repro.record.probed import points_in
+from repro.record.log_reader import LogReader
+from repro.record.metrics import FIGURES, Point, Points, Series
+from repro.record.model import UNFINISHED, Damaged, Record, Run
+from repro.record.probed import points_in, streams_of
+from repro.record.series import INDEX, Training, read_trainings, write_trainings
+from repro.record.splitting import Owner, Printed, by_checksums, by_offsets, read_log
+from repro.record.sweeps import narrowed
 
-# A longer log is read when its metrics are asked for, so that the job's end is not delayed.
-READ_AT_THE_END_BYTES = 16 << 20
-_CHUNK_BYTES = 1 << 18
+if TYPE_CHECKING:
+    from repro.launch.job import Job
 
-
-def at_the_end(record: Record, jobs: Sequence[Job]) -> tuple[list[Point], bool, str]:
-    """And whether those are all, rather than the last few; and their source."""
-    if record.has("log.txt") and os.path.getsize(f"{record.folder}/log.txt") > READ_AT_THE_END_BYTES:
-        reader = LossReader()
-        reader.feed(record.log_tail(1 << 16)[1] + b"\n")
-        if reader.points() or not points_in(record):
-            return reader.points(), False, "log"
-    if points := from_log(record):
-        return points, True, "log"
-    if points := from_event_files(jobs, record.summary["started"]):
-        return points, True, "events"
-    points = points_in(record)
-    return points, True, "probe" if points else "log"
+# A log of up to this size is read again in no time.
+_KEPT_FROM_BYTES = 1 << 20
 
 
 def source_of(record: Record) -> str:
     return str(record.summary.get("curve_from") or "log")
 
 
-def from_event_files(jobs: Sequence[Job], since: float) -> list[Point]:
+def log_size(record: Record) -> int:
+    return (
+        os.path.getsize(f"{record.folder}/log.txt") if isinstance(record.folder, str) and record.has("log.txt") else 0
+    )
+
+
+def extract(record: Record, jobs: Sequence[Job] = (), printed: Printed | None = None) -> list[Training]:
+    """One for each launch or job that trained, and at least one."""
+    printed = printed or {}
+    is_interleaved = record.summary.get("overlapped") or any(owner.job is not None for owner in printed)
+    if is_interleaved or len(record.launches) < 2:
+        readers = by_checksums(record, printed) if is_interleaved and record.has("log.txt") else {}
+    else:
+        readers = by_offsets(record)
+    trainings = _of_each(record, readers, not is_interleaved)
+    if len(trainings) > 1 or (trainings and trainings[0].points and not is_interleaved):
+        return trainings
+    return [_training(record, read_log(record, LogReader()), jobs)]
+
+
+def _of_each(record: Record, readers: Mapping[Owner, LogReader], are_in_order: bool) -> list[Training]:
+    stepping = {Owner(stream["launch"], stream.get("job")) for stream in streams_of(record)}
+    jobs = {Owner(job["launch"], job["job"]) for job in record.probe.get("jobs", ())}
+    owners = sorted({*readers, *stepping, *jobs}, key=lambda owner: (owner.launch, owner.job or 0))
+    every = {one: _training(narrowed(record, *one), readers.get(one, LogReader()), ()) for one in owners}
+    trainers = {_program(record, owner) for owner, training in every.items() if training.points or owner in stepping}
+    trainings: list[Training] = []
+    for owner, training in every.items():
+        has_failed = any(launch["status"] for launch in record.launches[owner.launch - 1 : owner.launch])
+        is_a_trial = owner in jobs or (has_failed and _program(record, owner) in trainers)
+        if owner.job is None and any(job.launch == owner.launch for job in jobs):
+            continue
+        if training.points or owner in stepping or is_a_trial:
+            trainings.append(training._replace(launch=owner.launch, job=owner.job))
+        elif trainings and are_in_order:
+            trainings[-1] = _with_results(trainings[-1], training.metrics)
+    return trainings
+
+
+def _program(record: Record, owner: Owner) -> str | None:
+    from repro.launch.command import CommandLine
+
+    launches = record.plan.launches[owner.launch - 1 : owner.launch]
+    return CommandLine(launches[0].argv, {}).name if launches else None
+
+
+def _with_results(training: Training, results: Mapping[str, Series]) -> Training:
+    """Those of an evaluation that a later launch made."""
+    last = training.points.steps[-1] if training.points else 0
+    added = {name: Series(array("q", [last]), series.values[-1:]) for name, series in results.items()}
+    return training._replace(metrics={**added, **training.metrics})
+
+
+def _training(record: Record, reader: LogReader, jobs: Sequence[Job]) -> Training:
+    from repro.record import tensorboard
+
+    points = by_global_step(reader.points(), record, reader.has_step_numbers())
+    metrics = reader.metrics(points)
+    paths = [path for one in record.probe.get("trackers", ()) for path in one.get("files", ())]
+    since = record.summary["started"]
+    scalars = tensorboard.read_scalars(paths or (() if points else event_files_of(jobs, since)), since)
+    if points:
+        return Training(points, {**scalars.metrics, **metrics})
+    if scalars.points:
+        return Training(scalars.points, {**scalars.metrics, **metrics}, "events")
+    points = Points.of(points_in(record))
+    return Training(points, {**scalars.metrics, **metrics}, "probe" if points else "log")
+
+
+def event_files_of(jobs: Sequence[Job], since: float) -> list[str]:
+    from repro.launch.paths import outputs
     from repro.record import tensorboard
 
     named = [job.resolve(setting.value) for job in jobs for setting in outputs(job)]
     workdirs = [job.cwd for job in jobs if job.looks_like_training] or [job.cwd for job in jobs]
     # A file's time comes from a coarser clock.
-    return tensorboard.read_losses(tensorboard.event_files(dict.fromkeys([*named, *workdirs]), since - 0.1), since)
+    return tensorboard.event_files(dict.fromkeys([*named, *workdirs]), since - 0.1)
 
 
-def from_log(record: Record, pattern: str | None = None) -> list[Point]:
-    reader = LossReader(pattern)
-    if record.has("log.txt"):
-        with record.open("log.txt") as log:
-            position, time = 0, None
-            for end, next_time in _arrivals(record):
-                while position < end and not reader.is_full and (data := log.read(min(end - position, _CHUNK_BYTES))):
-                    reader.feed(data, time)
-                    position += len(data)
-                time = next_time
-        reader.feed(b"\n", time)
+def from_event_files(jobs: Sequence[Job], since: float) -> Points:
+    from repro.record import tensorboard
+
+    return tensorboard.read_scalars(event_files_of(jobs, since), since).points
+
+
+def from_log(record: Record, pattern: str | None = None) -> Points:
+    """As one curve, whatever launches printed it."""
+    reader = read_log(record, LogReader(pattern, only_losses=True))
     return by_global_step(reader.points(), record, reader.has_step_numbers())
 
 
-def _arrivals(record: Record) -> Iterator[tuple[int, float | None]]:
-    if record.has("log.times"):
-        with record.open("log.times") as file, suppress(ValueError):
-            yield from ((int(offset), float(time)) for offset, time in map(bytes.split, file))
-    yield 1 << 62, None
-
-
-def arrival_of(record: Record, offset: int) -> float:
-    return max(
-        (time for start, time in _arrivals(record) if time and start <= offset), default=record.summary["started"]
-    )
-
-
-def as_lines(points: Sequence[Point]) -> str:
+def as_lines(points: Sequence[Point]) -> Iterator[bytes]:
     rows = ({name: value for name, value in point._asdict().items() if value not in (None, "")} for point in points)
-    return "".join(json.dumps(row) + "\n" for row in rows)
+    return (json.dumps(row).encode() + b"\n" for row in rows)
 
 
-def points_of(run: Run, pattern: str | None = None) -> list[Point]:
-    """Of the first node that has any. Megatron's last rank prints them."""
-    return next(filter(None, (_points(node, pattern) for node in run.nodes)), [])
+def trainings_of(run: Run) -> list[Training]:
+    """Of the first node that has any losses. Megatron's last rank prints them."""
+    first = None
+    for node in run.nodes:
+        trainings = _trainings(node)
+        if any(training.points for training in trainings):
+            return trainings
+        first = first or trainings
+    return first or []
 
 
-def _points(record: Record, pattern: str | None) -> list[Point]:
-    if pattern or not record.has("metrics.jsonl"):
-        return from_log(record, pattern)
+def training_of(run: Run) -> Training:
+    return main_of(trainings_of(run))
+
+
+def main_of(trainings: Sequence[Training]) -> Training:
+    """Of a sweep, the last that has any losses."""
+    return next((one for one in reversed(trainings) if one.points), trainings[-1])
+
+
+def points_of(run: Run, pattern: str | None = None) -> Points:
+    if pattern:
+        return next(filter(None, (from_log(node, pattern) for node in run.nodes)), Points.of([]))
+    return training_of(run).points
+
+
+def _trainings(record: Record) -> list[Training]:
+    if record.has(INDEX):
+        trainings = read_trainings(record)
+    elif record.has("metrics.jsonl"):
+        trainings = [Training(_stored_points(record), source=source_of(record))]
+    else:
+        trainings = extract(record)
+        if record.summary["status"] not in UNFINISHED and log_size(record) > _KEPT_FROM_BYTES and not record.training:
+            with suppress(OSError):
+                mode = os.stat(f"{record.folder}/run.json").st_mode & 0o777
+                write_trainings(Path(str(record.folder)), trainings, mode)
+    if record.training:
+        trainings = trainings[record.training - 1 : record.training]
+    return trainings or [Training(Points.of([]))]
+
+
+def _stored_points(record: Record) -> Points:
     try:
         with record.open("metrics.jsonl") as file:
-            return [_point(json.loads(line)) for line in file if line.strip()]
-    except (ValueError, TypeError, KeyError):
+            return Points.of([_point(json.loads(line)) for line in file if line.strip()])
+    except (ValueError, TypeError, KeyError, OverflowError):
         raise Damaged(record.folder, "metrics.jsonl has a broken line") from None
 
 
 def _point(row: dict[str, Any]) -> Point:
-    # The loss stays text, but must be a number.
-    float(row["loss"])
-    figures = {name: float(row[name]) for name in ("lr", "grad_norm", "seconds", "time") if name in row}
+    figures = {name: float(row[name]) for name in FIGURES if name in row}
     return Point(int(row["step"]), str(row["loss"]), str(row.get("label", "")), **figures)

@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from repro.record.extraction import arrival_of
-from repro.record.metrics import plain_text
+from repro.record.log_formats import plain_text
 from repro.record.model import Record, Run
 
 SEARCHED_BYTES = 8 << 20
@@ -37,8 +36,12 @@ class Failure(NamedTuple):
 def first_error(run: Run) -> Failure | None:
     found = [best for node in run.nodes if (best := min(_errors(node), key=lambda one: one[:2], default=None))]
     nodes = {(node.summary["host"], node.summary.get("node_rank")): node for node in run.nodes}
-    timed = [(weight, arrival_of(nodes[one.host, one.node_rank], offset), one) for weight, offset, one in found]
+    timed = [(weight, _arrival_of(nodes[one.host, one.node_rank], offset), one) for weight, offset, one in found]
     return min(timed, key=lambda one: one[:2])[2] if timed else None
+
+
+def _arrival_of(record: Record, offset: int) -> float:
+    return max((time for start, time in record.arrivals() if start <= offset), default=record.summary["started"])
 
 
 def _errors(record: Record) -> Iterator[tuple[int, int, Failure]]:

@@ -4,25 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from repro.compat.numbers import as_number
-from repro.launch.job import job_of
 from repro.launch.roles import Role, role_of, words_of
-from repro.record.metrics import Point, step_count
+from repro.record.metrics import Points, step_count
 from repro.record.model import Record
 from repro.record.probed import main_stream
+from repro.record.run_settings import settings_of
 
 _OFF = ("", "none", "null", "false", "0", "no")
 _INTERVALS = {"steps", "interval", "every", "freq", "frequency"}
-
-
-def settings_of(record: Record) -> dict[str, str]:
-    """As they were typed, and then as the trainer's parser had them."""
-    jobs = (job_of(launch, {}) for launch in record.plan.launches[-1:])
-    typed = {one.name: one.value or "true" for job in jobs for one in job.settings if one.origin in ("flag", "key")}
-    parsed: Mapping[str, str] = next(reversed(record.probe.get("settings", {}).values()), {})
-    return {**typed, **parsed}
 
 
 def resumed_from(record: Record) -> list[str]:
@@ -40,7 +32,7 @@ def earlier_steps(record: Record) -> int:
     return next((int(match[1]) for match in found if match), 0)
 
 
-def by_global_step(points: list[Point], record: Record, are_numbered: bool) -> list[Point]:
+def by_global_step(points: Points, record: Record, are_numbered: bool) -> Points:
     """`are_numbered` is whether the log gave the points their steps."""
     if not points or points[0].label:
         return points
@@ -48,12 +40,12 @@ def by_global_step(points: list[Point], record: Record, are_numbered: bool) -> l
     if are_numbered:
         # A count that starts again with each run. The name of a checkpoint is not enough to tell.
         is_own_count = points[0].step < earlier and (main_stream(record) or {}).get("earlier_steps")
-        return [point._replace(step=point.step + earlier) for point in points] if is_own_count else points
+        return points.shifted(earlier) if is_own_count else points
     steps = next(_numberings(points, record, earlier), None)
-    return [point._replace(step=step) for point, step in zip(points, steps, strict=True)] if steps else points
+    return points.renumbered(steps) if steps else points
 
 
-def _numberings(points: Sequence[Point], record: Record, earlier: int) -> Iterator[Sequence[int]]:
+def _numberings(points: Points, record: Record, earlier: int) -> Iterator[Sequence[int]]:
     """Those with one loss after every so many steps that fit the number of losses."""
     count, taken = len(points), (main_stream(record) or {}).get("steps")
     stated = [as_number(value) for name, value in settings_of(record).items() if _is_an_interval(name)]

@@ -27,6 +27,10 @@ class LogFile:
         self._size, self._noted, self._is_open = 0, 0.0, True
         self._searched = 0
 
+    @property
+    def size(self) -> int:
+        return self._size
+
     def write(self, data: bytes) -> None:
         with self._lock:
             if not self._is_open or not data:

@@ -1,50 +1,28 @@
-"""Reading each step's loss from a trainer's log."""
+"""A training's losses and its other metrics, held in columns so that a million steps take little time and memory."""
 
 from __future__ import annotations
 
 import math
+import operator
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import groupby
-from typing import NamedTuple
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate, compress, islice, repeat
+from typing import Any, NamedTuple, overload
 
-from repro.errors import ReproError
-
-MOST_POINTS = 500_000
-LINE_LIMIT_BYTES = 1 << 14
-NUMBER = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?|(?i:nan|inf)(?![a-zA-Z]{3}))"
-_LOSS = rf"(?P<loss>{NUMBER})"
-_COUNT = r"[0-9]{1,12}"
-_STEP = rf"(?P<step>{_COUNT})"
-STEP_WORD = r"(?<![a-z])(?:global[_ ])?(?:step|iter|iteration|batch|update)s?['\"]?\s*[:=#]?\s*[\[(]?\s*"
-_LOSS_WORD = r"(?<![a-z_/])(?:train(?:ing)?[_/ ])?loss['\"]?\s*[:=]?\s*(?:tensor\(|['\"])?"
-# The first that fits a line counts.
-FORMATS = {
-    "icefall": (
-        rf"(?:\((?P<rank>[0-9]+)/[0-9]+\) )?Epoch (?P<epoch>[0-9]{{1,9}}), "
-        rf"batch {_STEP}, .{{0,40}}?loss\[loss={_LOSS}"
-    ),
-    "verl": rf"step:{_STEP} - .*?(?:train/loss|actor/pg_loss):(?:np\.float[0-9]+\()?{_LOSS}",
-    "megatron": rf"iteration +{_STEP}/ *[0-9]+ \|.*?(?<= )(?:lm )?loss: *{_LOSS}",
-    "pglbox": rf"Batch:{_STEP}\s+Loss:{_LOSS}",
-    "transformers": rf"\{{'loss': '?{_LOSS}(?:.*?'global_step/max_steps': '{_STEP})?",
-    "plain": (
-        rf"(?i)(?:epoch\W{{0,3}}"
-        rf"(?P<epoch>[0-9]{{1,9}}).{{0,20}}?)?{STEP_WORD}{_STEP}.{{0,200}}?{_LOSS_WORD}{_LOSS}"
-    ),
-    "plain, loss first": rf"(?i){_LOSS_WORD}{_LOSS}.{{0,200}}?{STEP_WORD}{_STEP}",
-}
-_NOT_TRAINING = r"(?i)(?<![a-z])(val|valid|validation|eval|evaluation|test|dev)(?![a-z])"
-_OTHER_FIGURES = {
-    "lr": ((r"lr\(1e-3\):", 1e-3), (r"(?:learning[ _]rate|\blr)'?[:=]? *'?", 1)),
-    "grad_norm": ((r"grad[ _]norm'?[:=]? *'?", 1),),
-    "seconds": ((r"time\(s\):|timing_s/step:|Speed ", 1), (r"elapsed time per iteration[^:|]{0,9}: *", 1e-3)),
-}
+# Of each log: the lines with a loss, and the values of all other metrics.
+MOST_POINTS, MOST_VALUES = 5_000_000, 20_000_000
+FIGURES = ("lr", "grad_norm", "seconds", "time")
+EVALUATION_WORD = (
+    r"(?i)(?<![a-z])(val|valid|validate|validation|validating|eval|evaluation|evaluating|test|dev)(?![a-z])"
+)
+_SAMPLED_FOR_DIGITS = 2000
+Column = Any
 
 
 class Point(NamedTuple):
-    # As the log counts, or by position where it has no count that only rises.
+    # Of the whole training, as far as that is known; else by position.
     step: int
     # As it was printed, which keeps its digits.
     loss: str
@@ -61,130 +39,134 @@ class Point(NamedTuple):
         return float(self.loss)
 
 
-class _Reading(NamedTuple):
-    format: str
-    rank: int
-    epoch: str | None
-    step: int | None
-    point: Point
+class Series(NamedTuple):
+    """One metric."""
+
+    steps: Sequence[int]
+    values: Sequence[float]
 
 
-class LossReader:
-    """Takes a log in pieces of any size."""
-
-    def __init__(self, pattern: str | None = None) -> None:
-        self._formats = {"--pattern": own_pattern(pattern).pattern} if pattern else FORMATS
-        self._readings: list[_Reading] = []
-        self._rest = b""
-        self.is_full = False
-
-    def feed(self, data: bytes, time: float | None = None) -> None:
-        data = self._rest + data
-        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-        self._rest = data[end:][-LINE_LIMIT_BYTES:]
-        takes_any = "--pattern" in self._formats
-        if self.is_full or not (takes_any or may_hold_a_loss(data)):
-            return
-        for line in data[:end].splitlines():
-            if takes_any or may_hold_a_loss(line):
-                text = plain_text(line[-LINE_LIMIT_BYTES:])
-                self._readings += self._read(text, time)
-        self.is_full = len(self._readings) >= MOST_POINTS
-
-    def _read(self, line: str, time: float | None) -> Iterator[_Reading]:
-        for name, pattern in self._formats.items():
-            # Ranks that print at once may share a line.
-            matches = list(re.finditer(pattern, line))
-            for match in matches:
-                if name.startswith("plain") and re.search(
-                    _NOT_TRAINING, line[max(0, match.start() - 12) : match.end()]
-                ):
-                    continue
-                fields = match.groupdict()
-                loss, step = (fields["loss"], fields.get("step")) if "loss" in fields else (match.groups()[-1], None)
-                step = match[1] if "loss" not in fields and match.re.groups > 1 else step
-                if re.fullmatch(NUMBER, loss or "") and (step is None or re.fullmatch(_COUNT, step)):
-                    point = Point(0, loss, "", *_other_figures(line), time)  # type: ignore[call-arg]
-                    rank = int(fields["rank"]) if re.fullmatch(_COUNT, fields.get("rank") or "") else 0
-                    yield _Reading(name, rank, fields.get("epoch"), int(step) if step else None, point)
-            if matches:
-                return
-
-    def points(self) -> list[Point]:
-        return _numbered(readings) if (readings := self._chosen()) else []
-
-    def has_step_numbers(self) -> bool:
-        return any(reading.step is not None for reading in self._chosen())
-
-    def _chosen(self) -> list[_Reading]:
-        """Of the commonest format, and of the lowest rank where the log names ranks."""
-        if not self._readings:
-            return []
-        commonest = Counter(reading.format for reading in self._readings).most_common(1)[0][0]
-        readings = [reading for reading in self._readings if reading.format == commonest]
-        lowest = min(reading.rank for reading in readings)
-        return [reading for reading in readings if reading.rank == lowest]
+def is_evaluation(name: str) -> bool:
+    return bool(re.search(EVALUATION_WORD, name))
 
 
-def may_hold_a_loss(text: bytes) -> bool:
-    return b"oss" in text or b"OSS" in text
+def text_columns(name: str, texts: Iterable[str]) -> dict[str, Column]:
+    letters, ends = array("B"), array("q")
+    for text in texts:
+        letters.frombytes(text.encode())
+        ends.append(len(letters))
+    return {name: letters, f"{name} ends": ends} if letters else {}
 
 
-def plain_text(line: bytes) -> str:
-    """Without colours and other orders to a terminal."""
-    return re.sub(r"\x1b\[[0-9;]*[a-zA-Z]", "", line.decode(errors="replace"))
+class Points(Sequence[Point]):
+    """In the order of their steps. A column of figures has NaN where a point has none."""
+
+    def __init__(self, columns: Mapping[str, Column], rows: Sequence[int] | None = None, steps: Column = None) -> None:
+        """`rows` selects from the columns, and `steps` replaces the selected ones' own."""
+        self._columns, self._steps = columns, steps
+        self._rows = range(len(columns["step"])) if rows is None else rows
+
+    @classmethod
+    def of(cls, points: Sequence[Point]) -> Points:
+        if isinstance(points, Points):
+            return points
+        columns = {"step": array("q", (one.step for one in points)), "value": array("d", (one.value for one in points))}
+        for name in FIGURES:
+            figures = [getattr(one, name) for one in points]
+            if any(figure is not None for figure in figures):
+                columns[name] = array("d", (math.nan if figure is None else figure for figure in figures))
+        texts = (text_columns(name, map(operator.attrgetter(name), points)) for name in ("loss", "label"))
+        return cls({**columns, **next(texts), **next(texts)})
+
+    def column(self, name: str) -> Column:
+        """None where no point has it."""
+        if name not in self._columns:
+            return None
+        whole, rows = self._columns[name], self._rows
+        if isinstance(rows, range) and rows.step == 1:
+            return whole if len(rows) == len(whole) else whole[rows.start : rows.stop]
+        return array(whole.typecode, map(whole.__getitem__, rows))
+
+    @cached_property
+    def steps(self) -> Column:
+        return self.column("step") if self._steps is None else self._steps
+
+    @cached_property
+    def values(self) -> Column:
+        return self.column("value")
+
+    def as_columns(self) -> dict[str, Column]:
+        figures = {name: column for name in FIGURES if (column := self.column(name))}
+        texts = {name: self._columns[name] for name in self._columns if name.startswith(("loss", "label"))}
+        if len(self) != len(self._columns["step"]):
+            texts = {**text_columns("loss", self.texts("loss")), **text_columns("label", self.texts("label"))}
+        return {"step": self.steps, "value": self.values, **figures, **texts}
+
+    def loaded(self) -> Points:
+        """A copy that needs its record no longer."""
+        return Points(self.as_columns())
+
+    def texts(self, name: str) -> Iterator[str]:
+        if name not in self._columns:
+            return repeat("", len(self))
+        letters, ends = self._columns[name].tobytes(), self._columns[f"{name} ends"]
+        return (letters[ends[row - 1] if row else 0 : ends[row]].decode(errors="replace") for row in self._rows)
+
+    def _text(self, name: str, row: int) -> str:
+        if name not in self._columns:
+            return ""
+        ends = self._columns[f"{name} ends"]
+        return str(self._columns[name][ends[row - 1] if row else 0 : ends[row]], "utf-8", "replace")
+
+    def renumbered(self, steps: Iterable[int]) -> Points:
+        return Points(self._columns, self._rows, array("q", steps))
+
+    def shifted(self, count: int) -> Points:
+        return self.renumbered(step + count for step in self.steps) if count else self
+
+    def where(self, are_kept: Iterable[object]) -> Points:
+        places = array("q", compress(range(len(self)), are_kept))
+        rows, steps = (array("q", map(whole.__getitem__, places)) for whole in (self._rows, self.steps))
+        return Points(self._columns, rows, steps)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @overload
+    def __getitem__(self, index: int) -> Point: ...
+    @overload
+    def __getitem__(self, index: slice) -> Points: ...
+    def __getitem__(self, index: int | slice) -> Point | Points:
+        if isinstance(index, slice):
+            return Points(self._columns, self._rows[index], self.steps[index])
+        row = self._rows[index]
+        given = (self._columns[name][row] if name in self._columns else math.nan for name in FIGURES)
+        figures = [figure if math.isfinite(figure) else None for figure in given]
+        return Point(self.steps[index], self._text("loss", row), self._text("label", row), *figures)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and len(self) == len(other) and all(map(operator.eq, self, other))
 
 
-def own_pattern(pattern: str) -> re.Pattern[str]:
-    try:
-        compiled = re.compile(pattern)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise ReproError(f"--pattern is not a regular expression: {error}", 2) from None
-    if not compiled.groups:
-        raise ReproError(r"--pattern needs a group for the loss, as in 'it=(?P<step>\d+) L=(?P<loss>\S+)'", 2)
-    return compiled
+def _new_steps(points: Sequence[Point]) -> Iterator[bool]:
+    """For each point after the first."""
+    steps = Points.of(points).steps
+    return map(operator.ne, steps, islice(steps, 1, None))
 
 
-def _other_figures(line: str) -> Iterator[float | None]:
-    for spellings in _OTHER_FIGURES.values():
-        matches = ((re.search(rf"(?:{start})({NUMBER})", line), unit) for start, unit in spellings)
-        figure = next((float(match[1]) * unit for match, unit in matches if match), None)
-        yield figure if figure is not None and math.isfinite(figure) else None
+def first_steps(points: Sequence[Point], count: int | None) -> Points:
+    own = Points.of(points)
+    if count is None or count >= len(own):
+        return own
+    numbers = accumulate(_new_steps(own), initial=0)
+    return own[: next((index for index, number in enumerate(numbers) if number >= count), len(own))]
 
 
-def _numbered(readings: list[_Reading]) -> list[Point]:
-    """Ranks print one step in any order, so a step's losses are sorted, and each is kept once."""
-    steps: dict[tuple[int, str | None, int], dict[str, Point]] = {}
-    lap, first, previous = 0, readings[0].step or 0, 0
-    for position, reading in enumerate(readings, 1):
-        step = position if reading.step is None else reading.step
-        # The count starts again, as in a new epoch. A rank that lags is only a step behind.
-        lap += step <= first and step < previous - 1
-        steps.setdefault((lap, reading.epoch, step), {}).setdefault(reading.point.loss, reading.point)
-        previous = step
-    counts = [step for _, _, step in steps]
-    rises = len(set(counts)) == len(counts) and not lap
-    ordered = sorted(steps.items(), key=lambda item: item[0][2]) if rises else steps.items()
-    return [
-        point._replace(step=step if rises else position, label=_label(lap, epoch, step, rises))
-        for position, ((lap, epoch, step), own) in enumerate(ordered, 1)
-        for _, point in sorted(own.items())
-    ]
+def step_count(points: Sequence[Point]) -> int:
+    return 1 + sum(_new_steps(points)) if points else 0
 
 
-def _label(lap: int, epoch: str | None, step: int, rises: bool) -> str:
-    return "" if rises else f"epoch {epoch}, batch {step}" if epoch else f"batch {step} of pass {lap + 1}"
-
-
-def first_steps(points: Iterable[Point], count: int | None) -> list[Point]:
-    groups = [list(group) for _, group in groupby(points, lambda point: point.step)]
-    return [point for group in groups[:count] for point in group]
-
-
-def step_count(points: Iterable[Point]) -> int:
-    return len({point.step for point in points})
-
-
-def digits_shown(points: Iterable[Point]) -> int:
+def digits_shown(points: Sequence[Point]) -> int:
     """The most significant digits of any loss. Python drops zeros at the end of the others."""
-    return max((len(re.sub(r"[eE].*|\D", "", point.loss).lstrip("0")) for point in points), default=0)
+    sampled = Points.of(points)[:: 1 + len(points) // _SAMPLED_FOR_DIGITS]
+    return max((len(re.sub(r"[eE].*|\D", "", text).lstrip("0")) for text in sampled.texts("loss")), default=0)

@@ -8,8 +8,9 @@ import re
 import time
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import chain
 from types import NoneType
 from typing import IO, TYPE_CHECKING, Any
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 SIZE_LIMIT_BYTES = 64 << 20
-_SMALL_BYTES = 1 << 13
+_SMALL_BYTES, _CHUNK_BYTES, _NO_END = 1 << 13, 1 << 18, 1 << 62
 HEARTBEAT_SECONDS = 30
 _LOST_AFTER_SECONDS = 10 * HEARTBEAT_SECONDS
 UNFINISHED = ("running", "submitted")
@@ -36,6 +37,9 @@ _FIELDS: dict[str, tuple[type, ...]] = {
     "started": (float, int),
     "ended": (float, int, NoneType),
     "command": (list,),
+    **dict.fromkeys(("trainings", "tags", "changed_in_queue"), (list, NoneType)),
+    "last_metrics": (dict, NoneType),
+    "name": (str, NoneType),
 }
 # What a run's summary takes from its first node, and from each.
 _SHARED = (
@@ -54,6 +58,11 @@ _SHARED = (
     "ended",
     "last_step",
     "last_loss",
+    "last_metrics",
+    "trainings",
+    "name",
+    "tags",
+    "changed_in_queue",
 )
 _OF_A_NODE = ("id", "host", "node_rank", "status", "exit_status")
 
@@ -81,6 +90,9 @@ def _small_file(path: str) -> bytes | None:
 
 
 class Record:
+    # Where it stands for one training of a sweep: that one's number, and its launch's.
+    training, first_launch = 0, 1
+
     def __init__(self, folder: str | zipfile.Path) -> None:
         self.folder = folder
         self.summary: dict[str, Any] = self.document("run.json")
@@ -161,6 +173,16 @@ class Record:
             raise Damaged(self.folder, "plan.json is not a plan") from None
 
     @cached_property
+    def launches(self) -> list[dict[str, Any]]:
+        """When each one `started` and `ended`, its `status`, and the `log_offset` at its start."""
+        launches = self._optional("launches.json").get("launches", [])
+        if not all(
+            isinstance(one, dict) and type(one.get("log_offset")) is int and "status" in one for one in launches
+        ):
+            raise Damaged(self.folder, "launches.json has the wrong shape")
+        return list(launches)
+
+    @cached_property
     def environment(self) -> dict[str, str]:
         return {name: str(value) for name, value in self._optional("environment.json").items()}
 
@@ -193,13 +215,34 @@ class Record:
         document = self._optional("provenance.json")
         parts = {
             name: document.get(name) or {}
-            for name in ("code", "python", "packages", "hardware", "inputs", "observed", "coverage")
+            for name in ("code", "python", "packages", "installs", "hardware", "inputs", "observed", "coverage")
         }
         files = (parts["inputs"], parts["observed"])
         entries = [entry for part in files for entry in (part.values() if isinstance(part, dict) else [None])]
         if not all(isinstance(part, dict) for part in (*parts.values(), *entries)):
             raise Damaged(self.folder, "provenance.json has the wrong shape")
         return parts
+
+    def arrivals(self) -> Iterator[tuple[int, float]]:
+        """Offsets in the log, each with the time at which it arrived."""
+        if self.has("log.times"):
+            with self.open("log.times") as file, suppress(ValueError):
+                yield from ((int(offset), float(time)) for offset, time in map(bytes.split, file))
+
+    def log_pieces(
+        self, log: IO[bytes], start: int = 0, end: int | None = None
+    ) -> Iterator[tuple[bytes, float | None]]:
+        """Of the open log, each with the time at which it arrived."""
+        position, time, end = log.seek(start), None, _NO_END if end is None else end
+        for offset, next_time in chain(self.arrivals(), [(end, 0.0)]):
+            while position < min(offset, end) and (
+                data := log.read(min(offset - position, end - position, _CHUNK_BYTES))
+            ):
+                yield data, time
+                position += len(data)
+            if position >= end:
+                return
+            time = next_time
 
     def log_tail(self, size: int) -> tuple[int, bytes]:
         """Where it starts, and its whole lines."""
@@ -239,7 +282,7 @@ class Run:
             summary |= _of_all([node.summary for node in self.nodes])
         if self.submission:
             told = self.submission.summary
-            summary |= {name: told.get(name) for name in ("id", "command", "scheduler", "log")}
+            summary |= {name: told.get(name) for name in ("id", "command", "scheduler", "log", "name", "tags")}
             if self.submission is self.first:
                 summary["nodes"] = []
             # The scheduler knows how the whole job ended, also where it killed a node before that could say.
@@ -260,6 +303,5 @@ def _of_all(summaries: list[dict[str, Any]]) -> dict[str, Any]:
         "exit_status": telling.get("exit_status"),
         "started": min(one["started"] for one in summaries),
         "ended": max(ends) if all(ends) else None,
-        "last_step": trained.get("last_step"),
-        "last_loss": trained.get("last_loss"),
+        **{name: trained.get(name) for name in ("last_step", "last_loss", "last_metrics", "trainings")},
     }

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from repro.plan.secrets import MASK, is_secret, mask_text
+from repro.plan.secrets import MASK, is_secret, mask_argv, mask_text
 from repro.probe.options import STOPPED, Options
 
 MOST_WRITTEN = 1000
@@ -60,6 +60,8 @@ def collect(
         "written": [mask_text(real(path), secrets) for path in list(written)[:MOST_WRITTEN]],
         "saves": _saves(by_kind.get("saved", []), lambda path: mask_text(real(path), secrets)),
         "trainers": {str(one["launch"]): [one["library"], one["parameter"]] for one in by_kind.get("trainer", ())},
+        "jobs": list(_jobs(options.private, secrets, real)),
+        "trackers": list(_trackers(by_kind, lambda text: mask_text(real(text), secrets))),
         "has_too_many_files": "too-many-files" in by_kind,
         "generators": list(map(real, dict.fromkeys(generators))),
         "seeds": [{**seed, "line": real(seed["line"])} for seed in by_kind.get("seed", ()) if seed["line"]],
@@ -104,13 +106,50 @@ def _streams(folder: str) -> Iterator[Event]:
 
 def _settings(private: str, secrets: Collection[str], real: Callable[[str], str]) -> dict[str, dict[str, str]]:
     """By launch, those of its first rank."""
-    events = [event for event in events_in(private, "parser") if event["event"] == "settings"]
+    events = [event for event in events_in(private, "parser") if event["event"] == "settings" and event["job"] is None]
     first_ranks: dict[int, int] = {}
     for event in events:
         first_ranks[event["launch"]] = min(int(event["rank"]), first_ranks.setdefault(event["launch"], event["rank"]))
     settings: dict[str, dict[str, str]] = {}
     for event in (event for event in events if event["rank"] == first_ranks[event["launch"]]):
-        for name, value in event["values"].items():
-            shown = MASK if is_secret(name, value) else mask_text(real(value), secrets)
-            settings.setdefault(str(event["launch"]), {})[name] = shown
+        settings.setdefault(str(event["launch"]), {}).update(_masked(event["values"], secrets, real))
     return settings
+
+
+def _masked(values: dict[str, str], secrets: Collection[str], real: Callable[[str], str]) -> dict[str, str]:
+    return {name: MASK if is_secret(name, value) else mask_text(real(value), secrets) for name, value in values.items()}
+
+
+def _jobs(private: str, secrets: Collection[str], real: Callable[[str], str]) -> Iterator[Event]:
+    """Of Hydra's multiruns."""
+    jobs: dict[tuple[int, int], Event] = {}
+    for event in (event for event in events_in(private, "parser") if event.get("job") is not None):
+        job = jobs.setdefault((event["launch"], event["job"]), {"settings": {}, "overrides": [], "has_failed": False})
+        if event["event"] == "settings":
+            job["settings"] |= _masked(event["values"], secrets, real)
+        elif event["event"] == "job":
+            job |= {**event["facts"], "overrides": mask_argv(["", *map(real, event["overrides"])], secrets)[1:]}
+    return ({"launch": launch, "job": number, **job} for (launch, number), job in sorted(jobs.items())[:MOST_WRITTEN])
+
+
+def _trackers(by_kind: dict[str, list[Event]], shown: Callable[[str], str]) -> Iterator[Event]:
+    for event in by_kind.get("tracker", [])[:MOST_WRITTEN]:
+        texts: Event = {name: shown(event[name]) for name in ("url", "folder") if name in event}
+        yield {**{name: event.get(name) for name in ("kind", "launch", "job", "id")}, **texts}
+    boards: dict[tuple[int, int | None, str], list[str]] = {}
+    for event in (one for one in by_kind.get("written", ()) if ".tfevents." in one["path"]):
+        boards.setdefault((event["launch"], event.get("job"), os.path.dirname(event["path"])), []).append(event["path"])
+    for (launch, job, folder), files in boards.items():
+        yield {"kind": "tensorboard", "launch": launch, "job": job, "folder": shown(folder), "files": files}
+
+
+def printed_lines(folder: str) -> dict[tuple[int, int | None], list[list[int]]]:
+    """By launch and job, the checksums of what each process printed. It is empty if one printed too much."""
+    printed: dict[tuple[int, int | None], dict[Path, list[int]]] = {}
+    for path in _files(folder, "lines"):
+        with suppress(OSError), path.open("rb") as file:
+            for event in filter(None, map(parsed, file)):
+                if event["key"] is None:
+                    return {}
+                printed.setdefault((_launch_of(path), event["job"]), {}).setdefault(path, []).append(event["key"])
+    return {owner: list(processes.values()) for owner, processes in printed.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import platform
 import re
@@ -22,6 +23,7 @@ from repro.launch.paths import inputs, is_path, outputs
 from repro.launch.roles import OUTPUTS, Role, role_of
 from repro.launch.settings import Setting
 from repro.plan import Launch
+from repro.plan.secrets import mask_urls
 from repro.record.code import code_state
 from repro.record.fingerprints import fingerprint
 from repro.record.store import Store
@@ -54,6 +56,7 @@ def survey(job: Job, launch: Launch, store: Store, earlier: Mapping[str, Any]) -
             prints[key] = {"role": role, "path": path, **fingerprint(path, cache)}
     python = (python_facts(job) if job.looks_like_training or not earlier.get("python") else None) or earlier
     parts = {"code": code, "python": python.get("python"), "packages": python.get("packages"), "inputs": prints}
+    parts["installs"] = json.loads(mask_urls(json.dumps(python.get("installs") or {}, indent=1)))
     if not parts["packages"] and (known := interpreter.python_of(job)) and interpreter.is_plain(known):
         gaps.append(f"the packages of {known}, which did not answer")
     coverage = {"gaps": list(dict.fromkeys(gaps)), "in_part": list(dict.fromkeys(in_part))}

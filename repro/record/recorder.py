@@ -5,38 +5,38 @@ from __future__ import annotations
 import json
 import os
 import socket
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from repro import __version__, messages
 from repro.errors import ReproError
 from repro.launch.configs.snapshot import Snapshots
 from repro.launch.job import Job, job_of
-from repro.launch.paths import outputs
-from repro.launch.roles import Role
 from repro.plan import Launch, Plan, Step
 from repro.plan.json_form import to_document
 from repro.plan.masking import rewrite_texts
 from repro.plan.secrets import MASK, is_secret, mask_argv, mask_known, mask_text, mask_tokens, secret_values
 from repro.probe.options import Options
-from repro.record import extraction
 from repro.record.digests import Key, digests_of, stored_environment, with_stored_variables
+from repro.record.files import write_text
 from repro.record.log_file import LogFile
 from repro.record.model import FORMAT, HEARTBEAT_SECONDS, Record
 from repro.record.place import place_in_job
-from repro.record.probe_output import Event, collect
-from repro.record.probed import main_stream
+from repro.record.probe_output import collect, printed_lines
 from repro.record.processes import process_start, process_table
 from repro.record.store import RESERVED, Store
+from repro.record.survey import MOST_SURVEYS, Survey
+
+if TYPE_CHECKING:
+    from repro.record.snapshot_taking import SnapshotTaker
+    from repro.record.splitting import Printed
 
 # A script may start Python thousands of times.
 MOST_LAUNCHES = 1000
-MOST_SURVEYS = 16
 # How long the end of a run waits for its inputs to be read; and of one that is being stopped.
 _SURVEY_SECONDS, _HURRIED_SECONDS = 600, 5
 
@@ -50,17 +50,7 @@ def amend(record: Record, fields: Mapping[str, Any]) -> None:
     record.summary |= fields
     path = Path(f"{record.folder}/run.json")
     with suppress(OSError):
-        _write_whole(path, json.dumps(record.summary, indent=1) + "\n", path.stat().st_mode & 0o777)
-
-
-def _write_whole(path: Path, text: str, mode: int) -> None:
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(text.encode(errors="surrogateescape"))
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        write_text(path, json.dumps(record.summary, indent=1) + "\n", path.stat().st_mode & 0o777)
 
 
 class Recorder:
@@ -87,18 +77,16 @@ class Recorder:
         self._command: Sequence[str] = ()
         self._launches: list[Launch] = []
         self._jobs: list[Job] = []
-        self._provenance: dict[str, Any] = {}
-        self._diff = ""
-        self._unsurveyed: list[tuple[Job, Launch]] = []
+        self._timings: list[dict[str, Any]] = []
         self._snapshots = Snapshots()
-        self._survey: threading.Thread | None = None
+        self._survey = Survey(store, self._plan.workdir, self.new_taker, self._tolerating, self._save_survey)
         self._beat = time.monotonic()
         self._has_warned = False
         # By a signal, after which time is short.
         self.is_interrupted = False
         self._key: Key | None = None
-        self._gaps: set[str] = set()
         self._saved: tuple[int, int] | None = None
+        self._files_saved = -1
 
     def start(self, command: Sequence[str], details: Mapping[str, Any]) -> None:
         self._command = command
@@ -108,6 +96,7 @@ class Recorder:
             "repro": __version__,
             "target": self._plan.target,
             "workdir": self._plan.workdir,
+            "store": os.path.realpath(self._store.home),
             "host": socket.gethostname(),
             "process": {"pid": os.getpid(), "start": process_start(os.getpid()), "table": process_table()},
             "status": "running",
@@ -143,7 +132,7 @@ class Recorder:
     def add_launch(self, launch: Launch, job: Job, replacing: Launch) -> None:
         """`replacing` is the plan's own step, of which `launch` is the form that really starts."""
         if len(self._launches) >= MOST_LAUNCHES:
-            self._gaps.add(f"launches after the first {MOST_LAUNCHES:,}")
+            self._survey.gaps.add(f"launches after the first {MOST_LAUNCHES:,}")
         if not self.folder or len(self._launches) >= MOST_LAUNCHES:
             return
         # Now, since the trainer or the script may change them next.
@@ -155,26 +144,30 @@ class Recorder:
         if not self._summary["job"]:
             self._summary |= place_in_job(job)
             self._save_summary()
+        self._timings.append({"started": time.time(), "log_offset": self.log.size if self.log else 0, "status": None})
         real = rewrite_texts(launch, self._real)
-        if len(self._jobs) < MOST_SURVEYS or (job.looks_like_training and not self._jobs[-1].looks_like_training):
-            self._jobs.append(job)
-            job = job if real == launch else job_of(real, self._environ)
-            # Beside the launch, so that it delays nothing.
-            self._survey = threading.Thread(target=self._take_survey, args=(job, real, self._survey), daemon=True)
-            self._survey.start()
-        else:
-            self._unsurveyed.append((job_of(real, self._environ), real))
+        self._jobs += [job] * (len(self._jobs) < MOST_SURVEYS)
+        self._survey.add_launch(job if real == launch else job_of(real, self._environ), real)
 
-    def _take_survey(self, job: Job, launch: Launch, earlier: threading.Thread | None) -> None:
-        from repro.record.provenance import survey
+    def end_launch(self, number: int, status: int | None, ended: float | None) -> None:
+        """`number` counts from 1."""
+        for timing in self._timings[number - 1 : number]:
+            timing |= {"status": status, "ended": ended}
 
-        if earlier:
-            earlier.join()
-        self._save_plan()
-        with self._tolerating():
-            self._provenance, diff = survey(job, launch, self._store, self._provenance)
-            self._diff = self._diff or diff
-            self._save_provenance()
+    def new_taker(self, root: str) -> SnapshotTaker:
+        from repro.record import objects
+        from repro.record.snapshot_taking import SnapshotTaker
+
+        stored = objects.own_folder(self._store.home)
+        written = self.folder / objects.FOLDER if self.folder and self._store.reserved else stored
+        if written is stored:
+            self._store.made(objects.FOLDER)
+        return SnapshotTaker(root, objects.Objects(stored, written, self._modes), self._secrets)
+
+    def add_snapshot(self, taker: SnapshotTaker) -> None:
+        if self.folder:
+            with self._tolerating():
+                self._write(self.folder / "snapshot.json", self._masked_json(taker.document()))
 
     def beat(self) -> None:
         """Other hosts tell by this that the run is alive."""
@@ -185,76 +178,52 @@ class Recorder:
             with suppress(OSError):
                 os.utime(self.folder / "run.json")
 
-    def finish(self, status: str, exit_status: int, details: Mapping[str, Any], probe: Options | None = None) -> None:
+    def finish(
+        self,
+        status: str,
+        exit_status: int,
+        details: Mapping[str, Any],
+        probe: Options | None = None,
+        folds_the_log: bool = True,
+    ) -> None:
         self._summary |= {"status": status, "exit_status": exit_status, "ended": time.time(), **details}
         self._save_summary()
         if self.log:
             self.log.close()
         if not self.folder:
             return
-        if probe and probe.level != "off":
-            with self._tolerating():
-                self._save_probe(self.folder, probe)
-        if self._survey:
-            self._survey.join(_HURRIED_SECONDS if self.is_interrupted else _SURVEY_SECONDS)
-            if self._survey.is_alive():
-                self._summary["incomplete"] = "the run ended before its inputs had been read"
-        self._save_plan()
+        printed: Printed = {}
         with self._tolerating():
-            self._note_unsurveyed()
-            self._save_provenance()
-            record = Record(str(self.folder))
-            points, are_all, self._summary["curve_from"] = extraction.at_the_end(record, self._jobs)
-            if are_all:
-                self._write(self.folder / "metrics.jsonl", extraction.as_lines(points))
-            if points:
-                self._summary |= {"last_step": points[-1].step, "last_loss": points[-1].loss}
-            elif stream := main_stream(record):
-                self._summary["last_step"] = stream["steps"]
+            self._write_json(self.folder / "launches.json", {"launches": self._timings})
+            if probe and probe.level != "off":
+                printed = self._save_probe(self.folder, probe)
+        with self._tolerating():
+            if not self._survey.finish(_HURRIED_SECONDS if self.is_interrupted else _SURVEY_SECONDS):
+                self._summary["incomplete"] = "the run ended before its inputs had been read"
+            self._save_survey()
+        with self._tolerating():
+            from repro.record.results import save_results
+
+            how = self._modes[1], self.is_interrupted, folds_the_log
+            self._summary |= save_results(Record(str(self.folder)), self._jobs, printed, *how)
         self._save_summary()
 
-    def _save_probe(self, folder: Path, probe: Options) -> None:
+    def _save_probe(self, folder: Path, probe: Options) -> Printed:
+        from repro.record.splitting import Owner
+
+        lines = printed_lines(probe.folder)
         document, read = collect(probe, tuple(self._secrets), self._real)
         self._write_json(folder / "probe.json", document)
-        arguments = (read, document["has_too_many_files"], self._survey)
-        self._survey = threading.Thread(target=self._add_observed, args=arguments, daemon=True)
-        self._survey.start()
-
-    def _add_observed(self, read: list[Event], has_too_many: bool, earlier: threading.Thread | None) -> None:
-        from repro.record.observed import MOST_OBSERVED, observed_inputs
-
-        if earlier:
-            earlier.join()
-        if not self._provenance:
-            return
-        workdir = os.path.realpath(self._plan.workdir)
-        named = [entry["path"] for entry in self._provenance["inputs"].values()]
-        places = (
-            job.resolve(one.value) for job in self._jobs for one in outputs(job) if one.role is not Role.CHECKPOINT
-        )
-        written = [
-            path
-            for place in places
-            if not f"{workdir}/".startswith(f"{(path := self._real(os.path.normpath(place)))}/")
-        ]
-        with self._tolerating():
-            known = [*named, *written, os.path.realpath(self._store.runs)]
-            observed = observed_inputs(read, known, workdir, self._store.made("fingerprints"), self._real)
-            self._provenance["observed"] = observed
-            if has_too_many or len(observed) >= MOST_OBSERVED:
-                self._provenance["coverage"]["in_part"].append("the files that the trainer opened, which were too many")
-
-    def _note_unsurveyed(self) -> None:
-        from repro.record.provenance import named_files
-
-        known = {entry["path"] for entry in self._provenance.get("inputs", {}).values()}
-        if any(path not in known for pair in self._unsurveyed for _, _, path in named_files(*pair)):
-            self._gaps.add(f"the inputs of launches after the first {MOST_SURVEYS}")
-        if coverage := self._provenance.get("coverage"):
-            coverage["gaps"] += sorted(self._gaps)
+        self._survey.add_observed(read, document["has_too_many_files"], self._real)
+        return {Owner(*owner): keys for owner, keys in lines.items()}
 
     def _shown_summary(self) -> dict[str, Any]:
-        return {**self._summary, "command": [self._masked(word) for word in mask_argv(self._command)]}
+        labels: dict[str, Any] = {
+            name: json.loads(self._masked_json(self._summary[name]))
+            for name in ("name", "tags")
+            if name in self._summary
+        }
+        return {**self._summary, **labels, "command": [self._masked(word) for word in mask_argv(self._command)]}
 
     def _save_summary(self) -> None:
         if self.folder:
@@ -278,13 +247,18 @@ class Recorder:
                 plan[name] = list(map(self._masked, plan[name]))
             self._write_json(self.folder / "plan.json", {**plan, "secret_words": self._secret_words()})
 
-    def _save_provenance(self) -> None:
-        if self.folder and self._provenance:
-            self._write(self.folder / "provenance.json", self._masked_json(self._provenance))
-            if self._diff:
-                self._write(self.folder / "code.diff", mask_known(self._diff, tuple(self._secrets)))
+    def _save_survey(self) -> None:
+        self._save_plan()
+        survey = self._survey
+        if survey.snapshot and len(survey.snapshot.files) != self._files_saved:
+            self._files_saved = len(survey.snapshot.files)
+            self.add_snapshot(survey.snapshot)
+        if self.folder and survey.provenance:
+            self._write(self.folder / "provenance.json", self._masked_json(survey.provenance))
+            if survey.diff:
+                self._write(self.folder / "code.diff", mask_known(survey.diff, tuple(self._secrets)))
 
-    def _masked_json(self, document: Mapping[str, Any]) -> str:
+    def _masked_json(self, document: object) -> str:
         text = json.dumps(document, indent=1)
         for secret in tuple(self._secrets):
             text = text.replace(json.dumps(secret)[1:-1], MASK) if len(secret) > 7 and not secret.isdigit() else text
@@ -314,7 +288,7 @@ class Recorder:
         self._write(path, json.dumps(document, indent=1) + "\n")
 
     def _write(self, path: Path, text: str) -> None:
-        _write_whole(path, mask_tokens(text), self._modes[1])
+        write_text(path, mask_tokens(text), self._modes[1])
 
     @contextmanager
     def _tolerating(self, consequence: str = "the run goes on, and its record is incomplete") -> Iterator[None]:

@@ -98,13 +98,29 @@ class Store:
 
     def knows(self, name: str) -> bool:
         """Whether the word means a run, rather than a script or a plan."""
+        name = self._without_training(name)[0]
         path = self.cwd / name
         if os.path.exists(path):
             return name.lower().endswith(".zip") or os.path.exists(path / "run.json")
         return bool(re.fullmatch(r"last(~[0-9]+)?", name)) or any(_matches(one, name) for one in self._names())
 
+    def has_run_named(self, name: str) -> bool:
+        return any(run.summary["name"] == self._without_training(name)[0] for run in self.listing().runs)
+
+    def _without_training(self, name: str) -> tuple[str, int | None]:
+        match = re.fullmatch(r"(.+):([0-9]{1,6})", name)
+        return (match[1], int(match[2])) if match and not os.path.exists(self.cwd / name) else (name, None)
+
     def find(self, name: str) -> Run:
-        """By an id, its start or its last part; as `last` or `last~N`; or by the path of a record or an archive."""
+        """By an id, its start or its last part; as `last` or `last~N`; by its name or path. `:N` is a training."""
+        name, number = self._without_training(name)
+        if number is None:
+            return self._find(name)
+        from repro.record.sweeps import training_in
+
+        return training_in(self._find(name), number)
+
+    def _find(self, name: str) -> Run:
         path = self.cwd / name
         if name and os.path.exists(path / "run.json"):
             return Run([Record(str(path))])
@@ -120,6 +136,7 @@ class Store:
             raise ReproError(f"there is no run {name}: {self.runs} holds {len(runs)}{problems}", 2)
         found = [run for run in runs if any(_matches(node.id, name) for node in run.records)]
         found = [run for run in runs if run.submission and run.summary["scheduler"].get("job") == name][-1:] or found
+        found = [run for run in runs if run.summary["name"] == name][-1:] or found
         if len(found) == 1:
             return found[0]
         if found:

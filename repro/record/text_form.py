@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import re
 import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from repro.messages import some
-
-if TYPE_CHECKING:
-    from repro.record.metrics import Point
-
-_PLOT_WIDTH, _PLOT_HEIGHT = 64, 12
 
 
 def printable(text: object) -> str:
@@ -36,22 +30,15 @@ def state(summary: Mapping[str, Any]) -> str:
     return f"{summary['status']} ({summary['exit_status']})" if summary["exit_status"] else str(summary["status"])
 
 
-def table(summaries: Sequence[Mapping[str, Any]]) -> str:
-    rows = [("ID", "STATUS", "STARTED", "TIME", "NODES", "STEP", "LOSS", "TARGET")]
-    for one in summaries:
-        nodes, expected = len(one["nodes"]), one["expected_nodes"]
-        figures = (nodes if nodes == expected else f"{nodes} of {expected}", one["last_step"], one["last_loss"])
-        shown = ("-" if figure is None else str(figure)[:12] for figure in figures)
-        rows.append((one["id"], state(one), moment(one["started"]), duration(one), *shown, one["target"]))  # type: ignore[arg-type]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(printable("  ".join(map(str.ljust, row, widths)).rstrip()) for row in rows)
-
-
 def overview(details: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """The facts of `details_of`, each with a name."""
     from repro.record.probed import told
 
     yield from (("run", details["id"]), ("status", state(details)))
+    if details["name"]:
+        yield "name", details["name"]
+    if details["tags"]:
+        yield "tags", ", ".join(map(str, details["tags"]))
     yield "command", "repro " + shlex.join(map(str, details["command"]))
     yield "started", f"{moment(details['started'])}, in {details['workdir']}; took {duration(details)}"
     if details["replay_of"]:
@@ -71,6 +58,19 @@ def overview(details: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     elif code:
         edits = f", with {len(code['changed'])} uncommitted file(s)" if code.get("changed") else ""
         yield "code", f"{str(code.get('commit') or 'no commit')[:12]} on {code.get('branch')}{edits}"
+    if details["snapshot"]:
+        yield "snapshot", _of_the_snapshot(details["snapshot"])
+    if details["changed_in_queue"]:
+        yield "changed", f"while the job was in the queue: {some(details['changed_in_queue'], 5)}"
+    for tracker in details["trackers"][:16]:
+        yield (
+            "tracker",
+            " ".join(
+                str(part)
+                for part in (tracker.get("kind"), tracker.get("id"), tracker.get("url") or tracker.get("folder"))
+                if part
+            ),
+        )
     if python := details["python"]:
         named = [
             f"{n} {v}"
@@ -96,11 +96,9 @@ def overview(details: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "record", details["folder"]
 
 
-def describe(details: Mapping[str, Any], points: Sequence[Point]) -> str:
-    lines = [f"{name:<11}{value}" for name, value in overview(details)]
-    if points:
-        lines += ["", f"loss {points[0].loss} at step {points[0].step}, {points[-1].loss} at step {points[-1].step}"]
-        lines += plot(points)
+def describe(details: Mapping[str, Any], body: Sequence[str]) -> str:
+    """`body` is about its metrics."""
+    lines = [*(f"{name:<11}{value}" for name, value in overview(details)), *body]
     if error := details["error"]:
         rank = "" if error["rank"] is None else f", rank {error['rank']}"
         lines += ["", f"first error, on {error['host']}{rank}:", *error["context"], error["message"]]
@@ -109,17 +107,9 @@ def describe(details: Mapping[str, Any], points: Sequence[Point]) -> str:
     return "\n".join(map(printable, lines))
 
 
-def plot(points: Sequence[Point]) -> list[str]:
-    finite = [point for point in points if math.isfinite(point.value)]
-    if len(finite) < 2:
-        return []
-    low, high = min(point.value for point in finite), max(point.value for point in finite)
-    first, last = finite[0].step, finite[-1].step
-    grid = [[" "] * _PLOT_WIDTH for _ in range(_PLOT_HEIGHT)]
-    for point in finite:
-        row = round((high / 2 - point.value / 2) / ((high / 2 - low / 2) or 1) * (_PLOT_HEIGHT - 1))
-        column = round((point.step - first) / ((last - first) or 1) * (_PLOT_WIDTH - 1))
-        grid[row][min(max(column, 0), _PLOT_WIDTH - 1)] = "*"
-    labels = [f"{high:.4g}", *[""] * (_PLOT_HEIGHT - 2), f"{low:.4g}"]
-    rows = [f"{label:>9} |{''.join(row).rstrip()}" for label, row in zip(labels, grid, strict=True)]
-    return [*rows, f"{'':>9} +{'-' * _PLOT_WIDTH}", f"{'':>11}{first:<{_PLOT_WIDTH - 12}}{last:>12}"]
+def _of_the_snapshot(snapshot: Mapping[str, Any]) -> str:
+    parts = [f"{snapshot.get('files')} file(s) of {snapshot.get('root')}"]
+    for field, title in (("left_out", "left out"), ("inexact", "not exact")):
+        reasons = [f"{name} {why}" for name, why in dict(snapshot.get(field) or {}).items()]
+        parts += [f"{title}: {some(reasons, 3, snapshot.get(f'{field}_count'))}"] * bool(reasons)
+    return "; ".join(parts)

@@ -1,73 +1,58 @@
-"""Runs as one HTML page that needs no other file, and runs no script."""
+"""Runs as one HTML page that needs no other file and no network."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import base64
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from pathlib import Path
 
+from repro.compare.code import CodeChanges, code_changes
 from repro.compare.evidence import of_runs
 from repro.compare.runs import changes
-from repro.compare.training import aligned_points, compare_training
+from repro.compare.training import compare_training
 from repro.record.details import details_of, log_end
-from repro.record.extraction import points_of
-from repro.record.metrics import Point
 from repro.record.model import Run
+from repro.record.rows import Row, rows_of
+from repro.record.table import metrics_shown, short, shown_settings
 from repro.record.text_form import duration, overview, printable, state
-from repro.report.charts import Series, chart, line_style
+from repro.report.chart_data import Line, lines_of
 from repro.report.module_chart import module_chart
 
-LOG_LINES = 200
-_HEAD = """<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>repro report</title><style>
-:root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif }
-body { max-width: 1120px; margin: 1.5em auto; padding: 0 1em }
-h1 { font-size: 1.4em } h2 { font-size: 1.1em; margin: 1.4em 0 .4em }
-table { border-collapse: collapse; width: 100% }
-th, td { text-align: left; vertical-align: top; padding: .25em 1em .25em 0; border-bottom: 1px solid #8884 }
-td { overflow-wrap: anywhere } .minor { opacity: .65 }
-.charts { display: flex; flex-wrap: wrap; gap: 1em; margin-top: 1.2em } figure { flex: 1 1 420px; margin: 0 }
-figcaption, summary { font-weight: 600 } summary { cursor: pointer; margin-top: .6em }
-svg text { font-size: 11px; fill: currentColor } .grid { stroke: #8883 }
-.past { fill: #d55e00 } .within { fill: #0072b2 } .limit { stroke: currentColor; stroke-dasharray: 4 3 }
-pre { background: #8881; padding: .8em; overflow: auto; max-height: 30em }
-</style></head><body><h1>repro report</h1>"""
+LOG_LINES, MOST_ROWS = 200, 200
+# Okabe and Ito's, which people with any kind of colour vision tell apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")
+_TITLE = "<title>repro report</title>"
+_MOST_IN_A_LABEL, _MOST_SETTINGS, _MOST_EVALUATIONS = 3, 12, 4
+_HINT = "Hover for values. Drag to zoom, and double-click to zoom out. A click on a column's title sorts the table."
 
 
-def render_html(runs: Sequence[Run]) -> str:
-    curves = [points_of(runs[0]), *(aligned_points(runs[0], run)[1] for run in runs[1:])]
-    if runs[1:]:
-        curves[0] = aligned_points(runs[0], runs[1])[0]
-    named = list(zip((run.id for run in runs), curves, strict=True))
+def render_html(given: Sequence[Run]) -> str:
+    rows = [row for run in given for row in rows_of(run, run.summary)][:MOST_ROWS]
+    runs, settings = [row.own_run for row in rows], [row.settings() for row in rows]
+    styles = [{"label": label, **_style(index)} for index, label in enumerate(_labels(rows, settings))]
+    lines = lines_of(runs)
+    script, css = (Path(__file__).with_name(name).read_text() for name in ("page.js", "page.css"))
+    allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    # With no `<` in it, no text can end the element.
+    data = json.dumps({"runs": styles, "metrics": list(lines.values())}, separators=(",", ":")).replace("<", "\\u003c")
     parts = [
-        _HEAD,
-        _legend(runs),
-        '<div class="charts">',
-        chart("Loss", [(name, [(point.step, point.value) for point in points]) for name, points in named]),
-        chart("Throughput, in steps per second", [(name, throughput(points)) for name, points in named]),
-        "</div>",
+        f'<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">{_TITLE}',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        '<meta http-equiv="Content-Security-Policy" '
+        f"content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{allowed}'\">",
+        f"<style>{css}</style></head><body><h1>repro report</h1>",
+        _table(rows, settings, styles),
+        f'<div class="charts">{_chart(lines, 0)}{_chart(lines, 1)}</div>',
+        f'<div class="legend">{"".join(map(_in_the_legend, styles))}</div><p class="hint">{_HINT}</p>',
         *(_differences(runs[0], run) for run in runs[1:]),
         "<h2>Details</h2>",
-        *map(_details, runs),
+        *map(_details, given),
+        f'<script type="application/json" id="data">{data}</script><script>{script}</script>',
     ]
     return "\n".join([*parts, "</body></html>\n"])
-
-
-def throughput(points: Sequence[Point]) -> Series:
-    """By the log's own times, else by when its lines arrived."""
-    if any(point.seconds for point in points):
-        return [(point.step, 1 / point.seconds) for point in points if point.seconds]
-    return list(_by_arrival([point for point in points if point.time]))
-
-
-def _by_arrival(points: Sequence[Point]) -> Iterator[tuple[float, float]]:
-    since = points[0] if points else None
-    for point in points:
-        if since and (elapsed := (point.time or 0) - (since.time or 0)) > 0.1:
-            yield point.step, (point.step - since.step) / elapsed
-            since = point
 
 
 def _text(value: object) -> str:
@@ -75,34 +60,87 @@ def _text(value: object) -> str:
 
 
 def _cells(values: Iterable[object], tag: str = "td") -> str:
-    return "".join(f"<{tag}>{_text('-' if value is None else value)}</{tag}>" for value in values)
+    return "".join(f"<{tag}>{_text('-' if value in (None, '') else value)}</{tag}>" for value in values)
 
 
-def _legend(runs: Sequence[Run]) -> str:
-    rows = [_cells(("", "Run", "Target", "Status", "Time", "Last step", "Last loss"), "th")]
-    for index, run in enumerate(runs):
-        one = run.summary
-        mark = f'<td><svg width="30" height="10"><path {line_style(index)} d="M0 5H30"/></svg></td>'
-        rows.append(
-            mark + _cells((run.id, one["target"], state(one), duration(one), one["last_step"], one["last_loss"]))
+def _style(index: int) -> dict[str, str]:
+    """Every second line is dashed, so that one that lies on another still shows."""
+    return {"colour": _COLOURS[index % len(_COLOURS)], "dashes": "6 4" if index % 2 else "none"}
+
+
+def _swatch(style: Mapping[str, str]) -> str:
+    line = f'stroke="{style["colour"]}" stroke-width="2.5" stroke-dasharray="{style["dashes"]}"'
+    return f'<svg width="26" height="10"><path {line} d="M0 5H26"/></svg>'
+
+
+def _labels(rows: Sequence[Row], settings: Sequence[dict[str, str]]) -> list[str]:
+    """By the settings that differ. Where those do not tell two runs apart, the end of the id does."""
+    names = shown_settings(settings, _MOST_IN_A_LABEL)
+    labels = [
+        ", ".join(
+            [*filter(None, [row.summary["name"]]), *(f"{name}={short(own[name])}" for name in names if name in own)]
         )
-    return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
+        for row, own in zip(rows, settings, strict=True)
+    ]
+    ends = (row.summary["id"].rpartition("-")[2] for row in rows)
+    return [
+        printable(one if one and labels.count(one) == 1 else f"{one} {end}".strip())
+        for one, end in zip(labels, ends, strict=True)
+    ]
+
+
+def _in_the_legend(style: Mapping[str, str]) -> str:
+    return f'<label><input type="checkbox" checked> {_swatch(style)} {escape(style["label"])}</label>'
+
+
+def _table(rows: Sequence[Row], settings: Sequence[dict[str, str]], styles: Sequence[Mapping[str, str]]) -> str:
+    metrics, names = metrics_shown(rows, (), _MOST_EVALUATIONS), shown_settings(settings, _MOST_SETTINGS)
+    has_names = any(row.summary["name"] for row in rows)
+    titles = ("Run", *["Name"] * has_names, "Target", "Status", "Time", "Last step", *metrics, *names)
+    lines = []
+    for row, own, style in zip(rows, settings, styles, strict=True):
+        one = row.summary
+        facts = (*[one["name"]] * has_names, one["target"], state(one), duration(one), one["last_step"])
+        values = map(short, (*map(row.metric, metrics), *map(own.get, names)))
+        lines.append(f"<tr><td>{_swatch(style)} {_text(one['id'])}</td>{_cells((*facts, *values))}</tr>")
+    head = "".join(f"<th><button>{_text(title)}</button></th>" for title in titles)
+    table = f'<table id="runs"><thead><tr>{head}</tr></thead><tbody>{"".join(lines)}</tbody></table>'
+    return f'<div class="wide">{table}</div>'
+
+
+def _chart(lines: Mapping[str, list[Line]], chosen: int) -> str:
+    options = "".join(f"<option{' selected' * (at == chosen)}>{_text(name)}</option>" for at, name in enumerate(lines))
+    controls = f'<select aria-label="Metric">{options}</select><label><input type="checkbox"> log scale</label>'
+    plot = (
+        '<svg class="plot" viewBox="0 0 560 320" role="img" aria-label="Chart"></svg><div class="values" hidden></div>'
+    )
+    return f"<figure><figcaption>{controls}</figcaption>{plot}</figure>"
 
 
 def _differences(first: Run, other: Run) -> str:
-    training = compare_training(first, other)
-    verdict = training.message
-    head = f"<h2>From {_text(first.id)} to {_text(other.id)}</h2><p>{_text(verdict[0].upper() + verdict[1:])}.</p>"
-    head += module_chart(training)
-    rows = [
-        f'<tr class="{"minor" * change.minor}">{_cells(change[:4])}</tr>'
-        for change in changes(first.first, other.first)
-    ]
+    training, found = compare_training(first, other), changes(first.first, other.first)
+    verdict = training.message[0].upper() + training.message[1:]
+    head = f"<h2>From {_text(first.id)} to {_text(other.id)}</h2><p>{_text(verdict)}.</p>{module_chart(training)}"
+    rows = [f'<tr class="{"minor" * change.minor}">{_cells(change[:4])}</tr>' for change in found]
     titles = f"<tr>{_cells(('Kind', 'What changed', 'From', 'To'), 'th')}</tr>"
     evidence = of_runs(first.first, other.first)
-    verdict = "Could not judge whether anything else differs." if evidence.not_compared else "Nothing else differs."
-    grounds = "".join(f"<p>{_text(line)}</p>" for line in evidence.lines())
-    return head + (f"<table>{titles}{''.join(rows)}</table>" if rows else f"<p>{verdict}</p>") + grounds
+    rest = "Could not judge whether anything else differs." if evidence.not_compared else "Nothing else differs."
+    code = code_changes(first.first, other.first) if any(one.kind in ("code", "config") for one in found) else None
+    grounds = "".join(f'<p class="hint">{_text(line)}</p>' for line in evidence.lines())
+    table = f"<table>{titles}{''.join(rows)}</table>" if rows else f"<p>{rest}</p>"
+    return head + table + "".join(_code(code) if code else ()) + grounds
+
+
+def _code(code: CodeChanges) -> Iterator[str]:
+    if commits := "\n".join(map(_text, code._replace(files=[]).lines())):
+        yield f"<pre>{commits}</pre>"
+    for number, file in enumerate(code.files):
+        tagged = (
+            ({"+": "ins", "-": "del"}.get(line[:1], "span"), _text(line.expandtabs(4))) for line in file.lines or ()
+        )
+        lines = "\n".join(f"<{tag}>{text}</{tag}>" for tag, text in tagged) or "Its lines are not shown."
+        title = f"<summary>{file.status} {_text(file.path)}</summary>"
+        yield f"<details{' open' * (number < 3)}>{title}<pre>{lines}</pre></details>"
 
 
 def _details(run: Run) -> str:
@@ -115,4 +153,4 @@ def _details(run: Run) -> str:
 
 def is_report(path: Path) -> bool:
     with path.open("rb") as file:
-        return b"<title>repro report</title>" in file.read(len(_HEAD))
+        return _TITLE.encode() in file.read(1 << 12)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -144,6 +145,7 @@ class _Execution:
         if not self._snapshots:
             self._snapshots = {chmod: Snapshot(chmod) for chmod in self._plan.steps if isinstance(chmod, Chmod)}
         outcome = self._start(step)
+        self._observer.note_end(self._observer.launch_count, outcome.status, time.time())
         if self._observer.has_had_its_steps():
             # As after a failure, the later steps are left out.
             return 1

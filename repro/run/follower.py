@@ -23,7 +23,11 @@ class Follower:
             # A later launch may have started the file afresh.
             self._position = file.seek(self._position if self._position <= size else 0)
             while self._position < size and (chunk := file.read(_CHUNK_BYTES)):
-                self._position += len(chunk)
+                # Half a line would be joined to one of another file.
+                if not is_last and len(chunk) < _CHUNK_BYTES:
+                    chunk = chunk[: max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1]
+                    size = 0
+                self._position = file.seek(self._position + len(chunk))
                 keep(self._redactor.feed(chunk))
         if is_last:
             keep(self._redactor.rest())

@@ -6,9 +6,11 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from repro import messages
@@ -24,6 +26,7 @@ from repro.run.follower import Follower
 from repro.run.output import Capture, Logs
 from repro.run.probing import Probing, deterministic, probing
 from repro.run.redactor import Secrets
+from repro.run.trackers import offline_variables
 from repro.settings import load_settings
 
 if TYPE_CHECKING:
@@ -57,6 +60,10 @@ class RunOptions:
     probe: Options = field(default_factory=Options)
     # Set where the run is protected.
     guard: Guard | None = None
+    # It posts to no experiment tracker, and its log stays as it was printed.
+    is_a_test: bool = False
+    # An entry point gives its launcher exactly the original's variables.
+    gives_the_run_id: bool = True
 
 
 class LaunchObserver:
@@ -71,6 +78,9 @@ class LaunchObserver:
         self._passed, self.guard = passed, run_options.guard
         self.recorder: Recorder | None = None
         self._probing = Probing(Options())
+        self._capture: Capture | None = None
+        self._for_each_launch: dict[str, str] = {}
+        self.launch_count = 0
         self._followers: dict[str, Follower] = {}
         self._lock, self._follow_lock = threading.Lock(), threading.Lock()
         self._heard, self._parent = time.monotonic(), os.getppid()
@@ -99,7 +109,15 @@ class LaunchObserver:
             )
             self.secrets.on_new = self.recorder.log.erase if self.recorder.log else None
         asked = deterministic(self._options.probe) if self._options.deterministic else self._options.probe
-        with probing(asked, self.recorder.folder if self.recorder else None) as self._probing:
+        is_a_test = self._options.is_a_test or bool(self.guard)
+        asked = asked._replace(is_a_test=is_a_test, notes_lines=not self._plan.launches)
+        with ExitStack() as stack:
+            self._probing = stack.enter_context(probing(asked, self.recorder.folder if self.recorder else None))
+            if self.recorder and self._options.gives_the_run_id:
+                self._for_each_launch["REPRO_RUN_ID"] = self.recorder.id
+            if is_a_test:
+                folder = stack.enter_context(TemporaryDirectory(prefix="repro-", ignore_cleanup_errors=True))
+                self._for_each_launch |= offline_variables(folder)
             return self._status_of(work)
 
     def _status_of(self, work: Callable[[], int]) -> int:
@@ -121,9 +139,8 @@ class LaunchObserver:
             self._follow(is_last=True)
             if self.recorder:
                 self.recorder.is_interrupted = self.was_stopped and not self.reason
-                self.recorder.finish(
-                    self._status_word(status), status, {"overlapped": self.overlapped}, self._probing.options
-                )
+                details, folds = {"overlapped": self.overlapped}, not self._options.is_a_test
+                self.recorder.finish(self._status_word(status), status, details, self._probing.options, folds)
                 if self.recorder.folder:
                     messages.note(f"repro: recorded as {self.recorder.id}")
         if self.refusal:
@@ -179,27 +196,38 @@ class LaunchObserver:
         if run_options.approve:
             run_options.approve(launch, self.secrets.values)
         self._has_launched = True
-        if self.recorder:
-            self.recorder.add_launch(launch, job, planned)
+        self.launch_count += 1
+        # What an earlier launch printed last is still to be copied.
+        if self._capture and self.launch_count > 1 and not self.overlapped:
+            self._capture.catch_up()
         with self._follow_lock:
-            for path in {*launch.stdout, *launch.stderr}:
-                # What an earlier launch wrote there last is still to be copied.
-                if earlier := self._followers.pop(path, None):
-                    earlier.copy_to(self.keep, is_last=True)
-                self._followers[path] = Follower(path, self.secrets)
+            paths = {*launch.stdout, *launch.stderr}
+            for path in [path for path in self._followers if path in paths or not self.overlapped]:
+                self._followers[path].copy_to(self.keep, is_last=True)
+            self._followers |= {path: Follower(path, self.secrets) for path in paths}
             while len(self._followers) > _MOST_FOLLOWED:
                 self._followers.pop(next(iter(self._followers))).copy_to(self.keep, is_last=True)
+        if self.recorder:
+            self.recorder.add_launch(launch, job, planned)
+        added = (EnvChange("set", name, value) for name, value in self._for_each_launch.items())
+        launch = replace(launch, env=(*launch.env, *added))
         if run_options.stall_timeout or run_options.is_enough:
             # Into a pipe, Python writes only every 8 KB, which would look like silence.
             launch = replace(launch, env=(*launch.env, EnvChange("set", "PYTHONUNBUFFERED", "1")))
         launch = self.guard.as_started(launch) if self.guard else launch
         return self._probing.added_to(launch, job)
 
+    def note_end(self, number: int, status: int | None, ended: float | None) -> None:
+        """Of the launch that was admitted as that one, counted from 1."""
+        if self.recorder:
+            self.recorder.end_launch(number, status, ended)
+
     def capture(self, logs: Logs) -> Capture | None:
         """None where nobody needs the output, so that the program can write to ours."""
         self._heard = time.monotonic()
         is_needed = logs.main or logs.errors or self.recorder or self._options.stall_timeout or self._options.is_enough
-        return Capture(logs, self.secrets, self.keep) if is_needed else None
+        self._capture = Capture(logs, self.secrets, self.keep) if is_needed else None
+        return self._capture
 
     def keep(self, output: bytes) -> None:
         self._heard = time.monotonic()

@@ -20,6 +20,7 @@ from repro.run.redactor import Redactor, Secrets
 
 _CHUNK_BYTES = 1 << 17
 _PIPE_BYTES = 1 << 20
+_CATCH_UP_SECONDS = 1
 _STDOUT, _STDERR = 1, 2
 
 
@@ -47,6 +48,12 @@ class Capture:
         for pump in self._pumps:
             os.close(pump.writer)
             pump.start()
+
+    def catch_up(self) -> None:
+        """Until what has been written is copied, or a moment has passed."""
+        deadline = time.monotonic() + _CATCH_UP_SECONDS
+        while any(pump.is_behind() for pump in self._pumps) and time.monotonic() < deadline:
+            time.sleep(0.001)
 
     def let_go(self) -> None:
         """Stop once what has been written is copied, though a daemon may still hold the other end."""
@@ -99,9 +106,15 @@ class _Pump(threading.Thread):
         super().__init__(daemon=True)
         self._reader, self.writer = ends
         self._woken, self.waker = os.pipe()
+        self._is_copying = False
         self._terminal, self._keep, self._log, self._redactor = terminal, keep, log, Redactor(secrets)
         self._log_fd = _open_log(log) if log else None
         self._destinations = [fd for fd in (self._log_fd, terminal) if fd is not None]
+
+    def is_behind(self) -> bool:
+        poller = select.poll()
+        poller.register(self._reader, select.POLLIN)
+        return self.is_alive() and (bool(poller.poll(0)) or self._is_copying)
 
     def run(self) -> None:
         poller = select.poll()
@@ -110,9 +123,11 @@ class _Pump(threading.Thread):
         # Once we are woken, the pipe holds at most this much of the program's own output.
         left = 2 * _PIPE_BYTES
         while left > 0 and self._reader in (ready := dict(poller.poll())):
+            self._is_copying = True
             if not (chunk := self._read()):
                 break
             self._write(self._redactor.feed(chunk))
+            self._is_copying = False
             left -= len(chunk) if self._woken in ready else 0
         else:
             self._hand_over()

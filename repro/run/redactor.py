@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 from repro.plan.secrets import MASK, SHORTEST_MASKED, assigned_secrets, mask_text, secret_values, whole_number
 from repro.plan.value_shapes import is_numeric
-from repro.record.metrics import may_hold_a_loss
+from repro.record.log_formats import may_hold_a_loss
 
 _ECHO_LIMIT_BYTES = 1 << 13
 _MOST_SECRETS = 500

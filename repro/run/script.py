@@ -56,11 +56,14 @@ def run_in_bash(
     awaits_launches: bool = True,
 ) -> int:
     running: list[int] = []
+    numbers: dict[int, int] = {}
 
     def admit(launch: Launch, pid: int) -> Launch | None:
         running[:] = [*(other for other in running if process_start(other)), pid]
         observer.overlapped |= len(running) > 1
-        return observer.admit(launch)
+        if admitted := observer.admit(launch):
+            numbers[pid] = observer.launch_count
+        return admitted
 
     restraints = observer.guard.restraints if observer.guard else None
     with (
@@ -76,7 +79,9 @@ def run_in_bash(
             )
 
         outcome = supervise(Path(argv[0]), argv, str(cwd), session.environ, Logs(), observer, unfinished=unfinished)
-        failed = _first_failure(_launches(session))
+        failed = _first_failure(ended := _launches(session))
+    for launch in (launch for launch in ended if launch["pid"] in numbers):
+        observer.note_end(numbers[launch["pid"]], launch["status"], launch.get("ended"))
     if outcome.stopped or not failed:
         return outcome.status
     if failed.get("refused"):

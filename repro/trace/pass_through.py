@@ -210,6 +210,7 @@ def main() -> int:
         patience = _LAST_CHANCE_SECONDS if code > 0 else 0
         launch.end_workers(float(os.environ.get("_REPRO_GRACE", 0)), patience)
     record["status"] = status = 128 - code if code < 0 else code
+    record["ended"] = time.time()
     if status and os.path.exists(pkilled := f"{session}/pkilled"):
         with open(pkilled) as numbers:
             record["stopped_by_script"] = record["stopped_by_script"] or str(os.getpid()) in numbers.read().split()

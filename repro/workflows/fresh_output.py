@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from repro.compat.paths import is_under
 from repro.errors import ReproError
 from repro.launch.argv import Argument, parse_arguments
 from repro.launch.job import Job, job_of
@@ -18,7 +19,6 @@ from repro.launch.roles import FILES, INPUTS, OUTPUTS, Role, words_of
 from repro.launch.settings import Setting
 from repro.plan import Launch
 from repro.run.protection.guard import Guard
-from repro.run.protection.mirror import is_under
 from repro.workflows.config_copies import ConfigCopies
 
 _OUTPUT_VARIABLES = ("REPRO_SMOKE_OUTPUT",)

@@ -16,7 +16,7 @@ from repro.errors import ReproError
 from repro.launch.job import job_of
 from repro.plan import Launch
 from repro.probe.options import STOPPED, Options
-from repro.record.metrics import plain_text
+from repro.record.log_formats import plain_text
 from repro.record.probe_output import Event, events_in
 from repro.run.observer import RunOptions
 from repro.run.protection.folders import remove_tree

@@ -16,6 +16,7 @@ from repro import messages
 from repro.errors import ReproError
 from repro.record.digests import Key
 from repro.record.model import Record
+from repro.record.objects import FOLDER, move_to_the_store, own_folder
 from repro.record.recorder import new_id
 from repro.record.store import RESERVED, Store
 from repro.run.observer import RunOptions
@@ -50,7 +51,7 @@ def run_protected(work: Callable[[Guard, RunOptions], T], options: RunOptions, s
     def inside(guard: Guard) -> T:
         if guard.level == "partial" and scope.tells_the_level:
             messages.note(_PARTIAL)
-        details = {**options.details, "protection": guard.level}
+        details = {**options.details, "protection": guard.level, "output": os.path.realpath(scope.folder)}
         return work(guard, replace(options, store=store, guard=guard, details=details))
 
     protected: Protected[T] = Protected(scope._replace(writable=(*scope.writable, *of_the_store)), with_watchdog)
@@ -59,6 +60,7 @@ def run_protected(work: Callable[[Guard, RunOptions], T], options: RunOptions, s
             return protected.run(inside)
     finally:
         for record in of_the_store[1:]:
+            move_to_the_store(record, own_folder(record.parents[1]))
             _finish(record, protected)
         for line in protected.writes.lines(os.path.realpath(scope.workdir)):
             messages.note(f"repro: {line}")
@@ -71,6 +73,7 @@ def _reserved(store: Store | None, workdir: Path, runs: int) -> tuple[Store | No
     with suppress(OSError):
         if store:
             Key.made(store.made("keys"))
+            store.made(FOLDER)
             cache = store.made("fingerprints")
             own = store.reserving([new_id() for _ in range(runs)], load_settings(workdir).share_runs)
             return own, [cache, *filter(None, [own.reserved]), *own.reserved_later]

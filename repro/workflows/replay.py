@@ -7,22 +7,28 @@ import re
 import socket
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from repro import messages
 from repro.compare.evidence import Evidence, add_faults_of, of_provenance
 from repro.compare.runs import Change, compared_configs, config_changes, provenance_changes, ranked, withheld_changes
+from repro.compat.paths import is_under
 from repro.errors import ReproError
 from repro.launch.configs.snapshot import with_configs
 from repro.launch.job import job_of
+from repro.launch.roles import OUTPUTS
 from repro.plan import Chmod, EnvChange, Launch, Mkdir, Plan, Step, Summary, Ulimit
+from repro.plan.masking import rewrite_texts
 from repro.plan.secrets import MASK, secret_values
 from repro.record.digests import Key, digests_of
 from repro.record.model import Record, Run
 from repro.record.noise import is_noise_variable
 from repro.record.observed import observed_again
 from repro.record.provenance import survey
-from repro.record.recorder import MOST_SURVEYS
 from repro.record.store import Store
+from repro.record.survey import MOST_SURVEYS
+from repro.workflows.relocation import Relocation, with_generated_configs
 
 # A scheduler hands out other devices each time.
 _DEVICE_LISTS = ("CUDA_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES", "ASCEND_VISIBLE_DEVICES")
@@ -35,7 +41,16 @@ def node_of(run: Run, name: str) -> Record:
 
 
 class Replay:
-    def __init__(self, record: Record, present: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        record: Record,
+        present: Mapping[str, str],
+        relocation: Relocation | None,
+        scratch: Path,
+        is_restored: bool,
+    ) -> None:
+        """`scratch` is a folder for the configs that are gone."""
+        self._relocation, self._is_restored = relocation, is_restored
         if not record.plan.launches or record.summary["status"] == "refused":
             raise ReproError(f"the run {record.id} launched nothing", 2)
         if record.summary.get("overlapped"):
@@ -45,17 +60,33 @@ class Replay:
         self._record, self._present = record, present
         self._absent: set[str] = set()
         self.environ = self._environment()
-        templates = record.document("plan.json").get("secret_words") or [{}] * len(record.plan.launches)
-        self.launches = [self._filled(*pair) for pair in zip(record.plan.launches, templates, strict=False)]
+        recorded = record.plan.launches
+        stored: list[dict[str, str]] = record.document("plan.json").get("secret_words") or []
+        templates = [*stored[record.first_launch - 1 :], *[{}] * len(recorded)]
+        launches = [self._filled(*pair) for pair in zip(recorded, templates, strict=False)]
+        if relocation:
+            self.environ, launches = relocation.environ(self.environ), list(map(relocation.launch, launches))
+        self.launches = list(with_generated_configs(recorded, launches, scratch))
         for launch in self.launches:
             if not os.path.isdir(launch.cwd):
                 raise ReproError(
-                    f"{record.id} ran in {launch.cwd}, which is not here; a replay needs the same paths", 2
+                    f"{record.id} needs the folder {launch.cwd}, which is not here; --restore has its code", 2
                 )
         if self._absent:
             messages.warn(
                 f"the record withholds the value(s) of {', '.join(sorted(self._absent))}, which this environment lacks"
             )
+
+    def _moved(self, text: str) -> str:
+        return self._relocation.text(text) if self._relocation else text
+
+    def paths_outside(self, *folders: str) -> list[str]:
+        """Those among the trainers' arguments."""
+        jobs = (job_of(launch, self.environ) for launch in self.launches)
+        items = (
+            item for job in jobs for setting in job.settings if setting.role not in OUTPUTS for item in setting.items
+        )
+        return [item for item in dict.fromkeys(items) if item.startswith("/") and not is_under(item, *folders)]
 
     def _is_withheld(self, name: str, value: str) -> bool:
         is_withheld = value == f"${{{name}}}" or MASK in value
@@ -95,14 +126,22 @@ class Replay:
 
     def drift(self, store: Store) -> tuple[list[Change], Evidence]:
         """What is no longer as it was, and a replay cannot put back."""
-        recorded, now = self._record.provenance, {}  # type: ignore[var-annotated]
+        recorded = self._record.provenance
+        now: dict[str, Any] = {"code": recorded["code"]} if self._is_restored else {}
         for launch in self.launches[:MOST_SURVEYS]:
             now = survey(job_of(launch, self.environ), launch, store, now)[0]
-        now["observed"] = observed_again(recorded["observed"], store.home / "fingerprints")
+        now["observed"] = observed_again(
+            {name: {**one, "path": self._moved(str(one.get("path")))} for name, one in recorded["observed"].items()},
+            store.home / "fingerprints",
+        )
         before = self._record.plan
         secrets = tuple(secret_values((), {**self._present, **self.environ}))
-        today = with_configs(replace(before, steps=tuple(self.launches), secrets=secrets), self.environ)
+        today = with_configs(
+            replace(before, steps=tuple(self.launches), secrets=secrets, workdir=self._moved(before.workdir)),
+            self.environ,
+        )
         of_files = provenance_changes(recorded, now, compared_configs(before, today))
+        of_files = (change for change in of_files if not (self._is_restored and change.kind == "code"))
         digests = self._record.digests, digests_of(today, self.environ, Key.read(store.keys))
         withheld = [*withheld_changes(*digests, len(self.launches))]
         withheld += (Change("environment", name, MASK, None, minor=True) for name in sorted(self._absent))
@@ -121,8 +160,8 @@ class Replay:
         steps: list[Step] = []
         for step in recorded.steps:
             if isinstance(step, Launch):
-                steps += [Mkdir(os.path.dirname(step.log))] if step.log and in_place else []
-                steps.append(next(launches))
+                launch = next(launches)
+                steps += [*([Mkdir(os.path.dirname(launch.log))] if launch.log and in_place else []), launch]
             elif isinstance(step, Ulimit) or (isinstance(step, Summary | Chmod) and in_place):
-                steps.append(step)
-        return Plan(recorded.target, tuple(steps), workdir=recorded.workdir)
+                steps.append(rewrite_texts(step, self._moved))
+        return Plan(recorded.target, tuple(steps), workdir=self._moved(recorded.workdir))

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from repro import messages
+from repro.compat.paths import is_under
 from repro.errors import ReproError
 from repro.launch.job import Job, job_of
 from repro.launch.launchers import SHELL, Kind
@@ -16,7 +17,6 @@ from repro.launch.roles import INPUTS, OUTPUTS, Role, words_of
 from repro.launch.settings import Setting
 from repro.plan import Launch
 from repro.run.protection.guard import UNFOLLOWED, Guard
-from repro.run.protection.mirror import is_under
 from repro.trace.programs import HANDS_OVER
 from repro.workflows.fresh_output import FreshOutput, has_known_output
 

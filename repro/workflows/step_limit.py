@@ -9,7 +9,8 @@ from dataclasses import replace
 from repro.launch.job import Job, job_of
 from repro.plan import Launch
 from repro.record.extraction import from_event_files
-from repro.record.metrics import LossReader, step_count
+from repro.record.log_reader import LogReader
+from repro.record.metrics import Points, step_count
 from repro.run.observer import RunOptions
 
 _MOST_DETAILED_STEPS = 50
@@ -26,7 +27,7 @@ class StepLimit:
         environ: Mapping[str, str],
     ) -> None:
         self._steps, self._only_event_files, self._inner, self._environ = steps, only_event_files, inner, environ
-        self._reader = LossReader(pattern)
+        self._reader = LogReader(pattern, only_losses=True)
         self.jobs: list[Job] = []
         self._started = self._looked = self._searched = time.time()
 
@@ -49,7 +50,7 @@ class StepLimit:
         self._reader.feed(output)
         if (now := time.time()) - self._looked < _LOOK_SECONDS:
             return False
-        self._looked, points = now, [] if self._only_event_files else self._reader.points()
+        self._looked, points = now, Points.of([]) if self._only_event_files else self._reader.points()
         if not points and now - self._searched > _EVENT_FILE_SECONDS:
             self._searched, points = now, from_event_files(self.jobs, self._started)
         return step_count(points) > self._steps

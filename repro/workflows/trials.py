@@ -17,7 +17,7 @@ from repro.plan import Launch
 from repro.record import extraction
 from repro.record.curves import Comparison, Curve, compare_curves
 from repro.record.failure import first_error
-from repro.record.metrics import Point, first_steps
+from repro.record.metrics import Points, first_steps
 from repro.record.model import Record, Run
 from repro.record.recorder import new_id
 from repro.record.stack import IN_A_GOLDEN
@@ -105,7 +105,7 @@ def in_one_place(
     target: Target, trial: Trial, number: int, work: Callable[[Runner], T], most_runs: int = 1
 ) -> tuple[T, Path | None]:
     """And the folder of what the runs wrote. `number` is that of the first."""
-    options = replace(trial.run_options, store=trial.store)
+    options = replace(trial.run_options, store=trial.store, is_a_test=True)
     if trial.in_place:
         messages.note(f"repro: run {number}")
         return work(Runner(target, options, number)), None
@@ -131,18 +131,25 @@ def _measure(target: Target, trial: Trial, number: int, options: RunOptions, adj
     if not observer.recorder or not observer.recorder.folder:
         raise ReproError("the losses are read from the run's record, so set REPRO_HOME to a writable folder", 2)
     record = Record(str(observer.recorder.folder))
-    points = first_steps(_points(record, trial, limit.jobs), trial.steps)
+    points = first_steps(_points(record, trial, limit.jobs), trial.steps).loaded()
     memory = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss << 10
     return Measured(record, Curve(stack_of(record), points), _fault(record, status, points, number), None, memory)
 
 
-def _points(record: Record, trial: Trial, jobs: list[Job]) -> list[Point]:
+def _points(record: Record, trial: Trial, jobs: list[Job]) -> Points:
+    """All the trainings of a script make one curve here, as they do in its golden."""
     if trial.tensorboard:
         return extraction.from_event_files(jobs, record.summary["started"])
-    return extraction.points_of(Run([record]), trial.pattern)
+    if (
+        trial.pattern
+        or (len(record.launches) > 1 and extraction.source_of(record) == "log")
+        or record.probe.get("jobs")
+    ):
+        return extraction.from_log(record, trial.pattern)
+    return extraction.points_of(Run([record]))
 
 
-def _fault(record: Record, status: int, points: list[Point], number: int) -> Comparison | None:
+def _fault(record: Record, status: int, points: Points, number: int) -> Comparison | None:
     if points and (own := compare_curves(points, points)).verdict == "nan":
         return own._replace(evidence=extraction.source_of(record))
     if status:

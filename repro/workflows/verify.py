@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from repro.compare.runs import changes
 from repro.record.curves import Comparison, Curve, compare_with_golden
 from repro.record.extraction import source_of
-from repro.record.metrics import LossReader, first_steps
+from repro.record.log_formats import own_pattern
+from repro.record.metrics import first_steps
 from repro.record.probed import has_fingerprints, is_full, told
 from repro.workflows.advice import explained
 from repro.workflows.causes import find_causes
@@ -42,7 +43,8 @@ class Verification(NamedTuple):
 
 
 def verify(target: Target, trial: Trial, golden: Curve | None = None) -> Verification:
-    LossReader(trial.pattern)
+    if trial.pattern:
+        own_pattern(trial.pattern)
     if golden:
         trial = replace(trial, counts_logged_steps=golden.source != "probe")
     runs = [measure(target, trial, 1)]

@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from repro.record.curves import compare_curves
-from repro.record.metrics import LossReader, digits_shown
-from repro.record.tensorboard import event_files, read_losses
+from repro.record.log_reader import LogReader
+from repro.record.metrics import digits_shown
+from repro.record.tensorboard import event_files, read_scalars
 from tests.support.project import succeeded
 from tests.support.tools import upstream
 
@@ -15,7 +16,7 @@ ICEFALL = (
 
 
 def points(text, pattern=None, size=1 << 20):
-    reader, data = LossReader(pattern), text.encode() + b"\n"
+    reader, data = LogReader(pattern), text.encode() + b"\n"
     for start in range(0, len(data), size):
         reader.feed(data[start : start + size])
     return reader.points()
@@ -123,7 +124,7 @@ tensors.close(), plain.close()
         (path,) = event_files([str(project.path / folder)], 0)
         with open(path, "ab") as file:
             file.write(b"cut short")
-        assert [point[:2] for point in read_losses([path])] == [(0, "2.5"), (300, "0.100000001")]
+        assert [point[:2] for point in read_scalars([path]).points] == [(0, "2.5"), (300, "0.100000001")]
 
 
 def test_a_patterns_own_group_named_rank_may_hold_any_text():

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
-from repro.run.protection.mirror import is_under
+from repro.compat.paths import is_under
 
 DEVICES = ("/dev", "/proc", "/sys")
 _IN_HOME = (".cache", ".triton", ".nv", ".keras", ".paddlenlp", ".cupy", "ascend/log")

@@ -12,12 +12,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from repro.compat.paths import is_under
 from repro.compat.programs import find_bash
 from repro.errors import ReproError
 from repro.plan import Command, Download, EnvChange, Launch, Mkdir, Plan, Step
 from repro.plan.masking import rewrite_texts
 from repro.run.protection import hold_back
-from repro.run.protection.mirror import Mirror, is_under
+from repro.run.protection.mirror import Mirror
 from repro.run.protection.operands import HELD
 from repro.trace.programs import HANDS_OVER
 from repro.trace.session import Restraints

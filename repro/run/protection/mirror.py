@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
+from repro.compat.paths import is_under
 from repro.errors import ReproError
 
 MOST_ENTRIES = 100_000
@@ -21,10 +22,6 @@ _MOST_COPIED, _MOST_IN_A_TREE = 2000, 500
 _COPIED_BYTES, _CODE_BYTES = 1 << 16, 1 << 20
 # Programs write these anew, so a large one is left out.
 LOG_ENDINGS = (".log", ".out", ".err")
-
-
-def is_under(path: str, *folders: str) -> bool:
-    return f"{path}/".startswith(tuple(f"{folder.rstrip('/')}/" for folder in folders))
 
 
 class Mirror:

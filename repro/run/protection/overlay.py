@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from repro.run.protection.mirror import is_under
+from repro.compat.paths import is_under
 from repro.trace.sandbox import kernel, namespaces
 from repro.trace.sandbox.kernel import BIND, MOVE, PRIVATE, READ_ONLY, RECURSIVE, UNBINDABLE
 from repro.trace.sandbox.view import View

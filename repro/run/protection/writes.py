@@ -10,9 +10,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from repro.compat.paths import is_under
 from repro.messages import some
 from repro.run.protection.folders import open_up
-from repro.run.protection.mirror import LOG_ENDINGS, MOST_NEIGHBOURS, is_under
+from repro.run.protection.mirror import LOG_ENDINGS, MOST_NEIGHBOURS
 
 _MOST_NAMED = 5
 _ERRORS = r"Permission denied|Read-only file system|Invalid cross-device link|Value too large for defined data type"

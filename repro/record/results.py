@@ -1,0 +1,73 @@
+"""Reading a run's metrics once, as it ends, and what its summary says of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from repro.record import extraction
+from repro.record.files import write_whole
+from repro.record.folding import fold_log
+from repro.record.log_reader import LogReader
+from repro.record.metrics import Points, is_evaluation
+from repro.record.model import Record
+from repro.record.probed import main_stream
+from repro.record.rows import MOST_IN_A_SUMMARY
+from repro.record.series import Training, write_trainings
+from repro.record.splitting import Printed
+from repro.record.sweeps import narrowed
+
+if TYPE_CHECKING:
+    from repro.launch.job import Job
+
+# A longer log is read when its metrics are first asked for, so that the job's end is not delayed.
+READ_AT_THE_END_BYTES, READ_AFTER_A_SIGNAL_BYTES = 256 << 20, 16 << 20
+_MOST_POINTS_AS_TEXT = 100_000
+
+
+def save_results(
+    record: Record, jobs: Sequence[Job], printed: Printed, mode: int, is_hurried: bool, folds: bool
+) -> dict[str, Any]:
+    """Gives the fields of the run's summary."""
+    folder = Path(str(record.folder))
+    if extraction.log_size(record) > (READ_AFTER_A_SIGNAL_BYTES if is_hurried else READ_AT_THE_END_BYTES):
+        reader = LogReader()
+        reader.feed(record.log_tail(1 << 16)[1] + b"\n")
+        return _fields(record, Training(reader.points(), reader.metrics(reader.points())))
+    trainings = extraction.extract(record, jobs, printed)
+    write_trainings(folder, trainings, mode)
+    main = extraction.main_of(trainings)
+    if len(main.points) <= _MOST_POINTS_AS_TEXT:
+        write_whole(folder / "metrics.jsonl", extraction.as_lines(main.points), mode)
+    if folds and record.has("log.txt"):
+        fold_log(record)
+    listed = [_of_a_sweep(record, training) for training in trainings] if len(trainings) > 1 else None
+    return {**_fields(record, main), **({"trainings": listed} if listed else {})}
+
+
+def _fields(record: Record, training: Training) -> dict[str, Any]:
+    points: Points = training.points
+    last_step = points[-1].step if points else (main_stream(record) or {}).get("steps")
+    names = sorted(training.metrics, key=lambda name: not is_evaluation(name))
+    last = {name: training.metrics[name].values[-1] for name in islice(names, MOST_IN_A_SUMMARY)}
+    return {
+        "curve_from": training.source,
+        "last_step": last_step,
+        "last_loss": points[-1].loss if points else None,
+        "last_metrics": {name: value if math.isfinite(value) else None for name, value in last.items()},
+    }
+
+
+def _of_a_sweep(record: Record, training: Training) -> dict[str, Any]:
+    own = narrowed(record, training.launch or 1, training.job)
+    launch: Mapping[str, Any] = next(iter(record.launches[own.first_launch - 1 :]), {})
+    job: Mapping[str, Any] = next(iter(own.probe.get("jobs", ())), {})
+    code = int(job["has_failed"]) if job.get("ended") else launch.get("status")
+    was_cut = code is None or (code and record.summary["status"] not in ("succeeded", "failed"))
+    status = record.summary["status"] if was_cut else "failed" if code else "succeeded"
+    times = {name: (job or launch).get(name) or record.summary[name] for name in ("started", "ended")}
+    place = {"launch": training.launch, "job": training.job}
+    return {**place, "status": status, "exit_status": code, **times, **_fields(own, training)}

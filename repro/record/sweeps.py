@@ -1,0 +1,56 @@
+"""One training of a run that has several, as a record of its own."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from repro.errors import ReproError
+from repro.plan import Launch
+from repro.record.model import Record, Run
+from repro.record.rows import row_of
+
+
+def narrowed(record: Record, launch: int, job: int | None = None) -> Record:
+    """With only that launch in its plan and in what the probe saw."""
+    view, probe = copy.copy(record), record.probe
+    own_job = next((one for one in probe.get("jobs", ()) if (one["launch"], one["job"]) == (launch, job)), None)
+    launches = record.plan.launches[launch - 1 : launch]
+    steps = tuple(_of_the_job(one, own_job["overrides"]) if own_job else one for one in launches)
+    view.plan, view.first_launch = replace(record.plan, steps=steps), launch
+    view.digests = record.digests.of_launch(launch)
+
+    def own(entries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        return [{**one, "launch": 1} for one in entries if (one["launch"], one.get("job")) == (launch, job)]
+
+    settings = own_job["settings"] if own_job else probe.get("settings", {}).get(str(launch), {})
+    parts = {name: own(probe.get(name, ())) for name in ("streams", "trackers", "jobs")}
+    view.probe = probe and {**probe, **parts, "settings": {"1": settings}}
+    return view
+
+
+def _of_the_job(launch: Launch, overrides: Sequence[str]) -> Launch:
+    from repro.launch.argv import parse_arguments
+    from repro.launch.command import CommandLine
+
+    at = CommandLine(launch.argv, {}).arguments_at
+    arguments = parse_arguments(launch.argv, at)
+    flags = [one for one in arguments if one.kind != "key" and one.name not in ("-m", "--multirun")]
+    keys = [word for word in overrides if not word.startswith("hydra.mode=")]
+    return replace(launch, argv=(*launch.argv[:at], *(word for one in flags for word in one.words), *keys))
+
+
+def training_in(run: Run, number: int) -> Run:
+    """Counted from 1."""
+    listed = run.summary["trainings"] or ()
+    if not 1 <= number <= len(listed):
+        raise ReproError(f"{run.id} has {len(listed) or 1} training(s); `repro show {run.id}` lists them", 2)
+    entry, nodes = listed[number - 1], []
+    for node in run.nodes:
+        view = narrowed(node, entry["launch"], entry["job"])
+        view.id, view.training = f"{node.id}:{number}", number
+        view.summary = {**row_of({**node.summary, "trainings": listed}, number), "overlapped": False}
+        nodes.append(view)
+    return Run(nodes)

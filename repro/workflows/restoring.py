@@ -1,0 +1,88 @@
+"""Writing a run's snapshot into a folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from repro.errors import ReproError
+from repro.messages import some
+from repro.record.model import Damaged, Record
+from repro.record.project_files import is_source
+from repro.record.snapshot import Snapshot
+from repro.record.snapshot_taking import LARGEST_FILE_BYTES, MOST_BYTES, masked
+
+# Files from outside the project go here, followed by their absolute paths.
+OUTSIDE = ".repro-outside"
+_MOST_LINKED, _MOST_NAMED = 100_000, 5
+
+
+def snapshot_of(record: Record) -> Snapshot:
+    if snapshot := Snapshot.of(record):
+        return snapshot
+    commit = record.provenance["code"].get("commit")
+    advice = f"; it ran the commit {str(commit)[:12]}, with the changes in its code.diff" if commit else ""
+    raise ReproError(f"the record {record.id} has no snapshot of its code{advice}", 2)
+
+
+def place_of(name: str, tree: Path) -> Path:
+    return tree / OUTSIDE / name.lstrip("/") if name.startswith("/") else tree / name
+
+
+def write_tree(snapshot: Snapshot, tree: Path) -> None:
+    """Into an empty folder. Links come last, and have nothing below them, so that no file is written through one."""
+    size = 0
+    for name, entry in sorted(snapshot.files.items(), key=lambda item: item[1].kind == "link"):
+        content, path = snapshot.content(entry.digest), place_of(name, tree)
+        size += len(content)
+        if size > 2 * MOST_BYTES or os.path.realpath(path.parent) != str(
+            tree.resolve() / path.parent.relative_to(tree)
+        ):
+            raise Damaged(snapshot.root, f"its snapshot cannot hold {name}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if entry.kind == "link":
+            path.symlink_to(os.fsdecode(content))
+            continue
+        mode = 0o777 if entry.kind == "program" else 0o666
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(content)
+
+
+def fill_in_secrets(snapshot: Snapshot, tree: Path, project: Path, secrets: Collection[str]) -> set[str]:
+    """From the project's own files, where they differ from the stored ones in nothing else. Gives their names."""
+    filled = set()
+    for name in snapshot.named("inexact").keys() & snapshot.files.keys():
+        with suppress(OSError), (project / name).open("rb") as file:
+            content, path = file.read(LARGEST_FILE_BYTES), place_of(name, tree)
+            if not path.is_symlink() and masked(content, name, secrets) == path.read_bytes():
+                path.write_bytes(content)
+                filled.add(name)
+    return filled
+
+
+def link_the_rest(tree: Path, project: Path, left_out: Collection[str], inside: str = "") -> None:
+    """Data and weights. A source file that the run did not have stays out, since it could change what is imported."""
+    with suppress(OSError), os.scandir(project) as entries:
+        for _, entry in zip(range(_MOST_LINKED), entries, strict=False):
+            place, name = tree / entry.name, inside + entry.name
+            if place.is_symlink() and not place.exists():
+                place.unlink()
+            if not os.path.lexists(place):
+                if name in left_out or not (is_source(entry.name) or entry.name == "__pycache__"):
+                    place.symlink_to(entry.path)
+            elif place.is_dir() and not place.is_symlink():
+                link_the_rest(place, Path(entry.path), left_out, f"{name}/")
+
+
+def shortcomings(snapshot: Snapshot, mended: Collection[str] = ()) -> Iterator[str]:
+    """What the restored tree does not have as it was."""
+    for field in ("inexact", "left_out"):
+        yield from _by_reason({name: why for name, why in snapshot.named(field).items() if name not in mended}, field)
+
+
+def _by_reason(reasons: Mapping[str, str], field: str) -> Iterator[str]:
+    for why in dict.fromkeys(reasons.values()):
+        names = some([name for name in reasons if reasons[name] == why], _MOST_NAMED)
+        yield f"not restored, since it {why}: {names}" if field == "left_out" else f"{why}: {names}"

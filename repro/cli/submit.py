@@ -39,8 +39,6 @@ _FOR_THE_NODES = (
     "no_check",
     "gpus",
     "npus",
-    "name",
-    "tag",
     "if_changed",
 )
 
@@ -103,7 +101,7 @@ def _node_words(options: argparse.Namespace) -> Iterator[str]:
         if value is True:
             yield flag
         elif isinstance(value, list):
-            yield from (word for one in value for word in ([f"{flag}={one}"] if one.startswith("-") else (flag, one)))
+            yield from (word for one in value for word in (flag, one))
         elif value is not None and value is not False:
             yield f"{flag}={value}" if isinstance(value, str) else f"{flag}={value:g}"
 

@@ -15,9 +15,9 @@ from repro.settings import load_settings
 
 def main(argv: list[str]) -> int:
     parser = submit_parser("kubernetes")
+    parser.epilog = "--name is also that of the Job and its Service (default: the target's, and six random digits)."
     add = parser.add_argument
     add("--image", required=True, help="it must hold repro, the trainer, and a script that is the target")
-    add("--name", help="of the Job and its Service (default: the target's, and six random digits)")
     add("-n", "--namespace")
     add("--cpus", metavar="QUANTITY", help="the request of each pod")
     add("--memory", metavar="QUANTITY", help="the limit of each pod")

@@ -51,7 +51,7 @@ def _of_sweeps(a: Run, b: Run, counts: list[int], is_first_cut: bool, rtol: floa
     agreeing = [one for one in found if one.agrees] or found
     steps = sum(one.steps for one in agreeing)
     return agreeing[0]._replace(
-        message=f"{agreeing[0].message}, as are {len(agreeing) - 1} more training(s)", steps=steps
+        message=f"{agreeing[0].message}, and so for {len(agreeing) - 1} more training(s)", steps=steps
     )
 
 

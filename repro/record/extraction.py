@@ -53,13 +53,15 @@ def extract(record: Record, jobs: Sequence[Job] = (), printed: Printed | None = 
 def _of_each(record: Record, readers: Mapping[Owner, LogReader], are_in_order: bool) -> list[Training]:
     stepping = {Owner(stream["launch"], stream.get("job")) for stream in streams_of(record)}
     jobs = {Owner(job["launch"], job["job"]) for job in record.probe.get("jobs", ())}
-    owners = sorted({*readers, *stepping, *jobs}, key=lambda owner: (owner.launch, owner.job or 0))
+    failed = {Owner(number) for number, launch in enumerate(record.launches, 1) if launch["status"]}
+    owners = sorted(
+        {*readers, *stepping, *jobs, *(failed if readers else ())}, key=lambda owner: (owner.launch, owner.job or 0)
+    )
     every = {one: _training(narrowed(record, *one), readers.get(one, LogReader()), ()) for one in owners}
     trainers = {_program(record, owner) for owner, training in every.items() if training.points or owner in stepping}
     trainings: list[Training] = []
     for owner, training in every.items():
-        has_failed = any(launch["status"] for launch in record.launches[owner.launch - 1 : owner.launch])
-        is_a_trial = owner in jobs or (has_failed and _program(record, owner) in trainers)
+        is_a_trial = owner in jobs or (owner in failed and _program(record, owner) in trainers)
         if owner.job is None and any(job.launch == owner.launch for job in jobs):
             continue
         if training.points or owner in stepping or is_a_trial:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice, repeat
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, groupby, islice, repeat, starmap
 from typing import Any
 
 from repro.record.metrics import FIGURES, Points, is_evaluation
@@ -21,9 +21,9 @@ def json_pieces(details: Mapping[str, Any], training: Training) -> Iterator[str]
     yield '\n  ],\n  "other_metrics": {'
     for number, (name, series) in enumerate(training.metrics.items()):
         kind = "evaluation" if is_evaluation(name) else "training"
-        yield f'{"," * bool(number)}\n    {json.dumps(name)}: {{"kind": "{kind}", "steps": ['
+        yield f'{"," * bool(number)}\n    {json.dumps(name)}: {{"kind": "{kind}", "step": ['
         yield from _joined(map(str, series.steps), ", ")
-        yield '], "values": ['
+        yield '], "value": ['
         yield from _joined(_numbers(series.values), ", ")
         yield "]}"
     yield "\n  }\n}\n"
@@ -36,13 +36,12 @@ def _joined(texts: Iterator[str], separator: str) -> Iterator[str]:
         before = separator
 
 
-def _numbers(values: Iterable[float]) -> Iterator[str]:
-    """JSON has no NaN. Neighbours are often equal, and writing a number is most of the work."""
-    last, text = math.nan, "null"
-    for value in values:
-        if value != last:
-            last, text = value, repr(value) if math.isfinite(value) else "null"
-        yield text
+def _numbers(values: Sequence[float]) -> Iterator[str]:
+    """JSON has no NaN. Writing a number is most of the work, and a learning rate or a time seldom changes."""
+    if len(set(values[:_ROWS_AT_ONCE])) > _ROWS_AT_ONCE // 10 and all(map(math.isfinite, values)):
+        return map(repr, values)
+    runs = ((repr(value) if math.isfinite(value) else "null", len(list(run))) for value, run in groupby(values))
+    return chain.from_iterable(starmap(repeat, runs))
 
 
 def _rows(points: Points) -> Iterator[str]:

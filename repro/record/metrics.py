@@ -53,7 +53,7 @@ def is_evaluation(name: str) -> bool:
 def text_columns(name: str, texts: Iterable[str]) -> dict[str, Column]:
     letters, ends = array("B"), array("q")
     for text in texts:
-        letters.frombytes(text.encode())
+        letters.frombytes(text.encode("ascii", "replace"))
         ends.append(len(letters))
     return {name: letters, f"{name} ends": ends} if letters else {}
 
@@ -64,7 +64,7 @@ class Points(Sequence[Point]):
     def __init__(self, columns: Mapping[str, Column], rows: Sequence[int] | None = None, steps: Column = None) -> None:
         """`rows` selects from the columns, and `steps` replaces the selected ones' own."""
         self._columns, self._steps = columns, steps
-        self._rows = range(len(columns["step"])) if rows is None else rows
+        self._rows = range(len(columns["value"])) if rows is None else rows
 
     @classmethod
     def of(cls, points: Sequence[Point]) -> Points:
@@ -98,7 +98,7 @@ class Points(Sequence[Point]):
     def as_columns(self) -> dict[str, Column]:
         figures = {name: column for name in FIGURES if (column := self.column(name))}
         texts = {name: self._columns[name] for name in self._columns if name.startswith(("loss", "label"))}
-        if len(self) != len(self._columns["step"]):
+        if self._rows != range(len(self._columns["value"])):
             texts = {**text_columns("loss", self.texts("loss")), **text_columns("label", self.texts("label"))}
         return {"step": self.steps, "value": self.values, **figures, **texts}
 
@@ -109,14 +109,16 @@ class Points(Sequence[Point]):
     def texts(self, name: str) -> Iterator[str]:
         if name not in self._columns:
             return repeat("", len(self))
-        letters, ends = self._columns[name].tobytes(), self._columns[f"{name} ends"]
-        return (letters[ends[row - 1] if row else 0 : ends[row]].decode(errors="replace") for row in self._rows)
+        letters, ends = str(self._columns[name], "ascii", "replace"), self._columns[f"{name} ends"]
+        starts = array("q", [0]) + ends
+        places = map(slice, map(starts.__getitem__, self._rows), map(ends.__getitem__, self._rows))
+        return map(letters.__getitem__, places)
 
     def _text(self, name: str, row: int) -> str:
         if name not in self._columns:
             return ""
         ends = self._columns[f"{name} ends"]
-        return str(self._columns[name][ends[row - 1] if row else 0 : ends[row]], "utf-8", "replace")
+        return str(self._columns[name][ends[row - 1] if row else 0 : ends[row]], "ascii", "replace")
 
     def renumbered(self, steps: Iterable[int]) -> Points:
         return Points(self._columns, self._rows, array("q", steps))

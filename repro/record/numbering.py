@@ -58,8 +58,8 @@ class Readings:
     def points(self) -> Points:
         """Of the lowest rank, where the log names ranks."""
         columns = {name: self._field(name) for name in FIGURES if self._has(name)}
-        columns |= {"line": self._field("line"), "value": self._field("loss"), "step": array("q", bytes(8 * len(self)))}
-        columns |= {"loss": self._letters[:], "loss ends": self._ends[:]} if self._letters else {}
+        columns |= {"line": self._field("line"), "value": self._field("loss")}
+        columns |= {"loss": self._letters, "loss ends": self._ends} if self._letters else {}
         rows: Sequence[int] = range(len(self))
         if self._has("rank"):
             ranks = array("d", (0 if math.isnan(rank) else rank for rank in self._field("rank")))
@@ -72,7 +72,6 @@ class Readings:
         return self._regrouped(columns, rows, counts)
 
     def _regrouped(self, columns: dict[str, Column], rows: Sequence[int], counts: Sequence[int]) -> Points:
-        texts = Points(columns)
         places = zip(self._places(rows, counts), rows, strict=True)
         if self.format.priority is Priority.BAR:
             by_place = _last_drawn(list(places))
@@ -89,7 +88,7 @@ class Readings:
         steps = array("q", (number for place, number in zip(ordered, numbers, strict=True) for _ in by_place[place]))
         if not rises:
             labels = {row: place.label() for place in ordered for row in by_place[place]}
-            columns = {**columns, **text_columns("label", (labels.get(row, "") for row in range(len(texts))))}
+            columns = {**columns, **text_columns("label", (labels.get(row, "") for row in range(len(self))))}
         return Points(columns, kept, steps)
 
     def _places(self, rows: Sequence[int], counts: Sequence[int]) -> Iterator[_Place]:

@@ -51,7 +51,7 @@ def _typed(launch: Launch) -> Iterator[tuple[str, str]]:
 
 def differing(rows: Iterable[Mapping[str, str]]) -> list[str]:
     """The names whose values are not the same in all. First come those that most rows have."""
-    rows = [row for row in rows if row]
+    rows = [{name: value for name, value in row.items() if value not in ("None", "null")} for row in rows if row]
     values: dict[str, list[str]] = {}
     for row in rows:
         for name, value in row.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from repro.launch.roles import is_bookkeeping
@@ -28,8 +29,13 @@ def metrics_shown(rows: Sequence[Row], asked: Sequence[str], most_evaluations: i
 
 
 def shown_settings(settings: Sequence[dict[str, str]], most: int = _MOST_SETTINGS) -> list[str]:
-    """Where its output goes differs between any two runs."""
-    return [name for name in differing(settings) if not is_bookkeeping(name)][:most]
+    """Where its output goes differs between any two runs, and so do the settings of two trainers."""
+    trainers = dict.fromkeys(own.get("trainer") for own in settings)
+    groups = ([own for own in settings if own.get("trainer") == trainer] for trainer in trainers)
+    counts, total = Counter(name for own in settings for name in own), sum(map(bool, settings))
+    shared = [{name: own[name] for name in own if counts[name] == total} for own in settings]
+    names = dict.fromkeys(name for group in (*groups, shared) for name in differing(group))
+    return [name for name in names if not is_bookkeeping(name)][:most]
 
 
 def short(value: object) -> str:

@@ -31,7 +31,8 @@ def replay_of(
     is_own = _is_at_home(record, store)
     if not (workdir or restores or is_own):
         other = "--restore runs its stored code, and --workdir DIR a copy of the project, such as `.`"
-        raise ReproError(f"{record.id} ran in {record.plan.workdir}, which is not this project; {other}", 2)
+        place = "this project" if os.path.isdir(record.plan.workdir) else "here"
+        raise ReproError(f"{record.id} ran in {record.plan.workdir}, which is not {place}; {other}", 2)
     workdir = (workdir or (Path(record.plan.workdir) if is_own else store.cwd)).resolve()
     with TemporaryDirectory(prefix="restored-") as scratch:
         tree = Path(scratch).resolve() / (os.path.basename(root_of(record)) or "project") if restores else None

@@ -42,7 +42,7 @@ $(VENV)/.all: $(VENV)/.torch
 # Real upstream packages for the tests. They cannot share our environment: verl needs an older
 # transformers, and torch_npu without CANN breaks `import torch`.
 RELEASES := transformers-4.45.2 transformers-4.46.3 accelerate-1.14.0 accelerate-1.15.0
-upstream: $(addprefix $(UPSTREAM)/,$(addsuffix /.installed,verl verl-0.7.1 verl-0.9.1 torch-npu kubernetes bubblewrap $(RELEASES)))
+upstream: $(addprefix $(UPSTREAM)/,$(addsuffix /.installed,verl verl-0.7.1 verl-0.9.1 torch-npu kubernetes bubblewrap trackers $(RELEASES)))
 
 $(UPSTREAM)/verl/.installed: tests/verl-requirements.txt
 	$(PYTHON) -m venv $(@D)
@@ -63,6 +63,10 @@ $(UPSTREAM)/transformers-%/.installed: | $(VENV)/.torch
 
 $(UPSTREAM)/accelerate-%/.installed: | $(VENV)/.torch
 	$(PIP_INSTALL) --no-deps --upgrade --target $(@D) accelerate==$* transformers==4.57.1 huggingface_hub==0.35.3 tokenizers==0.22.1 $(OF_REQUESTS)
+	touch $@
+
+$(UPSTREAM)/trackers/.installed: | $(VENV)/.torch
+	$(PIP_INSTALL) --upgrade --target $(@D) wandb==0.32.0 mlflow-skinny==3.19.0
 	touch $@
 
 $(UPSTREAM)/torch-npu/.installed: | $(VENV)/.torch

@@ -29,6 +29,8 @@ _LOGINS = {
 _LONG_WORD = r"(?<![\w+/.-])[\w+/.-]{20,}={0,2}"
 # How far before a random word its hint may stand.
 _HINT_DISTANCE = 60
+_WORDS_OR_A_MARK = r"\\\w+|\|\w+\||[a-z]+(_[a-z]+){1,2}|[A-Z]+(_[A-Z]+){1,2}"
+_SHORTEST_TOKEN, _OF_A_SERVICE = 5, r"(?i)api|auth|access|secret|hf|hub|wandb|git|bot|session"
 
 
 def secret_spans(text: str, is_code: bool = False) -> Iterator[Span]:
@@ -38,7 +40,8 @@ def secret_spans(text: str, is_code: bool = False) -> Iterator[Span]:
     patterns = (_LITERAL, _DEFAULT, _FLAG) if is_code else (_ASSIGNMENT, _LITERAL, _DEFAULT, _ENTRY, _FLAG)
     for offset, line in _lines_with_a_hint(text):
         spans = [span for pattern in patterns for span in _named_values(pattern, line)]
-        spans += (*_logins(line), *_random_words(line))
+        spans += _logins(line)
+        spans += (span for span in _random_words(line) if not (is_code and _is_a_class_name(line[span[0] : span[1]])))
         yield from ((offset + start, offset + end) for start, end in spans)
 
 
@@ -81,8 +84,20 @@ def _named_values(pattern: str, line: str) -> Iterator[Span]:
         if read_name(match["name"]).hint == "none":
             continue
         start, end = _inside_quotes(match)
-        if not _is_reference(line[start:end]) and is_secret(match["name"], line[start:end]):
+        name, value = match["name"], line[start:end]
+        if not _is_reference(value) and not _is_of_a_vocabulary(name, value) and is_secret(name, value):
             yield start, end
+
+
+def _is_of_a_vocabulary(name: str, value: str) -> bool:
+    """As `sil_token = "SIL"` and `delimiter_token = "|"`. Masking those would break a restored tokenizer."""
+    is_text = len(value) < _SHORTEST_TOKEN or not value.isascii() or re.fullmatch(_WORDS_OR_A_MARK, value)
+    return bool(is_text) and read_name(name).last == "token" and not re.search(_OF_A_SERVICE, name)
+
+
+def _is_a_class_name(word: str) -> bool:
+    """Capitalised words make up most of it, which is hardly ever so of random characters."""
+    return sum(map(len, re.findall(r"[A-Z][a-z]{2,}|(?<=[._])[a-z]{3,}", word))) > 0.55 * len(word)
 
 
 def _inside_quotes(match: re.Match[str]) -> Span:

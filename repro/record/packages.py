@@ -39,6 +39,7 @@ def plain(name):  # type: (str) -> str
 if __name__ == "__main__":
     versions = {}  # type: dict[str, str]
     installs = {}  # type: dict[str, dict[str, object]]
+    folders = set()  # type: set[str]
     # Folder names give the same as importlib.metadata, in a hundredth of the time.
     for folder in sys.path:
         with contextlib.suppress(OSError):
@@ -47,10 +48,11 @@ if __name__ == "__main__":
                 with contextlib.suppress(OSError, ValueError, KeyError):
                     if match and plain(match[1]) not in versions:
                         versions[plain(match[1])] = match[2]
+                        folders.add(os.path.realpath(folder or "."))
                         installs[plain(match[1])] = origin_of(os.path.join(folder, name))
                     elif name.endswith(".egg-link"):
                         with open(os.path.join(folder, name)) as link:
                             installs[plain(name[:-9])] = editable(os.path.join(*link.read().splitlines()[:2]))
-    python = {"executable": sys.executable, "version": platform.python_version()}
+    python = {"executable": sys.executable, "version": platform.python_version(), "package_folders": sorted(folders)}
     origins = {name: origin for name, origin in installs.items() if origin}
     print("\n" + json.dumps({"python": python, "packages": dict(sorted(versions.items())), "installs": origins}))

@@ -116,7 +116,13 @@ class Survey:
         own = str(Path(__file__).resolve().parents[1])
         if not (taker := self.snapshot):
             return
-        used = [path for path in paths if not is_under(path, own) or is_under(path, taker.root)]
+        # A folder that `pip install --target` has filled is pinned with the other packages.
+        installed = [
+            folder
+            for folder in (self.provenance["python"] or {}).get("package_folders", ())
+            if not is_under(taker.root, folder)
+        ]
+        used = [path for path in paths if is_under(path, taker.root) or not is_under(path, own, *installed)]
         taker.add_all(used, self._began)
         for install in self.provenance.get("installs", {}).values():
             folder = install.get("editable")

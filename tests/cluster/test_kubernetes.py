@@ -11,6 +11,7 @@ import yaml
 from repro.recipes import RECIPES
 from tests.support.clusters import SEARCH_PATH, start_kubernetes, two_hosts
 from tests.support.project import assert_refused, finish, succeeded
+from tests.support.runs import all_stored
 from tests.support.smoke import losses_of
 from tests.support.tools import need_package
 
@@ -84,7 +85,7 @@ def test_each_job_of_one_name_has_a_token_of_its_own(cluster, project):
         job = json.loads(succeeded(cluster.run(project, "kubectl", "get", "job", "again", "-o", "json")).stdout)
         tokens.append(variables_of(job["spec"]["template"])["REPRO_JOB_TOKEN"])
         assert tokens[-1] == job["metadata"]["uid"]
-        kept = [path.read_text() for path in project.path.rglob("*") if path.is_file()]
+        kept = all_stored(project.path)
         assert kept and tokens[-1] not in "".join([*kept, done.stdout, done.stderr])
         succeeded(cluster.run(project, "kubectl", "delete", "job,service", "again"))
     assert tokens[0] != tokens[1]

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.clusters import start_slurm
 from tests.support.project import RECORDER, assert_refused, finish, succeeded, wait_until
+from tests.support.runs import all_stored, shown
 from tests.support.smoke import losses_of
 from tests.support.tools import need_package
 
@@ -90,7 +91,7 @@ def test_values_stay_text_and_the_devices_give_the_process_count(slurm, project)
     assert call["argv"][4:] == ["--nproc_per_node=2", "t.py", *AWKWARD, "--hf-token", "SECRET1"]
     assert (call["env"]["NOTE"], call["env"]["SLURM_JOB_NAME"]) == (AWKWARD[2], "it's $(x) #y")
     assert not (project.path / "made").exists()
-    kept = [path.read_text() for path in project.path.rglob("*") if path.is_file()]
+    kept = all_stored(project.path)
     assert "SECRET1" not in "".join([*kept, done.stdout, done.stderr])
 
 
@@ -102,14 +103,14 @@ def test_nodes_that_disagree_fail_with_the_difference(slurm, project):
 
 def test_each_job_has_a_token_that_only_its_nodes_get(slurm, project):
     # Slurm runs this before each task, in the task's environment.
-    prolog = project.write("prolog", f'#!/bin/sh\necho "$REPRO_JOB_TOKEN" >>{project.home}/tokens\n')
+    prolog = project.write("../prolog", f'#!/bin/sh\necho "$REPRO_JOB_TOKEN" >>{project.home}/tokens\n')
     prolog.chmod(0o755)
     script_with(project, RECORDER, f"env; {project.bin}/torchrun t.py")
     export = f"--export=HOME,PATH,SLURM_TASK_PROLOG={prolog}"
     outputs = [succeeded(slurm.run(project, *SUBMIT, export, "--wait", "train.sh")).stdout for _ in range(2)]
     first, same, second, same_as_second = (project.home / "tokens").read_text().split()
     assert first == same != second == same_as_second and len(first) >= 32
-    kept = [path.read_text() for path in project.path.rglob("*") if path.is_file() and path != prolog]
+    kept = all_stored(project.path)
     assert not re.search(f"{first}|{second}|REPRO_JOB_TOKEN", "".join([*kept, *outputs, str(project.recorded_call())]))
 
 
@@ -200,3 +201,20 @@ def test_a_job_is_lost_only_when_slurm_says_that_it_has_none(slurm, project):
 def test_a_rejected_job_gives_slurms_own_reason(slurm, project):
     assert_refused(slurm.run(project, *SUBMIT, "--partition", "absent", "zipformer"), "invalid partition")
     assert newest(slurm, project) == []
+
+
+@pytest.mark.parametrize("choice", ["warn", "fail"])
+def test_a_job_says_what_changed_in_the_queue_and_its_code_can_be_restored(slurm, project, choice):
+    project.write("model.py", "A = 1"), project.write("train.sh", "cat model.py")
+    options = ("--hold", "--name", "held", *["--if-changed", "fail"] * (choice == "fail"))
+    job = succeeded(slurm.run(project, *SUBMIT, *options, "train.sh")).stdout.split()[3].rstrip(",")
+    project.write("model.py", "A = 2")
+    succeeded(slurm.run(project, "scontrol", "release", job))
+    wait_until(lambda: newest(slurm, project)[0]["status"] in ("succeeded", "failed"))
+    log = (project.path / f"slurm-{job}.out").read_text()
+    assert "1 file(s) have changed since the job was submitted: model.py" in log
+    assert ("A = 2" in log, shown(project)["status"]) == (
+        (True, "succeeded") if choice == "warn" else (False, "failed")
+    )
+    succeeded(project.repro("restore", re.search(r"`repro restore (\S+) DIR`", log)[1], "../then"))
+    assert (project.home / "then/model.py").read_text() == "A = 1" and shown(project, "held")

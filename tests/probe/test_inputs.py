@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.planted import made_up
 from tests.support.project import assert_refused, succeeded
-from tests.support.runs import commit_all, shown, stored
+from tests.support.runs import all_stored, commit_all, shown
 from tests.support.tools import need_package
 from tests.support.trainers import PYTHON
 
@@ -63,7 +63,7 @@ def test_a_folder_stands_for_many_files(project):
 def test_a_changed_default_shows_and_a_secret_one_is_not_stored(project):
     run(project), project.write("../default", "2"), run(project)
     assert_refused(project.repro("diff", "last~1", "last"), "setting     lr: 1 -> 2")
-    assert not any(SECRET in path.read_text() for path in stored(project, "").rglob("*") if path.is_file())
+    assert not any(SECRET in text for text in all_stored(project.path / ".repro"))
     succeeded(project.repro("run", *PYTHON, "--lr", "3"))
     assert [line.split()[0] for line in project.repro("diff", "last~1", "last").stdout.splitlines()] == [
         "flag",

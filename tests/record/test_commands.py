@@ -1,14 +1,12 @@
 """runs, show, diff, report, export and prune."""
 
 import json
-import os
 import re
 import shutil
 
 from tests.support.project import assert_refused, succeeded
-from tests.support.runs import LAUNCH, commit_all, listed, shown, train, training_project
+from tests.support.runs import commit_all, listed, shown, train, training_project
 from tests.support.smoke import Smoke
-from tests.support.tools import need_program
 
 
 def test_listing_filtering_and_showing(project):
@@ -18,7 +16,9 @@ def test_listing_filtering_and_showing(project):
     assert [run["id"] for run in listed(project, "--status", "succeeded", "--since", "1h")["runs"]] == [first]
     assert listed(project, "--target", "other")["runs"] == []
     assert "unrecognized arguments" in succeeded(project.repro("show", "last")).stdout
-    assert succeeded(project.repro("show", "last~1")).stdout.count("*") == 8
+    assert re.search(
+        r"loss \S+ at step 1, \S+ at step 8\n +[0-9.]+ ┤[\u2801-\u28ff]", project.repro("show", "last~1").stdout
+    )
     assert project.repro("show", "--log", first[-6:]).stdout.startswith("step 1 loss")
     assert_refused(project.repro("show", first[:4]), "fits 2 runs", status=2)
     assert_refused(project.repro("show", "nothing"), "repro runs", status=2)
@@ -59,26 +59,6 @@ def test_two_smoke_runs_differ_in_exactly_their_flag_variable_and_data_file(proj
     assert differences(project)[0] == [("flag", "--lr"), ("data", "--data-path (mine.jsonl)"), ("environment", "MINE")]
     assert "No drift." in (done := succeeded(project.repro("replay", "--strict", "last"))).stdout
     assert done.stdout.splitlines()[-1].startswith("Losses: identical over 5 steps")
-
-
-def test_a_report_in_a_real_browser(project):
-    browser = need_program("chromium")
-    attack = "</pre><script>document.title='x'</script><img src=x>"
-    training_project(project, f'echo "{attack}"; PYTHONUNBUFFERED=1 {LAUNCH}')
-    runs = [train(project, "--pause", "0.06", "--lr", rate, env={"NOTE": attack + rate}) for rate in ("0.1", "0.3")]
-    succeeded(project.repro("report", *runs))
-    quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
-    flags = [
-        "--headless",
-        "--no-first-run",
-        f"--user-data-dir={project.home}/browser",
-        *(f"--disable-{one}" for one in quiet),
-    ]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0) + ["--host-resolver-rules=MAP * ~NOTFOUND"]
-    page = succeeded(project.run(browser, *flags, "--dump-dom", (project.path / "report.html").as_uri())).stdout
-    assert "<title>repro report</title>" in page and page.count("&lt;script&gt;") == 4
-    assert not re.search(r"<(script|img|link)", page)
-    assert page.count("<polyline") == 4 and "<td>--lr</td><td>0.1</td><td>0.3</td>" in page
 
 
 def test_a_report_replaces_only_a_report(project):

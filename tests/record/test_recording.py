@@ -8,7 +8,7 @@ import pytest
 
 from repro.record import fingerprints
 from tests.support.project import OCR, PLAIN_CONFIG, RETOOL, assert_refused, finish, succeeded
-from tests.support.runs import LAUNCH, commit_all, git, listed, shown, stored, train, training_project
+from tests.support.runs import LAUNCH, all_stored, commit_all, git, listed, shown, stored, train, training_project
 
 
 def test_the_record_holds_what_ran(project):
@@ -55,8 +55,8 @@ def test_a_record_is_private_unless_the_project_shares(project):
 
 def everything_said(project, *outputs):
     succeeded(project.repro("report", "last"))
-    paths = [*(path for path in project.path.glob(".repro/**/*") if path.is_file()), project.path / "report.html"]
-    return "".join([*(path.read_text() for path in paths), *outputs, str(shown(project))])
+    page = (project.path / "report.html").read_text()
+    return "".join([*all_stored(project.path / ".repro"), page, *outputs, str(shown(project))])
 
 
 def test_no_secret_is_stored_or_printed(project):

@@ -1,6 +1,7 @@
 """No secret reaches a record, an export or a report, and a change of one still shows."""
 
 import json
+import os
 import shutil
 import sys
 import zipfile
@@ -9,7 +10,7 @@ import pytest
 
 from tests.support.planted import TOKENS, made_up
 from tests.support.project import assert_refused, succeeded
-from tests.support.runs import LAUNCH, commit_all, git, stored, train, training_project
+from tests.support.runs import LAUNCH, all_stored, commit_all, git, stored, train, training_project
 
 
 def everything_stored(project):
@@ -19,8 +20,8 @@ def everything_stored(project):
     )
     with zipfile.ZipFile(project.home / "run.zip") as archive:
         exported = [archive.read(name) for name in archive.namelist()]
-    files = [path for path in (project.home / "r.html", *project.path.glob(".repro/runs/*/*")) if path.is_file()]
-    return b"\n".join([*exported, *(path.read_bytes() for path in files)]).decode(errors="replace")
+    stored = [(project.home / "r.html").read_text(), *all_stored(project.path / ".repro")]
+    return "\n".join([*map(os.fsdecode, exported), *stored])
 
 
 def leaked(project, secrets):

@@ -1,7 +1,9 @@
 """A trainer in plain Python, and reading what its runs left."""
 
 import json
+import os
 import sys
+import zlib
 from pathlib import Path
 
 from tests.support.project import succeeded
@@ -56,6 +58,12 @@ def listed(project, *options):
 
 def stored(project, name, run="last"):
     return Path(shown(project, run)["folder"], name)
+
+
+def all_stored(folder):
+    """The text of every file under it, with those of snapshots unpacked."""
+    contents = ((path, path.read_bytes()) for path in folder.rglob("*") if path.is_file())
+    return [os.fsdecode(zlib.decompress(one) if "objects" in path.parts[-4:-2] else one) for path, one in contents]
 
 
 def git(project, *args):

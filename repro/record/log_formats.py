@@ -82,6 +82,8 @@ _MAY_HOLD_A_METRIC = re.compile(
     r"(?i)loss|step|iter|epoch|val|test|dev|acc|top|f1|auc|map|iou|precision|recall|[wc]er|bleu|rouge|ppl|perplexity"
     r"|reward|score|err|mse|mae|psnr|ssim|fid|exact_match"
 )
+# Unlike `eval_steps=500` and `batch=8` in a list of settings.
+_OWN_STEP = rf"(?i)(?<![\w-])(?:global[_ ])?(?:step|iter|iteration)['\"]?\s*[:=#]?\s*[\[(]?\s*{_STEP}(?![0-9.%])"
 _BEFORE_A_MATCH = 24
 Span = tuple[int, int]
 
@@ -107,7 +109,7 @@ def meaning_of(line: str) -> Meaning:
     if not _MAY_HOLD_A_METRIC.search(line):
         return Meaning([], {})
     losses = list(_losses(line)) if "loss" in line.lower() else []
-    step, is_a_bar = re.search(f"(?i){STEP_WORD}{_STEP}(?![0-9.%])", line), "%|" in line
+    step, is_a_bar = re.search(_OWN_STEP, line), "%|" in line
     taken = {span for one in losses for name, span in one.spans.items() if name not in _FIGURES}
     pairs = [pair for pair in _PAIR.finditer(line) if pair.span("value") not in taken]
     prefix = "" if losses else _evaluation_prefix(line, pairs)

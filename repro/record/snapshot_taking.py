@@ -22,7 +22,7 @@ LARGEST_FILE_BYTES, MOST_BYTES, MOST_FILES = 2 << 20, 200 << 20, 50_000
 MOST_COMMITS, _MOST_NAMED = 200, 100
 
 
-def masked(content: bytes, path: str, secrets: Collection[str]) -> bytes:
+def _masked(content: bytes, path: str, secrets: Collection[str]) -> bytes:
     text = os.fsdecode(content)
     # A config's secret may stand in it a second time, under another name.
     known = [*secrets, *(() if path.endswith(CODE) else config_secrets(text))]
@@ -33,6 +33,8 @@ class SnapshotTaker:
     def __init__(self, root: str, objects: Objects, secrets: Collection[str]) -> None:
         """`secrets` grows as the run goes on."""
         self.root, self._objects, self._secrets = root, objects, secrets
+        # Further values to mask.
+        self.guessed: set[str] = set()
         self.files: dict[str, Entry] = {}
         self._left_out: dict[str, str] = {}
         self._inexact: dict[str, str] = {}
@@ -109,10 +111,10 @@ class SnapshotTaker:
 
     def _without_secrets(self, name: str, content: bytes) -> str:
         """A content that is stored already has been searched for secrets before."""
-        digest, secrets = digest_of(content), tuple(self._secrets)
+        digest, secrets = digest_of(content), (*self._secrets, *self.guessed)
         if self._objects.has(digest) and not (secrets and any(known_spans(os.fsdecode(content), secrets))):
             return digest
-        if (shown := masked(content, name, secrets)) != content:
+        if (shown := _masked(content, name, secrets)) != content:
             self._inexact[name] = "has *** in place of a secret"
         return self._objects.add(shown)
 

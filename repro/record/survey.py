@@ -14,7 +14,9 @@ from repro.compat.paths import is_under
 from repro.launch.job import Job
 from repro.launch.paths import inputs, outputs
 from repro.launch.roles import Role
-from repro.plan import Launch
+from repro.plan import EnvChange, Launch
+from repro.plan.secrets import is_harmless
+from repro.plan.value_shapes import has_random_part, is_like_a_password
 from repro.record.probe_output import Event
 from repro.record.store import Store
 
@@ -83,6 +85,7 @@ class Survey:
 
         is_first = not self.snapshot
         taker = self.snapshot = self.snapshot or self._new_taker(root_of(os.path.realpath(job.cwd), self._workdir))
+        taker.guessed.update(change.value for change in launch.env if _may_be_a_password(change))
         named = [launch.source, job.source.path, *(config.path for config in job.configs)]
         taker.add_all([path for path in named if path and "-packages/" not in path], began)
         if is_first:
@@ -141,3 +144,13 @@ class Survey:
         if coverage := self.provenance.get("coverage"):
             coverage["gaps"] += sorted(self.gaps)
         return not (self._last and self._last.is_alive())
+
+
+def _may_be_a_password(change: EnvChange) -> bool:
+    """The record withholds such a value, so the script that sets it must not give it away."""
+    value = change.value
+    return (
+        not is_harmless(change.name, value)
+        and "/" not in value
+        and (has_random_part(value, 8) or is_like_a_password(value))
+    )

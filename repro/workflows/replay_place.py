@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 from repro import messages
 from repro.compat.paths import is_under
 from repro.errors import ReproError
-from repro.plan.secrets import secret_values
 from repro.record.model import Record
 from repro.record.store import Store
 from repro.record.text_form import printable
@@ -37,7 +36,7 @@ def replay_of(
     with TemporaryDirectory(prefix="restored-") as scratch:
         tree = Path(scratch).resolve() / (os.path.basename(root_of(record)) or "project") if restores else None
         if tree:
-            _restore(record, tree, workdir, present)
+            _restore(record, tree, workdir)
         relocation = Relocation(record, present, workdir, tree)
         relocation.programs = restored_programs(workdir) if relocation.is_elsewhere else None
         is_moved = tree or not is_own or str(workdir) != os.path.realpath(record.plan.workdir)
@@ -66,7 +65,7 @@ def _is_at_home(record: Record, store: Store) -> bool:
     )
 
 
-def _restore(record: Record, tree: Path, workdir: Path, present: Mapping[str, str]) -> None:
+def _restore(record: Record, tree: Path, workdir: Path) -> None:
     snapshot, project = snapshot_of(record), root_above(record, workdir)
     try:
         (tree / inside_of(record)).mkdir(parents=True)
@@ -75,7 +74,7 @@ def _restore(record: Record, tree: Path, workdir: Path, present: Mapping[str, st
         raise ReproError(
             f"cannot restore to {error.filename}: {error.strerror}; TMPDIR names another place", 2
         ) from None
-    mended = fill_in_secrets(snapshot, tree, project, secret_values((), present)) if project else set()
+    mended = fill_in_secrets(snapshot, tree, project) if project else set()
     left_out = snapshot.named("left_out")
     link_the_rest(*((tree, project) if project else (tree / inside_of(record), workdir)), left_out)
     mended |= {name for name in left_out if not name.startswith("/") and (tree / name).exists()}

@@ -38,6 +38,9 @@ def requirement_lines(record: Record, snapshot: Snapshot) -> Iterator[str]:
             yield _editable(name, version, str(origin["editable"]), snapshot)
         elif url.startswith("file:") and not os.path.exists(url.removeprefix("file://")):
             yield f"{name}=={version}"
+        elif "+file:" in url:
+            # An older pip takes no name before a URL without a host.
+            yield url
         else:
             yield f"{name} @ {url.replace(f'{MASK}@', '').replace(f':{MASK}', '')}" if url else f"{name}=={version}"
 

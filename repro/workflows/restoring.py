@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from repro.errors import ReproError
 from repro.messages import some
+from repro.plan.secrets import MASK
 from repro.record.model import Damaged, Record
 from repro.record.project_files import is_source
 from repro.record.snapshot import Snapshot
-from repro.record.snapshot_taking import LARGEST_FILE_BYTES, MOST_BYTES, masked
+from repro.record.snapshot_taking import LARGEST_FILE_BYTES, MOST_BYTES
 
 # Files from outside the project go here, followed by their absolute paths.
 OUTSIDE = ".repro-outside"
-_MOST_LINKED, _MOST_NAMED = 100_000, 5
+_MOST_LINKED, _MOST_NAMED, _MOST_MASKS_IN_A_LINE = 100_000, 5, 2
 
 
 def snapshot_of(record: Record) -> Snapshot:
@@ -50,16 +52,24 @@ def write_tree(snapshot: Snapshot, tree: Path) -> None:
             file.write(content)
 
 
-def fill_in_secrets(snapshot: Snapshot, tree: Path, project: Path, secrets: Collection[str]) -> set[str]:
+def fill_in_secrets(snapshot: Snapshot, tree: Path, project: Path) -> set[str]:
     """From the project's own files, where they differ from the stored ones in nothing else. Gives their names."""
     filled = set()
     for name in snapshot.named("inexact").keys() & snapshot.files.keys():
         with suppress(OSError), (project / name).open("rb") as file:
             content, path = file.read(LARGEST_FILE_BYTES), place_of(name, tree)
-            if not path.is_symlink() and masked(content, name, secrets) == path.read_bytes():
+            if not path.is_symlink() and _fits(content, path.read_bytes()):
                 path.write_bytes(content)
                 filled.add(name)
     return filled
+
+
+def _fits(content: bytes, stored: bytes) -> bool:
+    own, wanted = content.split(b"\n"), stored.split(b"\n")
+    mask = MASK.encode()
+    patterns = (b".+".join(map(re.escape, line.split(mask, _MOST_MASKS_IN_A_LINE))) for line in wanted)
+    pairs = zip(own, wanted, patterns, strict=False)
+    return len(own) == len(wanted) and all(a == b or (mask in b and re.fullmatch(one, a)) for a, b, one in pairs)
 
 
 def link_the_rest(tree: Path, project: Path, left_out: Collection[str], inside: str = "") -> None:

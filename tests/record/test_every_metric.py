@@ -75,8 +75,9 @@ def test_a_printed_loss_comes_before_a_bars_and_an_epochs_mean_counts_last():
 def test_a_bar_gives_every_step_and_is_folded_in_the_log(project, lags):
     need_package("tqdm")
     drawing = "for i in bar:" if lags else "for i in range(1, 41):\n    bar.update()"
-    source = f"from tqdm import tqdm\nbar = tqdm(range(1, 41), mininterval=0)\n{drawing}\n    bar.set_postfix(loss=f'{{1 / i:.4f}}')"
-    project.write("train.py", f"{source}\nbar.close(); print('done')")
+    source = f"from tqdm import tqdm\nbar = tqdm(range(1, 41), mininterval=0)\n{drawing}\n"
+    source += "    bar.set_postfix(loss=f'{1 / i:.4f}')"
+    project.write("train.py", f"{source}\nbar.close(); print('done', file=bar.fp)")
     succeeded(project.repro("run", sys.executable, "train.py"))
     assert [(one["step"], one["printed"]) for one in shown(project)["metrics"]] == [
         (i, f"{1 / i:.4f}") for i in range(1, 41)

@@ -20,7 +20,10 @@ def everything_stored(project):
     )
     with zipfile.ZipFile(project.home / "run.zip") as archive:
         exported = [archive.read(name) for name in archive.namelist()]
-    stored = [(project.home / "r.html").read_text(), *all_stored(project.path / ".repro")]
+    stored = [
+        (project.home / "r.html").read_text(),
+        *(text for part in ("runs", "objects") for text in all_stored(project.path / ".repro" / part)),
+    ]
     return "\n".join([*map(os.fsdecode, exported), *stored])
 
 

@@ -68,7 +68,7 @@ def test_any_metric_ranks_them_and_a_failed_trial_comes_last(project):
     assert order("val_loss") == ["0.1", "0.01", "0.3", "x"]
     assert order("val/accuracy") == ["0.01", "0.1", "0.3", "x"]
     assert order("Test acc") == order("val/accuracy", "--reverse") == ["0.3", "0.1", "0.01", "x"]
-    assert [row["lr"] for row in table(project, "--status", "failed")] == ["x"]
+    assert [row["id"][-2:] for row in table(project, "--status", "failed")] == [":1"]
     assert_refused(project.repro("runs", "--sort", "bleu"), "they have loss, ", status=2)
     title, first, *_ = succeeded(project.repro("runs", "--sort", "loss")).stdout.splitlines()
     assert " lr " in title and "output_dir" not in title and " 6.36681e-07 " in first

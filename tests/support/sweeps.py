@@ -9,6 +9,7 @@ args = parser.parse_args()
 for step in range(1, 41):
     print(f"step {step} loss {(1 - args.lr) ** step:.6g} lr {args.lr}", flush=True), time.sleep(args.pause)
     if step % 10 == 0:
-        print(f"validation: loss {(args.lr - 0.1) ** 2 + 1 / step:.4f}, accuracy {0.9 - abs(args.lr - 0.01) - 1 / step:.3f}")
+        loss, accuracy = (args.lr - 0.1) ** 2 + 1 / step, 0.9 - abs(args.lr - 0.01) - 1 / step
+        print(f"validation: loss {loss:.4f}, accuracy {accuracy:.3f}")
 """
 RATES = ("0.01", "0.3", "0.1")

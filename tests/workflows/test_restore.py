@@ -122,7 +122,9 @@ def test_a_torch_run_comes_back_from_its_export_alone_with_a_new_environment(pro
 
     succeeded(project.repro("restore", "--venv", "run.zip", then, cwd=project.home, **installing))
     pinned = (then / "repro-requirements.txt").read_text()
-    assert f"torch=={importlib.metadata.version('torch')}\n" in pinned and "pinned @ git+file://" in pinned
+    assert (
+        f"torch=={importlib.metadata.version('torch')}\n" in pinned and f"git+file://{project.home}/upstream@" in pinned
+    )
     Path(then, "data").symlink_to(project.home / "data")
     told = succeeded(project.repro("replay", "--restore", project.home / "run.zip", cwd=then)).stdout
     assert "Losses: identical over 4 steps: each loss, gradient" in told and f"with {then}/.venv/" in told

@@ -22,6 +22,7 @@ LAYERS = [
     "record",
     "runs",
     "compare",
+    "diagnose",
     "report",
     "check",
     "run",

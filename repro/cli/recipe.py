@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from repro.run.observer import RunOptions
     from repro.run.protection.guard import Guard
 
+    # Adds to a run's options, given its environment.
+    Change = Callable[[RunOptions, Mapping[str, str]], RunOptions]
+
 _TEST_OPTIONS = ("--dry-run", "--format", "--shell", "--smoke")
 
 
@@ -33,14 +36,14 @@ def run_recipe(
     entry_point: str | None = None,
     workdir: str = "",
     probe: Options | None = None,
-    labels: Mapping[str, object] | None = None,
+    change: Change | None = None,
 ) -> int:
     """`entry_point` is the shell script that was called, if any. A recipe file is found from `workdir`."""
     cwd, environ = current_folder(), caller_environ()
 
     def call(guard: Guard | None = None) -> _Call:
         folder, variables = (guard.workdir, guard.environ) if guard else (cwd, environ)
-        return _Call(load_recipe(name, folder / workdir), argv, entry_point, folder, variables, probe, labels or {})
+        return _Call(load_recipe(name, folder / workdir), argv, entry_point, folder, variables, probe, change)
 
     flags = (word.partition("=")[0].lower().replace("_", "-") for word in takewhile("--".__ne__, argv))
     if name in RECIPES or not any(flag in _TEST_OPTIONS for flag in flags):
@@ -76,10 +79,10 @@ class _Call:
         cwd: Path,
         environ: Mapping[str, str],
         probe: Options | None,
-        labels: Mapping[str, object],
+        change: Change | None,
     ) -> None:
         self._recipe, self._argv, self._entry_point = recipe, argv, entry_point
-        self._cwd, self._environ, self._probe, self._labels = cwd, environ, probe, labels
+        self._cwd, self._environ, self._probe, self._change = cwd, environ, probe, change
         self.arguments = split_arguments(argv, options_of(recipe.options), bool(entry_point), recipe.takes_arguments)
 
     @property
@@ -143,8 +146,8 @@ class _Call:
             # An entry point gives its launcher exactly the original's variables.
             probe=self._probe or probe_of(None, "off" if self._entry_point else "light"),
             gives_the_run_id=not self._entry_point,
-            details={**(protected.details if protected else {}), **self._labels},
         )
+        options = self._change(options, environ) if self._change else options
         if options.probe.steps:
             from repro.workflows.step_limit import limited
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -43,7 +44,8 @@ def ask_schedulers(runs: Sequence[Run]) -> None:
 def add_run_options(parser: argparse.ArgumentParser, probe: str = "light") -> None:
     add = parser.add_argument
     add("--grace", metavar="SECONDS", type=seconds, help="time to stop after a signal (default: 20)")
-    add("--stall-timeout", metavar="SECONDS", type=seconds, help="stop a run that prints nothing for so long")
+    add("--stall-timeout", metavar="SECONDS", type=seconds, help="stop a run that makes no progress for so long")
+    add("--stop-on-nan", action="store_true", help="end the run with status 1 once its loss is not finite")
     add("--deterministic", action="store_true", help="seed torch or Paddle, and set the device's switches")
     add("--probe", choices=LEVELS, help=f"how much to record from inside the trainer (default: {probe})")
     add("--no-check", action="store_true", help="launch even if the quick checks find an error")
@@ -72,6 +74,26 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
     add("--output", metavar="DIR", type=lambda text: Path(text).absolute(), help="where to make the fresh folder")
 
 
+def with_attached_resume_args(argv: list[str]) -> list[str]:
+    """argparse takes a value such as `--resume`, or `--init={checkpoint}`, for an option."""
+    if "--resume-args" not in argv[:-1]:
+        return argv
+    at = argv.index("--resume-args")
+    return [*argv[:at], f"--resume-args={argv[at + 1]}", *argv[at + 2 :]]
+
+
+def add_resume_args(parser: argparse.ArgumentParser) -> None:
+    told = "the trainer's arguments for a resume, as in '--init {checkpoint}'"
+    parser.add_argument("--resume-args", metavar="'ARGS'", type=_words, help=told)
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"cannot split it into words: {error}") from None
+
+
 def add_rtol(parser: argparse.ArgumentParser) -> None:
     told = "the largest relative error that is still alike (default: by the number format)"
     parser.add_argument("--rtol", metavar="X", type=_tolerance, help=told)
@@ -95,4 +117,11 @@ def run_options_from(options: argparse.Namespace, command: Sequence[str], probe:
     from repro.run.observer import RunOptions
 
     how = (options.grace, not options.no_check, options.stall_timeout, options.deterministic)
-    return RunOptions(*how, caller_store(), command, labels_from(options), probe=probe_of(options.probe, probe))
+    return RunOptions(
+        *how,
+        caller_store(),
+        command,
+        labels_from(options),
+        probe=probe_of(options.probe, probe),
+        stops_on_nan=options.stop_on_nan,
+    )

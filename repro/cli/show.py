@@ -10,6 +10,7 @@ from contextlib import suppress
 from repro import messages
 from repro.cli.parser import Parser
 from repro.cli.run_options import RUN_HELP, ask_schedulers, caller_store
+from repro.diagnose.runs import diagnosis_of
 from repro.errors import ReproError
 from repro.record.details import details_of
 from repro.record.extraction import points_of, training_of
@@ -43,13 +44,15 @@ def main(argv: list[str]) -> int:
             ):
                 shutil.copyfileobj(log, out)
         return 0
-    details = details_of(run)
+    diagnosis = diagnosis_of(run)
+    details = {**details_of(run), "diagnosis": diagnosis and diagnosis._asdict()}
     training = Training(points_of(run, options.pattern)) if options.pattern else training_of(run)
     if options.format == "json":
         for piece in json_pieces(details, training):
             messages.write(sys.stdout, piece)
     else:
-        messages.say(describe(details, [*_sweep(run), *_metrics(run, training, options.metric)]))
+        body = [*_sweep(run), *_metrics(run, training, options.metric)]
+        messages.say(describe(details, body, list(diagnosis.lines()) if diagnosis else ()))
     return 0
 
 

@@ -36,6 +36,7 @@ _FOR_THE_NODES = (
     "stall_timeout",
     "meeting_timeout",
     "deterministic",
+    "stop_on_nan",
     "no_check",
     "gpus",
     "npus",

@@ -11,7 +11,15 @@ from pathlib import Path
 
 from repro import messages
 from repro.cli.parser import CANNOT_JUDGE, count
-from repro.cli.run_options import add_output_options, add_rtol, add_run_options, caller_store, run_options_from
+from repro.cli.run_options import (
+    add_output_options,
+    add_resume_args,
+    add_rtol,
+    add_run_options,
+    caller_store,
+    run_options_from,
+    with_attached_resume_args,
+)
 from repro.cli.script_options import ScriptParser, setup_from, setup_from_text
 from repro.compare.module_table import module_lines
 from repro.errors import ReproError
@@ -42,26 +50,18 @@ def main(argv: list[str]) -> int:
     golden("--against", metavar="FILE", type=Path, help="run once, and compare with this golden")
     golden("--resume", action="store_true", help="kill a run after a checkpoint, resume it, and compare from there")
     golden("--versus", metavar="'TARGET ARGS'", help="compare with another launch that should train alike")
-    add("--resume-args", metavar="'ARGS'", help="the trainer's arguments for a resume, as in '--init {checkpoint}'")
+    add_resume_args(parser)
     add("--resume-at", metavar="STEP", type=count, help="resume from the first checkpoint at or after this step")
     add_rtol(parser)
     add_output_options(parser)
     add_run_options(parser, "full")
     parser.add_target("TARGET")
-    options = parser.parse_args(_with_attached_values(argv))
+    options = parser.parse_args(with_attached_resume_args(argv))
     _require_fitting(parser, options)
     words = parser.target(options)
     work = partial(_verify, options, words, ["verify", *argv])
     # A protected run has a watchdog of its own.
     return with_watchdog(work) if options.in_place else work()
-
-
-def _with_attached_values(argv: list[str]) -> list[str]:
-    """argparse takes a value such as `--resume`, or `--init={checkpoint}`, for an option."""
-    if "--resume-args" not in argv[:-1]:
-        return argv
-    at = argv.index("--resume-args")
-    return [*argv[:at], f"--resume-args={argv[at + 1]}", *argv[at + 2 :]]
 
 
 def _require_fitting(parser: ScriptParser, options: argparse.Namespace) -> None:
@@ -86,10 +86,8 @@ def _verification(options: argparse.Namespace, words: list[str], trial: Trial, g
         return verify_versus(target, other, trial, options.rtol)
     if options.resume:
         from repro.workflows.resume_test import verify_resume
-        from repro.workflows.resuming import resume_arguments
 
-        arguments = None if options.resume_args is None else resume_arguments(options.resume_args)
-        return verify_resume(target, trial, arguments, options.resume_at)
+        return verify_resume(target, trial, options.resume_args, options.resume_at)
     return verify(target, trial, golden)
 
 

@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 from .fingerprint import Fingerprints
+from .finite import first_not_finite
 from .framework import Framework
 from .names import named, plain
 from .random_states import random_states
@@ -55,6 +56,19 @@ class Contents:
             if loss is not None:
                 is_folded = len(self._losses) >= _MOST_IN_A_STEP
                 self._losses.append(self._losses.pop() + loss if is_folded else loss)
+
+    def forget_losses(self) -> None:
+        self._losses = []
+
+    def first_not_finite(self, optimizer: Any, losses: Sequence[float]) -> tuple[str, str | None] | None:
+        """Its kind and its name. Gradients are searched in the order of the backward pass."""
+        model, parameters = self.trained_by(optimizer)
+        if not all(map(math.isfinite, losses)):
+            return "loss", None
+        gradients = [(name, one.grad) for name, one in zip(model.names, parameters)][::-1]
+        if not (name := first_not_finite(self.framework, [*gradients, *zip(model.names, parameters)])):
+            return None
+        return ("gradient" if first_not_finite(self.framework, gradients) else "parameter"), name
 
     def add_batch(self, batch: Any) -> None:
         found = leaves(self.framework, batch)

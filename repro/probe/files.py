@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Callable
 
+from .health import Health
 from .imports import wrap
 from .saves import Saves
 from .state import Probe, is_library
@@ -29,14 +30,15 @@ _NATIVE = (
 
 
 class Files:
-    def __init__(self, probe: Probe) -> None:
-        self._probe, self.saves = probe, Saves(probe)
+    def __init__(self, probe: Probe, health: Health) -> None:
+        self._probe, self._health, self.saves = probe, health, Saves(probe)
         self._seen: set[tuple[str, bool]] = set()
         self._counts: Counter[str] = Counter()
         self._folders: tuple[str, ...] = ()
         home = os.path.expanduser("~")
         environments = [f"{prefix}/{part}/" for prefix in (sys.prefix, sys.base_prefix) for part in ("lib", "bin")]
-        self._passed = (*_SYSTEM, *environments, f"{home}/.cache/", f"{home}/.config/", f"{probe.options.folder}/")
+        ours = [f"{folder}/" for folder in (probe.options.folder, probe.options.private) if folder]
+        self._passed = (*_SYSTEM, *environments, f"{home}/.cache/", f"{home}/.config/", *ours)
         self._is_full = False
 
     def install(self) -> None:
@@ -50,6 +52,8 @@ class Files:
                     self._probe.safely(self._note_saved, path)
             elif event == "os.rename":
                 self._probe.safely(self._note_saved, arguments[1], False, arguments[0])
+            elif event == "sys.excepthook":
+                self._probe.safely(self._health.note_error, *arguments[1:])
 
         sys.addaudithook(on_event)
         for name, function, place, is_written in _NATIVE:
@@ -72,6 +76,7 @@ class Files:
             path, source = (os.path.abspath(os.fsdecode(one)) for one in (given, renamed_from))
             if not (is_library(path) or path.startswith(self._passed) or "/__pycache__/" in path or self._is_full):
                 self.saves.add(path, holds_state, source)
+                self._health.beat()
 
     def note(self, path: object, is_written: bool) -> None:
         if isinstance(path, (str, bytes, os.PathLike)) and not self._is_full:

@@ -85,6 +85,10 @@ class Framework(Arithmetic):
         """Of `tensor`, which is the parameter or its gradient. None where its place in the whole is not known."""
         raise NotImplementedError
 
+    def sums(self, tensors: Sequence[Any]) -> list[float]:
+        """With one transfer from each device."""
+        raise NotImplementedError
+
     def padded(self, flat: Any, before: int, after: int) -> Any:
         """With so many zeros, as float32."""
         raise NotImplementedError

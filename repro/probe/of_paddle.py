@@ -120,6 +120,9 @@ class Paddle(Framework):
         parts, size = [] if tensor.is_dist() else self.parts(tensor), self.count(tensor)
         return [Shard(name, size, size, "0", _at_the_start(part).reshape([-1])) for part in parts]
 
+    def sums(self, tensors: Sequence[Any]) -> list[float]:
+        return list(self._paddle.stack([one.astype("float32").sum() for one in tensors]).tolist())
+
     def padded(self, flat: Any, before: int, after: int) -> Any:
         return self._paddle.nn.functional.pad(flat.astype("float32"), [before, after])
 
@@ -179,7 +182,6 @@ def follow(paddle: Any, steps: Steps, probe: Probe) -> None:
     paddle.optimizer.Optimizer.__new__ = staticmethod(made)
     wrap(paddle.Tensor, "backward", backward)
     wrap(paddle.autograd, "backward", backward)
-    if steps.is_full:
-        loaders = paddle.io.dataloader.dataloader_iter
-        for kind in (loaders._DataLoaderIterSingleProcess, loaders._DataLoaderIterMultiProcess):
-            wrap(kind, "__next__", next_batch)
+    loaders = paddle.io.dataloader.dataloader_iter
+    for kind in (loaders._DataLoaderIterSingleProcess, loaders._DataLoaderIterMultiProcess):
+        wrap(kind, "__next__", next_batch)

@@ -6,6 +6,7 @@ import inspect
 import sys
 from typing import Any, Callable, Hashable, Sequence
 
+from .collectives import answer_requests
 from .framework import Framework, Shard
 from .imports import wrap
 from .names import top_modules
@@ -172,6 +173,10 @@ class Torch(Framework):
     def shards(self, name: str, parameter: Any, tensor: Any, modules: Sequence[Any]) -> list[Shard]:
         return self._shards.of(name, parameter, tensor, modules)
 
+    def sums(self, tensors: Sequence[Any]) -> list[float]:
+        sums = [one.sum() if one.element_size() > 1 else one.float().sum() for one in tensors]
+        return list(self._torch.stack([one.to(sums[0].device, self._torch.float32) for one in sums]).tolist())
+
     def padded(self, flat: Any, before: int, after: int) -> Any:
         return self._torch.constant_pad_nd(flat.float(), (before, after))
 
@@ -234,14 +239,23 @@ def follow(torch: Any, steps: Steps, probe: Probe) -> None:
             framework.unscaled, framework.scaler = (id(scaled), outputs.detach()), scaler
         return scaled
 
+    def scaled_step(original: Function, scaler: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not scaler.is_enabled():
+            return original(scaler, *args, **kwargs)
+        return around_scaled_step(lambda: original(scaler, *args, **kwargs))
+
+    around_scaled_step = outside_graphs(steps.scaled_step)
+    scalers = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
     hooks = sys.modules["torch.optim.optimizer"]
     hooks.register_optimizer_step_pre_hook(uncompiled(lambda optimizer, *_: steps.before_step(framework, optimizer)))
     hooks.register_optimizer_step_post_hook(uncompiled(lambda optimizer, *_: steps.after_step(framework, optimizer)))
     wrap(hooks.Optimizer, "__init__", made)
     wrap(torch.autograd, "backward", backward)
+    wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", next_batch)
+    wrap(scalers, "step", scaled_step)
+    answer_requests(torch, probe, steps.health)
     if steps.is_full:
-        wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", next_batch)
-        wrap(getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler, "scale", scale)
+        wrap(scalers, "scale", scale)
     if probe.options.has_details:
         from .torch_details import follow_details
 

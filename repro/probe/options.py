@@ -9,6 +9,10 @@ VARIABLE = "REPRO_PROBE"
 LEVELS = ("off", "light", "full", "modules")
 # In the folder of the streams: a rank has reached the limit of steps; and its launch has ended since.
 STOPPED, ENDED = "stopped", "ended"
+# In the private folder: each rank is to write down its last collectives.
+STACKS_WANTED = "stacks-wanted"
+# A gradient scaler skips a step whose loss has overflowed, but does not mend so many in a row.
+MOST_SKIPPED_STEPS = 10
 # What an experiment can pin. Each takes a seed.
 GENERATORS = ("python", "numpy", "torch", "generator")
 
@@ -31,8 +35,15 @@ class Options(NamedTuple):
     finds_draws: bool = False
     # For how many steps the level "modules" notes values.
     detailed_steps: int = 5
-    # For a test of resuming: what goes into every step, the state before it, and every save.
+    # For a test of resuming: what goes into every step, and the state before it.
     notes_inputs: bool = False
+    # Also saves of files of any kind, and the use of a library's trainer.
+    notes_saves: bool = False
+    # Of a launch that is started again: how often it has been, and the steps of its checkpoint.
+    attempt: int = 0
+    steps_before: int = 0
+    # It reads every step's loss, also at the level "light".
+    checks_losses: bool = False
     # The trainer ends as if killed: after that step, or with no steps, after that save.
     kill_at_step: int | None = None
     kill_at_save: int | None = None

@@ -56,7 +56,7 @@ class Saves:
         files = dict(islice((file for path in list(paths) for file in _files_at(path)), _MOST_FILES))
         states = [path for path in files if paths.get(path) or path.endswith(_STATE_ENDINGS)]
         is_in_background, self._is_in_background = self._is_in_background, False
-        is_wanted = states or (files and self._probe.options.notes_inputs)
+        is_wanted = states or (files and self._probe.options.notes_saves)
         if is_wanted and self._probe.events.size() < _EVENTS_LIMIT_BYTES:
             self._count += 1
             save = {"step": self.step, "number": self._count, "files": files, "states": states}

@@ -29,10 +29,11 @@ def start() -> None:
         probe.after_import("torch", lambda torch: pin_kernels(torch, options))
     if not probe.is_on:
         return
-    from . import files, lines, parsers, steps, trackers
+    from . import files, health, lines, parsers, steps, trackers
 
-    opened = files.Files(probe)
-    counter = steps.Steps(probe, opened)
+    own_health = health.Health(probe)
+    opened = files.Files(probe, own_health)
+    counter = steps.Steps(probe, opened, own_health)
 
     def follow(framework: Any) -> None:
         importlib.import_module(f".of_{framework.__name__}", __package__).follow(framework, counter, probe)
@@ -41,13 +42,14 @@ def start() -> None:
         probe.after_import(name, follow)
     parsers.Parsers(probe).install()
     if not options.parses_only:
+        own_health.install()
         opened.install()
         trackers.follow_trackers(probe)
         printed = lines.Lines(probe)
         probe.on_job.append(printed.install)
         if options.notes_lines:
             printed.install()
-    if options.notes_inputs:
+    if options.notes_saves:
         from .resuming import follow_trainers
 
         follow_trainers(probe)

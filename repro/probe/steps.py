@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import math
 import os
 import time
 import weakref
@@ -10,7 +11,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from .files import Files
-from .options import STOPPED
+from .health import Health
+from .options import MOST_SKIPPED_STEPS, STOPPED
 from .state import Probe
 from .stream import Stream
 
@@ -26,7 +28,8 @@ DETAIL_LIMIT_BYTES, LIMIT_BYTES = 64 << 20, 256 << 20
 class Steps:
     """A step is the outermost call of an optimizer's `step`. Where there is no optimizer, it is a backward pass."""
 
-    def __init__(self, probe: Probe, files: Files) -> None:
+    def __init__(self, probe: Probe, files: Files, health: Health) -> None:
+        self.health = health
         self._probe, self._files, self._limit = probe, files, probe.options.steps
         self.is_full = probe.options.is_full
         self._has_optimizer = False
@@ -43,8 +46,12 @@ class Steps:
             self._note_first_states()
 
     def _begin(self) -> None:
-        self._count = self._step_depth = self._backward_depth = 0
-        self._has_had_a_backward = False
+        self._count, self._step_depth, self._backward_depth = self._probe.options.steps_before, 0, 0
+        self._files.saves.step = self._count
+        self._has_had_a_backward = self._has_found_a_nan = self._is_under_a_scaler = False
+        # The losses that are still to be checked, and how many steps in a row have had one that is not finite.
+        self._unchecked: list[Any] = []
+        self._bad_steps = 0
         self._stream: Stream | None = None
         self._contents: Contents | None = None
         self._end_details()
@@ -62,6 +69,7 @@ class Steps:
     def add_optimizer(self, framework: Framework, optimizer: Any) -> None:
         self._has_optimizer = True
         self._optimizers[id(optimizer)] = optimizer
+        self._probe.safely(self.health.begin_training)
         self.in_detail(framework, lambda details: None)
 
     def in_detail(self, framework: Framework, note: Callable[[Details], None]) -> None:
@@ -95,6 +103,9 @@ class Steps:
         if not self._backward_depth:
             self._stop_if_due()
             self._has_had_a_backward = True
+            self.health.beat()
+            if self._probe.options.checks_losses:
+                self._unchecked += self._probe.safely(lambda: list(map(framework.as_loss, losses))) or ()
             if self.is_full:
                 self._probe.safely(lambda: self._contents_of(framework).add_losses(losses))
                 self.in_detail(framework, lambda details: details.before_backward())
@@ -112,7 +123,31 @@ class Steps:
     def batch(self, framework: Framework, batch: Any) -> None:
         if self._probe.options.parses_only:
             self._stop_if_due()
-        self._probe.safely(lambda: self._contents_of(framework).add_batch(batch))
+        self.health.beat()
+        if self.is_full:
+            self._probe.safely(lambda: self._contents_of(framework).add_batch(batch))
+
+    def scaled_step(self, step: Callable[[], Any]) -> Any:
+        """A gradient scaler skips a step whose gradients are not finite, and that is no fault."""
+        count, self._is_under_a_scaler = self._count, True
+        if not self.health.has_scaler:
+            self.health.has_scaler = True
+            self._probe.safely(self._probe.events.write, {"event": "scaler"})
+        try:
+            result = step()
+        finally:
+            self._is_under_a_scaler = False
+        if self._count == count:
+            self._probe.safely(self._check_losses, count + 1)
+            if self._contents:
+                self._contents.forget_losses()
+        return result
+
+    def _check_losses(self, step: int) -> None:
+        losses, self._unchecked = [float(loss) for loss in self._unchecked if loss is not None], []
+        self._bad_steps = 0 if all(map(math.isfinite, losses)) else self._bad_steps + 1
+        if self._bad_steps >= (MOST_SKIPPED_STEPS if self.health.has_scaler else 1):
+            self.health.note_nan(step)
 
     def _contents_of(self, framework: Framework) -> Contents:
         if not self._contents or self._contents.framework is not framework:
@@ -145,6 +180,9 @@ class Steps:
     def _finish(self, framework: Framework, optimizer: Any) -> None:
         self._count += 1
         self._probe.safely(self._write_step, framework, optimizer)
+        self._probe.safely(self.health.note_step, self._count)
+        if self._unchecked:
+            self._probe.safely(self._check_losses, self._count)
         is_killed, saves = self._count == self._probe.options.kill_at_step, self._files.saves
         if is_killed and self._probe.options.awaits_saves:
             saves.await_background()
@@ -180,9 +218,10 @@ class Steps:
             self._probe.switch_off(f"its stream reached {LIMIT_BYTES >> 20} MiB at step {self._count}")
             return
         rates = [] if optimizer is None else framework.rates(optimizer)
-        step = {"step": self._count, "time": round(time.time(), 4), "lr": rates}
+        step: dict[str, Any] = {"step": self._count, "time": round(time.time(), 4), "lr": rates}
         if self.is_full:
             step.update(self._contents_of(framework).of_step(optimizer, size < DETAIL_LIMIT_BYTES))
+            self._note_the_first_nan(framework, optimizer, step["loss"])
         if self._details:
             step["inputs"] = self._details.inputs.of_step()
             if values := self._details.values_of_step(optimizer):
@@ -191,3 +230,13 @@ class Steps:
             if not options.notes_inputs and (self._count >= options.detailed_steps or size > DETAIL_LIMIT_BYTES):
                 self._end_details()
         self._stream.write(step)
+
+    def _note_the_first_nan(self, framework: Framework, optimizer: Any, losses: Sequence[float]) -> None:
+        found = None if self._has_found_a_nan else self._contents_of(framework).first_not_finite(optimizer, losses)
+        # A fused optimizer is called also for a step that it skips.
+        if found and (found[0] == "parameter" or not self._is_under_a_scaler):
+            self._has_found_a_nan = True
+            place = {"step": self._count, "rank": framework.place()["rank"]}
+            self._probe.events.write({"event": "not-finite", **place, "what": found[0], "name": found[1]})
+            if self._probe.options.checks_losses:
+                self.health.note_nan(self._count)

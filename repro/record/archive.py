@@ -25,6 +25,8 @@ FILES = (
     "metrics.jsonl",
     "probe.json",
     "launches.json",
+    "stacks.json",
+    "resources.json",
     "series.json",
     "series.bin",
     "snapshot.json",

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from repro.record.attempts import of_all_attempts
 from repro.record.global_steps import by_global_step
 from repro.record.log_reader import LogReader
 from repro.record.metrics import FIGURES, Point, Points, Series
@@ -39,6 +40,8 @@ def log_size(record: Record) -> int:
 def extract(record: Record, jobs: Sequence[Job] = (), printed: Printed | None = None) -> list[Training]:
     """One for each launch or job that trained, and at least one."""
     printed = printed or {}
+    if len(record.launches) == 1 and record.launches[0].get("restarts"):
+        return [_restarted(record, 1)]
     is_interleaved = record.summary.get("overlapped") or any(owner.job is not None for owner in printed)
     if is_interleaved or len(record.launches) < 2:
         readers = by_checksums(record, printed) if is_interleaved and record.has("log.txt") else {}
@@ -58,6 +61,8 @@ def _of_each(record: Record, readers: Mapping[Owner, LogReader], are_in_order: b
         {*readers, *stepping, *jobs, *(failed if readers else ())}, key=lambda owner: (owner.launch, owner.job or 0)
     )
     every = {one: _training(narrowed(record, *one), readers.get(one, LogReader()), ()) for one in owners}
+    restarted = (number for number, launch in enumerate(record.launches, 1) if launch.get("restarts") and are_in_order)
+    every |= {Owner(number): _restarted(record, number) for number in restarted}
     trainers = {_program(record, owner) for owner, training in every.items() if training.points or owner in stepping}
     trainings: list[Training] = []
     for owner, training in every.items():
@@ -69,6 +74,12 @@ def _of_each(record: Record, readers: Mapping[Owner, LogReader], are_in_order: b
         elif trainings and are_in_order:
             trainings[-1] = _with_results(trainings[-1], training.metrics)
     return trainings
+
+
+def _restarted(record: Record, number: int) -> Training:
+    own, later = narrowed(record, number), record.launches[number : number + 1]
+    training = of_all_attempts(own, record.launches[number - 1], later[0]["log_offset"] if later else None)
+    return training if training.points else _training(own, LogReader(), ())
 
 
 def _program(record: Record, owner: Owner) -> str | None:

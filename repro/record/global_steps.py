@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from repro.compat.numbers import as_number
 from repro.launch.roles import Role, role_of, words_of
@@ -32,30 +33,43 @@ def earlier_steps(record: Record) -> int:
     return next((int(match[1]) for match in found if match), 0)
 
 
-def by_global_step(points: Points, record: Record, are_numbered: bool) -> Points:
+class Stretch(NamedTuple):
+    """The steps that one start of a trainer had behind it, and those that it took."""
+
+    earlier: int
+    taken: int | None
+    # Whether `earlier` was observed, and not read from a name.
+    is_counted: bool
+
+
+def by_global_step(points: Points, record: Record, are_numbered: bool, stretch: Stretch | None = None) -> Points:
     """`are_numbered` is whether the log gave the points their steps."""
     if not points or points[0].label:
         return points
-    earlier = earlier_steps(record)
+    stream = main_stream(record) or {}
+    if are_numbered and not (stretch or stream.get("earlier_steps")):
+        return points
+    stretch = stretch or Stretch(earlier_steps(record), stream.get("steps"), bool(stream.get("earlier_steps")))
     if are_numbered:
-        # A count that starts again with each run. The name of a checkpoint is not enough to tell.
-        is_own_count = points[0].step < earlier and (main_stream(record) or {}).get("earlier_steps")
-        return points.shifted(earlier) if is_own_count else points
-    steps = next(_numberings(points, record, earlier), None)
+        # A count that starts again with each run.
+        return points.shifted(stretch.earlier) if points[0].step < stretch.earlier and stretch.is_counted else points
+    steps = next(_numberings(points, record, stretch), None)
     return points.renumbered(steps) if steps else points
 
 
-def _numberings(points: Points, record: Record, earlier: int) -> Iterator[Sequence[int]]:
+def _numberings(points: Points, record: Record, stretch: Stretch) -> Iterator[Sequence[int]]:
     """Those with one loss after every so many steps that fit the number of losses."""
-    count, taken = len(points), (main_stream(record) or {}).get("steps")
+    count, earlier, taken = len(points), stretch.earlier, stretch.taken
     stated = [as_number(value) for name, value in settings_of(record).items() if _is_an_interval(name)]
     if step_count(points) != count:
         return
     for interval in filter(None, [*stated, taken // count if taken else 1, taken and -(-taken // count)]):
         first = (earlier // interval + 1) * interval
         steps = range(first, earlier + taken + 1 if taken else first + count * interval, interval)
-        # Also the very first step may be logged.
-        yield from (one for one in (steps, [1, *steps] * (first > 1 and not earlier)) if len(one) == count)
+        # Also the very first step may be logged; and a kill may have come between the last step and its line.
+        is_last_due = bool(taken) and (earlier + (taken or 0)) % interval == 0
+        forms = (steps, [1, *steps] * (first > 1 and not earlier), steps[:-1] if is_last_due else ())
+        yield from (one for one in forms if len(one) == count)
 
 
 def _is_an_interval(name: str) -> bool:

@@ -125,6 +125,10 @@ class LogReader:
     def points(self) -> Points:
         return self._chosen().points()
 
+    def losses_from(self, first: int) -> Sequence[float]:
+        """As they were read, without the cost of numbering them."""
+        return self._chosen().losses_from(first)
+
     def has_step_numbers(self) -> bool:
         return self._chosen().has_step_numbers()
 

@@ -32,7 +32,7 @@ UNFINISHED = ("running", "submitted")
 STATUSES = (*UNFINISHED, "succeeded", "failed", "refused", "stopped", "stalled", "killed", "cancelled", "lost")
 _FIELDS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("id", "target", "status", "host"), (str,)),
-    **dict.fromkeys(("exit_status", "node_rank", "last_step"), (int, NoneType)),
+    **dict.fromkeys(("exit_status", "node_rank", "last_step", "nan_step"), (int, NoneType)),
     **dict.fromkeys(("job", "scheduler"), (dict, NoneType)),
     "started": (float, int),
     "ended": (float, int, NoneType),
@@ -59,6 +59,8 @@ _SHARED = (
     "last_step",
     "last_loss",
     "last_metrics",
+    "nan_step",
+    "restarts",
     "trainings",
     "name",
     "tags",
@@ -303,5 +305,5 @@ def _of_all(summaries: list[dict[str, Any]]) -> dict[str, Any]:
         "exit_status": telling.get("exit_status"),
         "started": min(one["started"] for one in summaries),
         "ended": max(ends) if all(ends) else None,
-        **{name: trained.get(name) for name in ("last_step", "last_loss", "last_metrics", "trainings")},
+        **{name: trained.get(name) for name in ("last_step", "last_loss", "last_metrics", "nan_step", "trainings")},
     }

@@ -52,6 +52,9 @@ class Readings:
     def _has(self, name: str) -> bool:
         return not all(map(math.isnan, self._field(name)))
 
+    def losses_from(self, first: int) -> Sequence[float]:
+        return self._rows[first * len(FIELDS) + FIELDS.index("loss") :: len(FIELDS)]
+
     def has_step_numbers(self) -> bool:
         return self._has("step")
 

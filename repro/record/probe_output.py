@@ -7,13 +7,15 @@ import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from repro.plan.secrets import MASK, is_secret, mask_argv, mask_text
 from repro.probe.options import STOPPED, Options
 
-MOST_WRITTEN = 1000
+MOST_WRITTEN, _MOST_ERRORS = 1000, 20
+_OF_A_NAN = ("launch", "rank", "step", "what", "name")
 _LAST_LINE_BYTES = 4 << 20
 Event = dict[str, Any]
 
@@ -45,6 +47,20 @@ def collect(
     options: Options, secrets: Collection[str], real: Callable[[str], str]
 ) -> tuple[dict[str, Any], list[Event]]:
     """And the events of the files that were read. The folder is left with one stream for each rank of a launch."""
+    document, read = seen_so_far(options, secrets, real)
+    document["streams"] = list(_streams(options.folder))
+    for path in Path(options.folder).iterdir():
+        if path.suffix != ".jsonl":
+            path.unlink()
+    with suppress(OSError):
+        os.rmdir(options.folder)
+    return document, read
+
+
+def seen_so_far(
+    options: Options, secrets: Collection[str], real: Callable[[str], str]
+) -> tuple[dict[str, Any], list[Event]]:
+    """Without the streams of the steps."""
     by_kind: dict[str, list[Event]] = {}
     for event in events_in(options.folder, "events"):
         by_kind.setdefault(event.get("event", ""), []).append(event)
@@ -55,7 +71,9 @@ def collect(
         "processes": len(_files(options.folder, "events")),
         "stopped": os.path.exists(f"{options.folder}/{STOPPED}"),
         "off": list(dict.fromkeys(mask_text(one["reason"], secrets) for one in by_kind.get("off", ()))),
-        "streams": list(_streams(options.folder)),
+        "has_scaler": "scaler" in by_kind,
+        "not_finite": [{name: one[name] for name in _OF_A_NAN} for one in by_kind.get("not-finite", ())],
+        "errors": list(_errors(options.private, lambda text: mask_text(real(text), secrets))),
         "settings": _settings(options.private, secrets, real),
         "written": [mask_text(real(path), secrets) for path in list(written)[:MOST_WRITTEN]],
         "saves": _saves(by_kind.get("saved", []), lambda path: mask_text(real(path), secrets)),
@@ -67,12 +85,17 @@ def collect(
         "seeds": [{**seed, "line": real(seed["line"])} for seed in by_kind.get("seed", ()) if seed["line"]],
         "draws": [{**draw, "line": real(draw["line"])} for draw in by_kind.get("draw", ())],
     }
-    for path in Path(options.folder).iterdir():
-        if path.suffix != ".jsonl":
-            path.unlink()
-    with suppress(OSError):
-        os.rmdir(options.folder)
     return document, [event for event in by_kind.get("read", ()) if event["path"] not in written]
+
+
+def _errors(private: str, shown: Callable[[str], str]) -> Iterator[Event]:
+    """The first of each launch."""
+    counts: Counter[int] = Counter()
+    for event in sorted(events_in(private, "errors"), key=lambda event: event["time"]):
+        counts[event["launch"]] += 1
+        if counts[event["launch"]] <= _MOST_ERRORS:
+            texts = {"message": shown(event["message"]), "context": list(map(shown, event["context"]))}
+            yield {**{name: event[name] for name in ("launch", "rank", "time")}, **texts}
 
 
 def _saves(events: list[Event], shown: Callable[[str], str]) -> list[Event]:
@@ -90,18 +113,40 @@ def _saves(events: list[Event], shown: Callable[[str], str]) -> list[Event]:
 
 def _streams(folder: str) -> Iterator[Event]:
     seen: Counter[str] = Counter()
+    streams: dict[str, Event] = {}
     for path in _files(folder, "steps"):
         with path.open("rb") as file:
             start = parsed(file.readline())
             file.seek(max(0, file.seek(0, os.SEEK_END) - _LAST_LINE_BYTES))
-            last = next(filter(None, map(parsed, reversed(file.read().splitlines()))), {})
-        if start and last.get("step"):
-            # A restarted worker, or the next trial of a sweep, has the same rank again.
-            seen[name := f"launch{_launch_of(path)}-rank{start['rank']}"] += 1
-            name += f"-{seen[name]}.jsonl" if seen[name] > 1 else ".jsonl"
-            path.rename(path.with_name(name))
-            del start["event"]
-            yield {"file": f"probe/{name}", "launch": _launch_of(path), **start, "steps": last["step"]}
+            last = next((one for one in map(parsed, reversed(file.read().splitlines())) if one and "step" in one), {})
+        if not (start and last):
+            continue
+        name = f"launch{_launch_of(path)}-rank{start['rank']}"
+        if start.pop("attempt") and (earlier := streams.get(f"{name}.jsonl")):
+            _continue(path.with_name(f"{name}.jsonl"), path)
+            earlier["steps"] = last["step"]
+            continue
+        # A worker that its launcher restarts, or the next trial of a sweep, has the same rank again.
+        seen[name] += 1
+        name += f"-{seen[name]}.jsonl" if seen[name] > 1 else ".jsonl"
+        path.rename(path.with_name(name))
+        del start["event"]
+        streams[name] = {"file": f"probe/{name}", "launch": _launch_of(path), **start, "steps": last["step"]}
+    return iter(streams.values())
+
+
+def _continue(earlier: Path, later: Path) -> None:
+    """A restart's steps replace those that it trained again."""
+    with earlier.open("r+b") as target, later.open("rb") as source:
+        steps = (line for line in source if line.startswith(b'{"step"'))
+        first, end = next(steps), 0
+        number = (parsed(first) or {})["step"]
+        for line in target:
+            if not line.endswith(b"\n") or (line.startswith(b'{"step"') and (parsed(line) or {})["step"] >= number):
+                break
+            end += len(line)
+        target.truncate(target.seek(end))
+        target.writelines(chain([first], steps))
 
 
 def _settings(private: str, secrets: Collection[str], real: Callable[[str], str]) -> dict[str, dict[str, str]]:

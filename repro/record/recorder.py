@@ -26,7 +26,7 @@ from repro.record.files import write_text
 from repro.record.log_file import LogFile
 from repro.record.model import FORMAT, HEARTBEAT_SECONDS, Record
 from repro.record.place import place_in_job
-from repro.record.probe_output import collect, printed_lines
+from repro.record.probe_output import collect, printed_lines, seen_so_far
 from repro.record.processes import process_start, process_table
 from repro.record.store import RESERVED, Store
 from repro.record.survey import MOST_SURVEYS, Survey
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from repro.record.splitting import Printed
 
 # A script may start Python thousands of times.
-MOST_LAUNCHES = 1000
+MOST_LAUNCHES, _MOST_DISKS = 1000, 5
 # How long the end of a run waits for its inputs to be read; and of one that is being stopped.
 _SURVEY_SECONDS, _HURRIED_SECONDS = 600, 5
 
@@ -154,6 +154,35 @@ class Recorder:
         for timing in self._timings[number - 1 : number]:
             timing |= {"status": status, "ended": ended}
 
+    def add_restart(self, number: int, facts: Mapping[str, Any]) -> None:
+        self._summary["restarts"] = self._summary.get("restarts", 0) + 1
+        for timing in self._timings[number - 1 : number]:
+            timing.setdefault("restarts", []).append({**facts, "log_offset": self.log.size if self.log else 0})
+        self._save_summary()
+
+    def so_far(self, probe: Options, number: int) -> tuple[Record, int]:
+        """The record with what the probe has seen, and where that launch's last attempt began in the log."""
+        self._save_plan()
+        record, timing = Record(str(self.folder)), self._timings[min(number, len(self._timings)) - 1]
+        attempt = [timing, *timing.get("restarts", ())][-1]
+        record.probe = seen_so_far(probe, (), str)[0]
+        record.launches = [{**one, "status": int(one is timing)} for one in self._timings]
+        return record, attempt["log_offset"]
+
+    @property
+    def has_a_nan(self) -> bool:
+        return self._summary.get("nan_step") is not None
+
+    def add_document(self, name: str, document: Mapping[str, Any]) -> None:
+        if self.folder:
+            with self._tolerating():
+                self._write(self.folder / name, self._masked_json(document))
+
+    def last_written(self) -> list[str]:
+        with suppress(ReproError):
+            return list(Record(str(self.folder)).probe.get("written", ()))[-_MOST_DISKS:]
+        return []
+
     def new_taker(self, root: str) -> SnapshotTaker:
         from repro.record import objects
         from repro.record.snapshot_taking import SnapshotTaker
@@ -165,9 +194,8 @@ class Recorder:
         return SnapshotTaker(root, objects.Objects(stored, written, self._modes), self._secrets)
 
     def add_snapshot(self, taker: SnapshotTaker) -> None:
-        if self.folder:
-            with self._tolerating():
-                self._write(self.folder / "snapshot.json", self._masked_json(taker.document()))
+        with self._tolerating():
+            self.add_document("snapshot.json", taker.document())
 
     def beat(self) -> None:
         """Other hosts tell by this that the run is alive."""
@@ -206,6 +234,8 @@ class Recorder:
 
             how = self._modes[1], self.is_interrupted, folds_the_log
             self._summary |= save_results(Record(str(self.folder)), self._jobs, printed, *how)
+        if self._summary.get("nan_step") is None:
+            self._summary["nan_step"] = details.get("stopped_on_nan")
         self._save_summary()
 
     def _save_probe(self, folder: Path, probe: Options) -> Printed:

@@ -45,20 +45,35 @@ def save_results(
     if folds and record.has("log.txt"):
         fold_log(record)
     listed = [_of_a_sweep(record, training) for training in trainings] if len(trainings) > 1 else None
-    return {**_fields(record, main), **({"trainings": listed} if listed else {})}
+    if not listed:
+        return _fields(record, main)
+    nan_step = next((one["nan_step"] for one in listed if one["nan_step"] is not None), None)
+    return {**_fields(record, main), "nan_step": nan_step, "trainings": listed}
 
 
 def _fields(record: Record, training: Training) -> dict[str, Any]:
     points: Points = training.points
     last_step = points[-1].step if points else (main_stream(record) or {}).get("steps")
+    logged = _nan_step(points, bool(record.probe.get("has_scaler")))
+    seen = min((one["step"] for one in record.probe.get("not_finite", ())), default=None)
     names = sorted(training.metrics, key=lambda name: not is_evaluation(name))
     last = {name: training.metrics[name].values[-1] for name in islice(names, MOST_IN_A_SUMMARY)}
     return {
         "curve_from": training.source,
         "last_step": last_step,
         "last_loss": points[-1].loss if points else None,
+        "nan_step": seen if logged is None else logged,
         "last_metrics": {name: value if math.isfinite(value) else None for name, value in last.items()},
     }
+
+
+def _nan_step(points: Points, has_scaler: bool) -> int | None:
+    """A gradient scaler skips a step whose loss has overflowed, so under one only a loss that stays so counts."""
+    if all(map(math.isfinite, points.values)):
+        return None
+    are_finite = list(map(math.isfinite, points.values))
+    first = len(points) - are_finite[::-1].index(True) if has_scaler and any(are_finite) else are_finite.index(False)
+    return points.steps[first] if first < len(points) - has_scaler else None
 
 
 def _of_a_sweep(record: Record, training: Training) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def narrowed(record: Record, launch: int, job: int | None = None) -> Record:
         return [{**one, "launch": 1} for one in entries if (one["launch"], one.get("job")) == (launch, job)]
 
     settings = own_job["settings"] if own_job else probe.get("settings", {}).get(str(launch), {})
-    parts = {name: own(probe.get(name, ())) for name in ("streams", "trackers", "jobs")}
+    parts = {name: own(probe.get(name, ())) for name in ("streams", "trackers", "jobs", "not_finite")}
     view.probe = probe and {**probe, **parts, "settings": {"1": settings}}
     return view
 

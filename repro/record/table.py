@@ -86,6 +86,7 @@ def as_csv(rows: Sequence[Row], metrics: Sequence[str] = ()) -> str:
     columns["started"] = [moment(one["started"]) for one in summaries]
     columns["seconds"] = [one["ended"] and round(one["ended"] - one["started"], 1) for one in summaries]
     columns["step"] = [one["last_step"] for one in summaries]
+    columns["nan_step"] = [one["nan_step"] for one in summaries]
     columns["loss"] = [row.metric("loss") for row in rows]
     for name in differing(settings):
         columns[f"setting:{name}" if name in columns else name] = [own.get(name) for own in settings]

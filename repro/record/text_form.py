@@ -27,7 +27,8 @@ def duration(summary: Mapping[str, Any]) -> str:
 
 
 def state(summary: Mapping[str, Any]) -> str:
-    return f"{summary['status']} ({summary['exit_status']})" if summary["exit_status"] else str(summary["status"])
+    told = f"{summary['status']} ({summary['exit_status']})" if summary["exit_status"] else str(summary["status"])
+    return told if summary.get("nan_step") is None else f"{told}, NaN at step {summary['nan_step']}"
 
 
 def overview(details: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -41,6 +42,8 @@ def overview(details: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "tags", ", ".join(map(str, details["tags"]))
     yield "command", "repro " + shlex.join(map(str, details["command"]))
     yield "started", f"{moment(details['started'])}, in {details['workdir']}; took {duration(details)}"
+    if details["restarts"]:
+        yield "restarts", str(details["restarts"])
     if details["replay_of"]:
         yield "replay of", details["replay_of"]
     if details["scheduler"]:
@@ -96,14 +99,17 @@ def overview(details: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "record", details["folder"]
 
 
-def describe(details: Mapping[str, Any], body: Sequence[str]) -> str:
+def describe(details: Mapping[str, Any], body: Sequence[str], diagnosis: Sequence[str] = ()) -> str:
     """`body` is about its metrics."""
     lines = [*(f"{name:<11}{value}" for name, value in overview(details)), *body]
-    if error := details["error"]:
+    if (error := details["error"]) and details["status"] != "stalled":
         rank = "" if error["rank"] is None else f", rank {error['rank']}"
         lines += ["", f"first error, on {error['host']}{rank}:", *error["context"], error["message"]]
     elif details["status"] not in ("succeeded", "running") and details["log_end"]:
         lines += ["", "the log ends with:", *details["log_end"]]
+    if diagnosis:
+        told = [line for line in diagnosis if line.strip() not in map(str.strip, lines)]
+        lines += ["", f"diagnosis: {told[0]}", *told[1:]]
     return "\n".join(map(printable, lines))
 
 

@@ -13,6 +13,7 @@ from repro.compare.code import CodeChanges, code_changes
 from repro.compare.evidence import of_runs
 from repro.compare.runs import changes
 from repro.compare.training import compare_training
+from repro.diagnose.runs import diagnosis_of
 from repro.record.details import details_of, log_end
 from repro.record.model import Run
 from repro.record.rows import Row, rows_of
@@ -47,6 +48,7 @@ def render_html(given: Sequence[Run]) -> str:
         _table(rows, settings, styles),
         f'<div class="charts">{_chart(lines, 0)}{_chart(lines, 1)}</div>',
         f'<div class="legend">{"".join(map(_in_the_legend, styles))}</div><p class="hint">{_HINT}</p>',
+        *map(_diagnosis, given),
         *(_differences(runs[0], run) for run in runs[1:]),
         "<h2>Details</h2>",
         *map(_details, given),
@@ -115,6 +117,12 @@ def _chart(lines: Mapping[str, list[Line]], chosen: int) -> str:
         '<svg class="plot" viewBox="0 0 560 320" role="img" aria-label="Chart"></svg><div class="values" hidden></div>'
     )
     return f"<figure><figcaption>{controls}</figcaption>{plot}</figure>"
+
+
+def _diagnosis(run: Run) -> str:
+    found = diagnosis_of(run)
+    lines = "\n".join(map(_text, found.lines())) if found else ""
+    return f'<h2>Diagnosis of {_text(run.id)}</h2><pre class="diagnosis">{lines}</pre>' if found else ""
 
 
 def _differences(first: Run, other: Run) -> str:

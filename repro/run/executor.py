@@ -145,6 +145,8 @@ class _Execution:
         if not self._snapshots:
             self._snapshots = {chmod: Snapshot(chmod) for chmod in self._plan.steps if isinstance(chmod, Chmod)}
         outcome = self._start(step)
+        while outcome.status and (again := self._observer.restarted(self._observer.launch_count, outcome.status)):
+            outcome = self._start(again)
         self._observer.note_end(self._observer.launch_count, outcome.status, time.time())
         if self._observer.has_had_its_steps():
             # As after a failure, the later steps are left out.

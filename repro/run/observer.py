@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -21,12 +20,16 @@ from repro.plan import EnvChange, Launch, Plan
 from repro.plan.secrets import secret_values
 from repro.probe.options import Options
 from repro.record.recorder import Recorder
+from repro.record.stacks import ask_the_other_nodes
 from repro.record.store import Store
 from repro.run.follower import Follower
 from repro.run.output import Capture, Logs
 from repro.run.probing import Probing, deterministic, probing
+from repro.run.ranks import Ranks
 from repro.run.redactor import Secrets
+from repro.run.restarting import Restarter, Restarts
 from repro.run.trackers import offline_variables
+from repro.run.watch import Alarm, Watch
 from repro.settings import load_settings
 
 if TYPE_CHECKING:
@@ -64,6 +67,8 @@ class RunOptions:
     is_a_test: bool = False
     # An entry point gives its launcher exactly the original's variables.
     gives_the_run_id: bool = True
+    stops_on_nan: bool = False
+    restarter: Restarter | None = None
 
 
 class LaunchObserver:
@@ -83,8 +88,11 @@ class LaunchObserver:
         self.launch_count = 0
         self._followers: dict[str, Follower] = {}
         self._lock, self._follow_lock = threading.Lock(), threading.Lock()
-        self._heard, self._parent = time.monotonic(), os.getppid()
-        # Why we end the run ourselves: refused, stalled or enough.
+        self._parent = os.getppid()
+        self._watch = Watch(Ranks(""), None, run_options.stall_timeout, False, str)
+        self._restarts: Restarts | None = None
+        self._nan_step: int | None = None
+        # Why we end the run ourselves: refused, stalled, nan or enough.
         self.reason: str | None = None
         self.refusal: ReproError | None = None
         self.was_stopped = self.overlapped = self._has_launched = self._has_refused = False
@@ -111,8 +119,16 @@ class LaunchObserver:
         asked = deterministic(self._options.probe) if self._options.deterministic else self._options.probe
         is_a_test = self._options.is_a_test or bool(self.guard)
         asked = asked._replace(is_a_test=is_a_test, notes_lines=not self._plan.launches)
+        asked = asked._replace(checks_losses=self._options.stops_on_nan)
         with ExitStack() as stack:
             self._probing = stack.enter_context(probing(asked, self.recorder.folder if self.recorder else None))
+            ranks, limits = (
+                Ranks(self._probing.options.private),
+                (self._options.stall_timeout, self._options.stops_on_nan),
+            )
+            self._watch = Watch(ranks, self.recorder, *limits, self._real)
+            if self._options.restarter and self.recorder and self.recorder.folder:
+                self._restarts = Restarts(self._options.restarter, self.recorder, self._probing, ranks, self._note)
             if self.recorder and self._options.gives_the_run_id:
                 self._for_each_launch["REPRO_RUN_ID"] = self.recorder.id
             if is_a_test:
@@ -126,7 +142,9 @@ class LaunchObserver:
             status = work()
             self._note_refusal()
             self.has_had_its_steps()
+            self._look_a_last_time(status)
             status = {
+                "nan": 1,
                 "stalled": STALLED_STATUS,
                 "enough": 0,
                 "refused": self.refusal.status if self.refusal else 1,
@@ -139,13 +157,32 @@ class LaunchObserver:
             self._follow(is_last=True)
             if self.recorder:
                 self.recorder.is_interrupted = self.was_stopped and not self.reason
-                details, folds = {"overlapped": self.overlapped}, not self._options.is_a_test
-                self.recorder.finish(self._status_word(status), status, details, self._probing.options, folds)
-                if self.recorder.folder:
-                    messages.note(f"repro: recorded as {self.recorder.id}")
+                self._finish(self.recorder, status)
         if self.refusal:
             raise self.refusal
         return status
+
+    def _look_a_last_time(self, status: int) -> None:
+        """A short run may be over before the watch has seen its NaN."""
+        if self._options.stops_on_nan and not self.reason and not status:
+            self._follow(is_last=True)
+            self._watch.ranks.beats()
+            if alarm := self._watch.nan():
+                self._act_on(alarm)
+
+    def _finish(self, recorder: Recorder, status: int) -> None:
+        word, details = self._status_word(status), {"overlapped": self.overlapped, "stopped_on_nan": self._nan_step}
+        recorder.finish(word, status, details, self._probing.options, folds_the_log=not self._options.is_a_test)
+        if not recorder.folder:
+            return
+        if word == "failed":
+            self._watch.save_resources(self._real(str(self._workdir)))
+        if (word in ("failed", "stalled") or recorder.has_a_nan) and self._has_launched and self._options.store:
+            from repro.diagnose.runs import diagnosis_lines
+
+            for line in diagnosis_lines(self._options.store, recorder.id):
+                messages.note(line)
+        messages.note(f"repro: recorded as {recorder.id}")
 
     def has_had_its_steps(self) -> bool:
         """Asked after a launch. If the probe has stopped it, nothing more of the target runs."""
@@ -159,6 +196,8 @@ class LaunchObserver:
     def _status_word(self, status: int) -> str:
         if self.reason == "stalled":
             return "stalled"
+        if self.reason == "nan":
+            return "failed"
         if self.reason == "refused" or (self._has_refused and not self._has_launched):
             return "refused"
         if self.was_stopped:
@@ -211,11 +250,29 @@ class LaunchObserver:
             self.recorder.add_launch(launch, job, planned)
         added = (EnvChange("set", name, value) for name, value in self._for_each_launch.items())
         launch = replace(launch, env=(*launch.env, *added))
-        if run_options.stall_timeout or run_options.is_enough:
+        if run_options.stall_timeout or run_options.is_enough or run_options.stops_on_nan or self._restarts:
             # Into a pipe, Python writes only every 8 KB, which would look like silence.
             launch = replace(launch, env=(*launch.env, EnvChange("set", "PYTHONUNBUFFERED", "1")))
         launch = self.guard.as_started(launch) if self.guard else launch
+        if self._restarts:
+            self._restarts.launches[self.launch_count] = launch
         return self._probing.added_to(launch, job)
+
+    @property
+    def may_restart(self) -> bool:
+        return bool(self._restarts)
+
+    def restarted(self, number: int, status: int) -> Launch | None:
+        """The launch that goes on after that one has failed."""
+        if not self._restarts or self.reason or self.was_stopped:
+            return None
+        if self._capture:
+            self._capture.catch_up()
+        self._follow(is_last=True)
+        if not (again := self._restarts.after_a_failure(number, status)):
+            return None
+        self._watch.hear(b"")
+        return self._probing.with_options(again[1], again[0], job_of(again[0], self._environ))
 
     def note_end(self, number: int, status: int | None, ended: float | None) -> None:
         """Of the launch that was admitted as that one, counted from 1."""
@@ -224,13 +281,20 @@ class LaunchObserver:
 
     def capture(self, logs: Logs) -> Capture | None:
         """None where nobody needs the output, so that the program can write to ours."""
-        self._heard = time.monotonic()
-        is_needed = logs.main or logs.errors or self.recorder or self._options.stall_timeout or self._options.is_enough
+        self._watch.hear(b"")
+        is_needed = (
+            logs.main
+            or logs.errors
+            or self.recorder
+            or self._options.stall_timeout
+            or self._options.is_enough
+            or self._options.stops_on_nan
+        )
         self._capture = Capture(logs, self.secrets, self.keep) if is_needed else None
         return self._capture
 
     def keep(self, output: bytes) -> None:
-        self._heard = time.monotonic()
+        self._watch.hear(output)
         if self.recorder and self.recorder.log:
             self.recorder.log.write(output)
         self._ask_if_enough(output)
@@ -250,11 +314,25 @@ class LaunchObserver:
             self.reason = "enough"
         if self.recorder:
             self.recorder.beat()
-        limit = self._options.stall_timeout
-        if limit and not self.reason and time.monotonic() - self._heard > limit:
-            self.reason = "stalled"
-            self.tell(f"no output for {limit:g} s, the --stall-timeout; stopping the run")
+        if not self.reason and (alarm := self._watch.look()):
+            self._act_on(alarm)
         return bool(self.reason)
+
+    def _act_on(self, alarm: Alarm) -> None:
+        if alarm.reason == "stalled":
+            self._watch.save_stacks("stalled")
+            if self._restarts and self._restarts.end_a_stall():
+                self._note(alarm.told)
+                self._watch.hear(b"")
+                return
+            if self.recorder and self._options.store:
+                ask_the_other_nodes(self._options.store, self.recorder.id)
+        self.reason, self._nan_step = alarm.reason, alarm.step
+        self.tell(f"{alarm.told}; stopping the run")
+
+    def _note(self, line: str) -> None:
+        messages.note(f"repro: {line}")
+        self.keep(os.fsencode(f"repro: {line}\n"))
 
     def tell(self, error: str) -> None:
         messages.error(error)

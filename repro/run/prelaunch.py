@@ -15,8 +15,8 @@ from typing import Any
 from repro.plan import Launch
 from repro.plan.environment import apply_changes, changes_between, own_variables
 
-# Takes a launch and its process id. Gives the launch as it should start, or None to refuse it.
-Admit = Callable[[Launch, int], Launch | None]
+# Takes a launch, its process id, and any status with which it has just failed. Gives the launch to start, or None.
+Admit = Callable[[Launch, int, int], Launch | None]
 
 
 @contextmanager
@@ -61,7 +61,7 @@ def _answer(asked: dict[str, Any], environ: Mapping[str, str], admit: Admit) -> 
         stderr=stderr,
     )
     try:
-        admitted = admit(launch, asked["pid"])
+        admitted = admit(launch, asked["pid"], asked["failure"])
     except Exception:
         # A fault of ours must not leave this launch and all later ones waiting.
         traceback.print_exc()

@@ -40,7 +40,10 @@ class Probing:
 
     def added_to(self, launch: Launch, job: Job) -> Launch:
         self._launches += 1
-        options = self.options.for_launch(self._launches)
+        return self.with_options(self.options.for_launch(self._launches), launch, job)
+
+    @staticmethod
+    def with_options(options: Options, launch: Launch, job: Job) -> Launch:
         if options.level == "off" and not (options.seeds or options.deterministic_kernels):
             return launch
         values = {**_switches(options, job), VARIABLE: options.as_text()}

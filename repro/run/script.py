@@ -58,7 +58,9 @@ def run_in_bash(
     running: list[int] = []
     numbers: dict[int, int] = {}
 
-    def admit(launch: Launch, pid: int) -> Launch | None:
+    def admit(launch: Launch, pid: int, failure: int) -> Launch | None:
+        if failure:
+            return observer.restarted(numbers[pid], failure)
         running[:] = [*(other for other in running if process_start(other)), pid]
         observer.overlapped |= len(running) > 1
         if admitted := observer.admit(launch):
@@ -71,7 +73,7 @@ def run_in_bash(
         prelaunch_server(session.folder, environ, admit),
     ):
         own = {"BASH_ENV": environ["BASH_ENV"]} if "BASH_ENV" in environ else {}
-        (session.folder / "runner").write_bytes(marshal.dumps((os.getpid(), own)))
+        (session.folder / "runner").write_bytes(marshal.dumps((os.getpid(), own, observer.may_restart)))
 
         def unfinished() -> bool:
             return awaits_launches and any(

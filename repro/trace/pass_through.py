@@ -22,8 +22,10 @@ _LAST_CHANCE_SECONDS, _POLL_SECONDS, _RUNNER_SECONDS = 3, 0.05, 10
 _LIBC = ctypes.CDLL(None)
 
 
-def ask_runner(session: str, place: str, argv: list[str], environ: dict[str, str]) -> tuple[list[str], dict[str, str]]:
-    """The command and environment to start. No command is a refusal."""
+def ask_runner(
+    session: str, place: str, argv: list[str], environ: dict[str, str], failure: int = 0
+) -> tuple[list[str], dict[str, str]]:
+    """The command and environment to start, also after a `failure`. No command is a refusal."""
     streams = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in (1, 2)]
     asked = {
         "pid": os.getpid(),
@@ -32,6 +34,7 @@ def ask_runner(session: str, place: str, argv: list[str], environ: dict[str, str
         "cwd": os.getcwd(),
         "environ": environ,
         "streams": streams,
+        "failure": failure,
     }
     handle, runner = os.open(session, os.O_PATH), _socket.socket(_socket.AF_UNIX)
     try:
@@ -42,7 +45,7 @@ def ask_runner(session: str, place: str, argv: list[str], environ: dict[str, str
             argv, environ = marshal.loads(reader.read())
     except (OSError, EOFError):
         # The runner has ended, and this is a job that the script left behind.
-        pass
+        argv = [] if failure else argv
     os.close(handle)
     runner.close()
     return argv, environ
@@ -99,7 +102,7 @@ def _keep_output_open() -> None:
 
 
 class Launch:
-    def __init__(self, argv: list[str], environ: dict[str, str], runner: int) -> None:
+    def __init__(self, runner: int) -> None:
         self._runner = runner
         self._from_runner: dict[int, float] = {}
         self.is_stopped_by_script = self.is_stopped_by_runner = False
@@ -108,9 +111,11 @@ class Launch:
         # The workers of a dead launcher become our children.
         _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         self._waited = {*_FORWARDED, signal.SIGCHLD}
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._waited)
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._waited)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        self._pid = os.fork() or become(argv, environ, mask)
+
+    def start(self, argv: list[str], environ: dict[str, str]) -> None:
+        self._pid = os.fork() or become(argv, environ, self._mask)
 
     def wait(self) -> int:
         """Negative for a signal."""
@@ -176,12 +181,26 @@ def _send(pids: set[int], number: int) -> None:
             continue
 
 
+def _run(launch: Launch, argv: list[str], environ: dict[str, str]) -> int:
+    launch.start(argv, environ)
+    code = launch.wait()
+    may_stop_it = any(name in environ.get("REPRO_PROBE", "") for name in ('"steps"', '"kill_at_'))
+    if may_stop_it and not launch.is_stopped_by_runner:
+        _await_the_runner_after_the_last_step(environ["REPRO_PROBE"])
+    if code:
+        was_stopped_by_script = launch.is_stopped_by_script
+        # After a failure, a helper may still be uploading the logs.
+        launch.end_workers(float(os.environ.get("_REPRO_GRACE", 0)), _LAST_CHANCE_SECONDS if code > 0 else 0)
+        launch.is_stopped_by_script = was_stopped_by_script
+    return code
+
+
 def main() -> int:
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     session, place, *argv = sys.argv[1:]
     with open(f"{session}/runner", "rb") as file:
-        runner, own_variables = marshal.load(file)
+        runner, own_variables, may_restart = marshal.load(file)
     # Python may have added a locale to its own.
     with open("/proc/self/environ", "rb") as file:
         given = [os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0") if entry]
@@ -194,22 +213,19 @@ def main() -> int:
         os.replace(draft, f"{session}/events/{place.partition('|')[0][-200:]}-{os.getpid()}.launch")
 
     save()
-    argv, environ = ask_runner(session, place, argv, {**environ, **own_variables})
+    asked = session, place, argv, {**environ, **own_variables}
+    argv, environ = ask_runner(*asked)
     if not argv:
         record |= {"status": 1, "refused": True}
         save()
         return 1
-    launch = Launch(argv, environ, runner)
-    code = launch.wait()
-    record["stopped_by_script"] = launch.is_stopped_by_script
-    may_stop_it = any(name in environ.get("REPRO_PROBE", "") for name in ('"steps"', '"kill_at_'))
-    if may_stop_it and not launch.is_stopped_by_runner:
-        _await_the_runner_after_the_last_step(environ["REPRO_PROBE"])
-    if code:
-        # After a failure, a helper may still be uploading the logs.
-        patience = _LAST_CHANCE_SECONDS if code > 0 else 0
-        launch.end_workers(float(os.environ.get("_REPRO_GRACE", 0)), patience)
-    record["status"] = status = 128 - code if code < 0 else code
+    launch = Launch(runner)
+    while argv:
+        code = _run(launch, argv, environ)
+        status = 128 - code if code < 0 else code
+        is_over = not (status and may_restart) or launch.is_stopped_by_script or launch.is_stopped_by_runner
+        argv, environ = ([], {}) if is_over else ask_runner(*asked, status)
+    record |= {"stopped_by_script": launch.is_stopped_by_script, "status": status}
     record["ended"] = time.time()
     if status and os.path.exists(pkilled := f"{session}/pkilled"):
         with open(pkilled) as numbers:

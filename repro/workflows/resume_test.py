@@ -30,7 +30,7 @@ def verify_resume(
     target: Target, trial: Trial, arguments: Sequence[str] | None = None, earliest: int | None = None
 ) -> Verification:
     """`earliest` is the step from which a checkpoint is taken."""
-    plain, trial = trial, trial.probing(level="full", notes_inputs=True)
+    plain, trial = trial, trial.probing(level="full", notes_inputs=True, notes_saves=True)
     unbroken = measure(target, trial, 1)
     kill = None if unbroken.fault else choose_kill(unbroken.record, earliest)
     if not kill:

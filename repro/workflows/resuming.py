@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,13 +14,6 @@ from repro.launch.roles import Role, role_of, words_of
 from repro.launch.trainers.family import Resuming
 from repro.plan import Launch
 from repro.record.model import Record
-
-
-def resume_arguments(text: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError as error:
-        raise ReproError(f"cannot split --resume-args into words: {error}", 2) from None
 
 
 class Way(NamedTuple):

@@ -134,7 +134,7 @@ def test_only_the_launch_that_saves_is_killed_and_asked_to_resume(project):
     ("options", "told"),
     [
         (["--resume-args", "--x"], "are for --resume"),
-        (["--resume", "--resume-args", "'open"], "cannot split --resume-args"),
+        (["--resume", "--resume-args", "'open"], "cannot split it into words"),
         (["--resume", "--probe", "light"], "need more than --probe light"),
         (["--rtol", "0.1"], "--rtol is for --versus"),
         (["--versus", "true", "--rtol", "nan"], "not a number from 0 up"),

@@ -1,0 +1,1 @@
+"""Why a run hung, crashed or gave a NaN."""

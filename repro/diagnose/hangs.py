@@ -1,0 +1,97 @@
+"""Naming the rank that a stalled run waits for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from repro.diagnose.model import Diagnosis
+from repro.diagnose.places import Rank, Standing, named
+
+_SAME_CALLS = "every rank must make the same collectives in the same order; give all the same number of batches"
+
+
+def hang(standing: Standing, absent_nodes: Sequence[int] = ()) -> Diagnosis:
+    ranks, evidence = standing.ranks, list(standing.lines())
+    step = max((rank.step for rank in ranks if rank.step is not None), default=None)
+
+    def found(code: str, rank: int | None, message: str, fix: str | None = None) -> Diagnosis:
+        return Diagnosis(code, rank, step, message[0].upper() + message[1:], evidence, fix)
+
+    if standing.is_at_the_rendezvous or any(rank.place.awaits == "joining" for rank in ranks):
+        return found("stalled-rank", *_not_joined(standing, absent_nodes))
+    if not ranks:
+        return found("stalled-rank", None, "no Python process of the run answered, so its stacks are not known")
+    waiting = [rank for rank in ranks if rank.place.waits_in]
+    outside = [rank for rank in ranks if not rank.place.waits_in]
+    if waiting and standing.missing and not outside:
+        told = (
+            f"{named(standing.missing)} gave no answer, and has likely exited or lost its node; the others wait for it"
+        )
+        return found(
+            "stalled-rank", standing.missing[0], told, f"see the end of its log. If it ended early, {_SAME_CALLS}"
+        )
+    if outside:
+        return found("stalled-rank", *_outside(outside, bool(waiting)))
+    groups = standing.groups()
+    if len({rank.place.waits_in for rank in ranks}) > 1:
+        odd = _odd_group(groups)
+        return found("collective-mismatch", odd[0].number, _mismatch(odd, groups), _SAME_CALLS)
+    told = f"every rank waits in {ranks[0].place.doing}, so the cause is likely the network or a device"
+    return found("stalled-rank", None, told, "run again with NCCL_DEBUG=INFO, and check the links between the nodes")
+
+
+def _not_joined(standing: Standing, absent_nodes: Sequence[int]) -> tuple[int | None, str, str]:
+    fix = "start every node, each with its own rank and the same master address, port and number of nodes"
+    late = [rank for rank in standing.ranks if rank.place.awaits != "joining" and not rank.place.waits_in]
+    if late:
+        told = f"{named(rank.number for rank in late)} has not come to join the job: it is in {late[0].place.frames[0]}"
+        return late[0].number, told, "see why it is held up there"
+    if absent_nodes:
+        return (
+            next(iter(standing.missing), None),
+            f"{named(absent_nodes, 'node')} never joined the job, or has no record in this store",
+            fix,
+        )
+    if standing.missing:
+        return standing.missing[0], f"{named(standing.missing)} never joined the job", fix
+    return None, "the ranks have not met, so one likely cannot reach the master's address and port", fix
+
+
+def _outside(stuck: Sequence[Rank], others_wait: bool) -> tuple[int, str, str | None]:
+    """Those that are in no collective hold up the rest."""
+    counts = Counter(rank.place for rank in stuck)
+    first = min(stuck, key=lambda rank: (counts[rank.place], rank.number))
+    who = named(rank.number for rank in stuck if rank.place == first.place)
+    who, rest = f"{who} {'is' if counts[first.place] == 1 else 'are'}", ", while the others wait" * others_wait
+    where = next(iter(first.place.frames), "a place that it did not tell")
+    if first.place.awaits != "loader":
+        return first.number, f"{who} stuck in {where}{rest}", None
+    worker = f", whose worker is stuck in {first.workers[0][0]}" if first.workers else ""
+    return (
+        first.number,
+        f"{who} waiting for a DataLoader{worker}{rest}",
+        "with `num_workers=0` the fault shows in the rank itself",
+    )
+
+
+def _odd_group(groups: list[list[Rank]]) -> list[Rank]:
+    """The smallest; of equal ones, that which has gone furthest."""
+    return min(groups, key=lambda group: (len(group), -(group[0].step or 0), -_number_of(group[0]), group[0].number))
+
+
+def _number_of(rank: Rank) -> int:
+    return (rank.place.waits_in and rank.place.waits_in.number) or 0
+
+
+def _mismatch(odd: list[Rank], groups: list[list[Rank]]) -> str:
+    first, other = odd[0], next(group[0] for group in groups if group[0].place.waits_in != odd[0].place.waits_in)
+    who = named(rank.number for rank in odd)
+    told = f"the ranks wait in different collectives: {who} in {first.place.doing}, the others in {other.place.doing}"
+    if first.place.doing == other.place.doing and first.place.waits_in and other.place.waits_in:
+        a, b = first.place.waits_in, other.place.waits_in
+        told += f", with the sizes {a.sizes} against {b.sizes}" if a.sizes != b.sizes else " of another group"
+    if first.step is not None and other.step is not None and (more := first.step - other.step):
+        count = "one step" if abs(more) == 1 else f"{abs(more)} steps"
+        told += f". {who.capitalize()} ran {count} {'more' if more > 0 else 'fewer'} than the others"
+    return told

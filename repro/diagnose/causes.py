@@ -33,7 +33,7 @@ CAUSES = (
         r"(?i)(</torch_\w+>|/dev/shm|shared memory).{0,120}No space left|shared memory segment /dev/shm",
         r"Bus error|SIGBUS|insufficient shared memory",
         "/dev/shm is too small",
-        "enlarge it (`docker run --shm-size`, or `repro submit kubernetes --shared-memory`), or use fewer loader workers",
+        "enlarge it with `docker run --shm-size` or `repro submit kubernetes --shared-memory`, or use fewer workers",
     ),
     Cause(
         "disk-full",
@@ -78,10 +78,10 @@ CAUSES = (
     Cause(
         "connect-timeout",
         "exception",
-        r"EI0006|Getting socket times out|client socket has timed out|[0-9]+/[0-9]+ clients joined|RendezvousTimeoutError",
+        r"EI0006|Getting socket times out|client socket has timed out|[0-9]+/[0-9]+ clients joined|RendezvousTimeout",
         r"store->get\(.*Socket Timeout",
         "the ranks did not all connect in time",
-        "see that every node has started and reaches the master. For a slow start on Ascend, raise HCCL_CONNECT_TIMEOUT",
+        "see that every node has started and reaches the master. If Ascend starts slowly, raise HCCL_CONNECT_TIMEOUT",
     ),
     Cause(
         "old-driver",

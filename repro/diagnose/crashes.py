@@ -82,7 +82,8 @@ class _Crash:
         seen, cause = measured("host-memory", self._resources, self._error.rank), BY_NAME["host-memory"]
         if seen.confirms:
             return self._known(cause, is_sure=True)
-        told = f"{self._what_happened().rstrip('.')}. Likely cause: a memory limit, or a `kill -9` by a person or a scheduler."
+        guess = "Likely cause: a memory limit, or a `kill -9` by a person or a scheduler."
+        told = f"{self._what_happened().rstrip('.')}. {guess}"
         return self._found("killed", told, seen.lines, f"if nobody killed it, {cause.fix}")
 
     def _not_imported(self) -> Diagnosis:

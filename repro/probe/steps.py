@@ -209,6 +209,7 @@ class Steps:
             start = {
                 **framework.place(),
                 "job": self._probe.job,
+                "attempt": self._probe.options.attempt,
                 "rng": self._first_states,
                 "earlier_steps": taken and taken - 1,
             }

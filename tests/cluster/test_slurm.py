@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.support.clusters import start_slurm
+from tests.support.faulty import write_faulty
 from tests.support.project import RECORDER, assert_refused, finish, succeeded, wait_until
 from tests.support.runs import all_stored, shown
 from tests.support.smoke import losses_of
@@ -79,6 +80,16 @@ dist.barrier()
     project.write("train.sh", f"{os.path.dirname(sys.executable)}/torchrun --standalone --nnodes 1 t.py | tee -a log")
     succeeded(slurm.run(project, *SUBMIT, "--wait", "train.sh"))
     assert (project.path / "rank0of2").read_text() == (project.path / "rank1of2").read_text()
+
+
+@pytest.mark.cpu
+def test_a_hang_on_one_node_is_named_where_the_job_was_submitted(slurm, project):
+    write_faulty(project, "stuck", launcher=[f"{os.path.dirname(sys.executable)}/torchrun", "train.py"])
+    done = slurm.run(project, *SUBMIT, "--wait", "--stall-timeout=5", "--grace=1", "train.sh")
+    told = "Rank 1 is stuck in read_shard (train.py:6), while the others wait"
+    assert done.returncode and told in done.stderr, done.stdout + done.stderr
+    found = shown(project)["diagnosis"]
+    assert (found["message"], found["rank"], len(found["evidence"])) == (told, 1, 2)
 
 
 def test_values_stay_text_and_the_devices_give_the_process_count(slurm, project):

@@ -1,0 +1,129 @@
+"""Naming the rank that a run waits for, on real gloo ranks."""
+
+import json
+import sys
+
+import pytest
+
+from repro.diagnose.hangs import hang
+from repro.diagnose.places import standing
+from tests.support.faulty import write_faulty
+from tests.support.project import assert_refused, finish, succeeded, wait_until
+from tests.support.runs import shown
+from tests.support.tools import need_package
+from tests.support.trainers import PYTHON
+
+STALL = ("run", "--stall-timeout", "4", "--grace", "1")
+
+
+def stalled(project, *target):
+    done = project.repro(*STALL, *(target or ["train.sh"]))
+    assert done.returncode == 124, done.stdout + done.stderr
+    found = shown(project)["diagnosis"]
+    assert all(line in done.stderr for line in [found["message"], *found["evidence"]])
+    return found
+
+
+@pytest.mark.cpu
+def test_a_rank_that_ran_one_step_more(project, next_port):
+    write_faulty(project, "uneven", 3, next_port())
+    found = stalled(project)
+    assert (found["code"], found["rank"], found["step"]) == ("collective-mismatch", 0, 5)
+    many, one = (line.split() for line in found["evidence"])
+    assert many[:3] + many[4:6] == ["ranks", "1-2", "barrier", "finish_epoch", "(train.py:32)"]
+    assert one[:3] + one[4:6] == ["rank", "0", "all_reduce", "train_epoch", "(train.py:28)"]
+    assert "Rank 0 ran one step more than the others" in found["message"]
+    assert shown(project)["first_error"] is None
+
+
+@pytest.mark.cpu
+def test_a_rank_that_holds_the_interpreters_lock_in_native_code(project, next_port):
+    write_faulty(project, "in C", 2, next_port())
+    found = stalled(project)
+    assert (found["code"], found["rank"]) == ("stalled-rank", 1)
+    assert found["message"] == "Rank 1 is stuck in read_shard (train.py:6), while the others wait"
+    assert "all_reduce #" in found["evidence"][0]
+    succeeded(project.repro("report", "last"))
+    assert "stuck in read_shard" in (project.path / "report.html").read_text()
+    assert "read_shard" in succeeded(project.repro("stacks", "last")).stdout
+
+
+@pytest.mark.cpu
+def test_a_stuck_worker_of_a_loader(project, next_port):
+    write_faulty(project, "worker", 2, next_port())
+    found = stalled(project)
+    assert found["rank"] == 1
+    assert "waiting for a DataLoader, whose worker is stuck in read_shard (train.py:6)" in found["message"]
+
+
+@pytest.mark.cpu
+def test_a_run_that_prints_and_takes_no_step(project):
+    write_faulty(project, "prints")
+    found = stalled(project)
+    assert (found["step"], found["message"]) == (2, "Rank 0 is stuck in train_epoch (train.py:23)")
+    assert "no step for 4 s" in succeeded(project.repro("show", "--log", "last")).stdout
+
+
+@pytest.mark.cpu
+def test_a_node_that_never_joins(project, next_port):
+    need_package("torch"), project.write("train.py", "")
+    place = ["--nnodes=2", "--node_rank=0", "--master_addr=127.0.0.1", f"--master_port={next_port()}"]
+    done = project.repro("run", "--stall-timeout=15", sys.executable, "-m", "torch.distributed.run", *place, "train.py")
+    assert_refused(done, "Node 1 never joined the job", status=124)
+
+
+@pytest.mark.cpu
+def test_the_stacks_of_a_live_run_which_goes_on(project, next_port):
+    write_faulty(project, "waits", 2, next_port())
+    process = project.start_repro("run", "train.sh")
+    wait_until((project.path / "waiting").exists, 120)
+    lines = succeeded(project.repro("stacks", "last")).stdout.splitlines()
+    as_json = json.loads(succeeded(project.repro("stacks", "--format=json")).stdout)
+    project.write("go")
+    assert "Cause" not in succeeded(finish(process)).stderr
+    assert ["all_reduce" in lines[0], "rank 1" in lines[1], "train.py:25" in lines[1]] == [True] * 3
+    assert len(as_json["lines"]) == 2 and shown(project)["diagnosis"] is None
+
+
+@pytest.mark.cpu
+def test_a_slow_step_gets_one_warning_and_is_not_stopped(project):
+    need_package("torch")
+    loop = "for step in range(8):\n  weight.sum().backward(), optimizer.step(), time.sleep(12 * (step == 5))"
+    start = "import time, torch\nweight = torch.ones(1, requires_grad=True)\noptimizer = torch.optim.SGD([weight])"
+    project.write("train.py", f"{start}\n{loop}")
+    told = succeeded(project.repro("run", *PYTHON)).stderr
+    assert told.count("step 7 has taken 10 s so far") == 1
+    assert "(train.py:5)" in succeeded(project.repro("stacks", "last")).stdout
+    assert shown(project)["diagnosis"] is None
+
+
+def test_a_process_without_the_probe_gets_no_signal(project):
+    listens = "import signal, time\nsignal.signal(signal.SIGURG, lambda *_: open('signalled', 'w'))\ntime.sleep(90)"
+    project.write("other.py", listens)
+    project.write("train.py", "import os, sys\nos.execv(sys.executable, [sys.executable, '-I', 'other.py'])")
+    assert "stacks are not known" in stalled(project, *PYTHON)["message"]
+    assert not (project.path / "signalled").exists()
+    assert_refused(project.repro("stacks", "last"), "saved no stacks", status=2)
+
+
+def simulated(rank, name="barrier", number=41, step=40, line=88, **others):
+    waits_in = name and {"name": name, "number": number, "group": "0", "sizes": [[4]], **others}
+    place = {"pid": rank + 2, "parent": 1, "is_forked": False, "rank": rank, "world": 1024, "step": step}
+    return {**place, "last": waits_in, "waits_in": waits_in, "frames": [["/work/train.py", line, "epoch"]]}
+
+
+@pytest.mark.parametrize(
+    ("odd", "code", "rank", "told"),
+    [
+        (simulated(700, "all_reduce", step=39), "collective-mismatch", 700, "Rank 700 ran one step fewer"),
+        (simulated(700, sizes=[[5]]), "collective-mismatch", 700, "with the sizes [[5]] against [[4]]"),
+        (simulated(700, None, line=7), "stalled-rank", 700, "Rank 700 is stuck in epoch (train.py:7)"),
+        (None, "stalled-rank", 700, "Rank 700 gave no answer"),
+        (simulated(700), "stalled-rank", None, "likely the network"),
+    ],
+)
+def test_one_answer_for_the_nodes_of_a_large_job(odd, code, rank, told):
+    processes = [odd if number == 700 else simulated(number) for number in range(1024)]
+    found = hang(standing([([*filter(None, processes[at : at + 8])], "/work") for at in range(0, 1024, 8)]))
+    assert (found.code, found.rank) == (code, rank)
+    assert told in found.message and len(found.evidence) <= 2

@@ -16,7 +16,7 @@ from repro.errors import MissingSetting
 from repro.plan import Plan
 from repro.recipes import RECIPES, Recipe, load_recipe
 from repro.recipes.arguments import split_arguments
-from repro.recipes.kit.options import duration, one_of, options_of, parse_value
+from repro.recipes.kit.options import duration, integer, one_of, options_of, parse_value
 from repro.recipes.planning import make_plan
 
 if TYPE_CHECKING:
@@ -145,8 +145,13 @@ class _Call:
             command=[*["run"] * bool(recipe.takes_arguments), recipe.name, *self._argv],
             # An entry point gives its launcher exactly the original's variables.
             probe=self._probe or probe_of(None, "off" if self._entry_point else "light"),
+            stops_on_nan=arguments.is_on("stop-on-nan"),
             gives_the_run_id=not self._entry_point,
         )
+        if restarts := parse_value("--max-restarts", arguments.harness.get("max-restarts", "0"), integer(0)):
+            from repro.workflows.restarts import with_restarts
+
+            options = with_restarts(options, restarts, None, environ)
         options = self._change(options, environ) if self._change else options
         if options.probe.steps:
             from repro.workflows.step_limit import limited

@@ -97,7 +97,8 @@ def _with_restarts(options: argparse.Namespace, run_options: RunOptions, environ
 def _for_a_recipe(options: argparse.Namespace, run_options: RunOptions, environ: Mapping[str, str]) -> RunOptions:
     """Those of our options that a recipe does not take itself."""
     details = {**run_options.details, **labels_from(options)}
-    return _with_restarts(options, replace(run_options, details=details, stops_on_nan=options.stop_on_nan), environ)
+    stops_on_nan = run_options.stops_on_nan or options.stop_on_nan
+    return _with_restarts(options, replace(run_options, details=details, stops_on_nan=stops_on_nan), environ)
 
 
 def _smoke(target: Target, options: argparse.Namespace, command: list[str]) -> int:

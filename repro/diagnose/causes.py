@@ -108,4 +108,12 @@ CAUSES = (
         "resume from an earlier one, or copy it again",
     ),
 )
+LOST_WORKER = Cause(
+    "lost-worker",
+    "exception",
+    _NEVER,
+    r"DataLoader worker .* exited unexpectedly",
+    "a DataLoader worker crashed or was killed",
+    "with `num_workers=0` the fault shows in the rank itself. If it does not, see to the memory and /dev/shm",
+)
 BY_NAME = {cause.name: cause for cause in CAUSES}

@@ -6,7 +6,7 @@ import re
 import signal
 from contextlib import suppress
 
-from repro.diagnose.causes import BY_NAME, CAUSES, Cause
+from repro.diagnose.causes import BY_NAME, CAUSES, LOST_WORKER, Cause
 from repro.diagnose.evidence import folder_with, measured
 from repro.diagnose.model import Diagnosis
 from repro.record.failure import Failure, first_error
@@ -51,9 +51,17 @@ class _Crash:
                 return self._known(cause, is_sure)
         if self._signal:
             return self._killed(self._signal)
+        if self._has_lost_a_worker():
+            return self._known(LOST_WORKER, is_sure=False)
         if re.match(r"(ModuleNotFound|Import)Error\b", self._error.message):
             return self._not_imported()
         return self._found("exception", self._what_happened(), [*self._error.context, *self._error.more[:5]])
+
+    def _has_lost_a_worker(self) -> bool:
+        """A worker's own error would have come with its traceback."""
+        frames = [line for line in self._error.context if line.lstrip().startswith("File ")]
+        is_cut_off = frames and "/multiprocessing/" in frames[-1] and any("/dataloader.py" in line for line in frames)
+        return bool(is_cut_off or re.search(LOST_WORKER.likely, self._error.message))
 
     def _what_happened(self) -> str:
         if self._signal and "DataLoader" not in self._error.message:

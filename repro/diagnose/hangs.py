@@ -77,7 +77,7 @@ def _outside(stuck: Sequence[Rank], others_wait: bool) -> tuple[int, str, str | 
 
 def _odd_group(groups: list[list[Rank]]) -> list[Rank]:
     """The smallest; of equal ones, that which has gone furthest."""
-    return min(groups, key=lambda group: (len(group), -(group[0].step or 0), -_number_of(group[0]), group[0].number))
+    return min(groups, key=lambda group: (len(group), -(group[0].begun or 0), -_number_of(group[0]), group[0].number))
 
 
 def _number_of(rank: Rank) -> int:
@@ -91,7 +91,7 @@ def _mismatch(odd: list[Rank], groups: list[list[Rank]]) -> str:
     if first.place.doing == other.place.doing and first.place.waits_in and other.place.waits_in:
         a, b = first.place.waits_in, other.place.waits_in
         told += f", with the sizes {a.sizes} against {b.sizes}" if a.sizes != b.sizes else " of another group"
-    if first.step is not None and other.step is not None and (more := first.step - other.step):
+    if first.begun is not None and other.begun is not None and (more := first.begun - other.begun):
         count = "one step" if abs(more) == 1 else f"{abs(more)} steps"
         told += f". {who.capitalize()} ran {count} {'more' if more > 0 else 'fewer'} than the others"
     return told

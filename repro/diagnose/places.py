@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from repro.probe.health import is_library
 from repro.record.model import Damaged, Run
 from repro.record.stacks import STACKS
 
-_LIBRARIES = ("/site-packages/", "/dist-packages/", "/lib/python3", "/repro/probe/", "<")
 _LAUNCHERS = (
     *("torch/distributed/run.py", "torch/distributed/launch", "torch/multiprocessing/spawn.py", "accelerate/commands/"),
     *("deepspeed/launcher/", "paddle/distributed/launch/"),
@@ -50,6 +50,8 @@ class Rank(NamedTuple):
     number: int
     step: int | None
     place: Place
+    # Also counts a step that has come to its backward pass.
+    begun: int | None = None
     # Where those of its loader's workers stand that are not idle.
     workers: tuple[tuple[str, ...], ...] = ()
 
@@ -149,11 +151,14 @@ def _is_a_worker(process: Process) -> bool:
 def _rank(process: Process, children: Iterable[Process], workdir: str) -> Rank:
     place = _place(process, workdir)
     busy = (_worker_frames(child, workdir) for child in children if place.awaits == "loader" and _is_a_worker(child))
-    return Rank(process["rank"], process["step"], place, tuple(dict.fromkeys(filter(None, busy))))
+    workers = tuple(dict.fromkeys(filter(None, busy)))
+    return Rank(process["rank"], process["step"], place, process.get("begun", process["step"]), workers)
 
 
 def _worker_frames(process: Process, workdir: str) -> tuple[str, ...]:
     """A forked one also has the frames of its parent, which are left out."""
+    if not process["frames"]:
+        return ("a place that it did not tell",)
     functions = [function for *_, function in process["frames"]]
     own = process["frames"][: functions.index("_worker_loop") if "_worker_loop" in functions else None]
     return _shown(own, workdir) if not any(path.endswith("multiprocessing/queues.py") for path, *_ in own) else ()
@@ -165,7 +170,7 @@ def _collective(entry: Mapping[str, Any] | None) -> Collective | None:
 
 def _place(process: Process, workdir: str) -> Place:
     frames = process["frames"]
-    inner = frames[: next((at for at, (path, *_) in enumerate(frames) if not _is_library(path)), None)]
+    inner = frames[: next((at for at, (path, *_) in enumerate(frames) if not is_library(path)), None)]
     awaits = "joining" if any(function in _JOINING for *_, function in inner) else ""
     awaits = "loader" if any(function in ("_try_get_data", "_get_data") for *_, function in inner) else awaits
     waits_in = _collective(process.get("waits_in"))
@@ -176,14 +181,10 @@ def _place(process: Process, workdir: str) -> Place:
     return Place(waits_in, _shown(frames, workdir), awaits)
 
 
-def _is_library(path: str) -> bool:
-    return any(part in path for part in _LIBRARIES)
-
-
 def _shown(frames: Sequence[Sequence[Any]], workdir: str) -> tuple[str, ...]:
-    own = [frame for frame in frames if not _is_library(frame[0])] or frames
+    own = [frame for frame in frames if not is_library(frame[0])] or frames
     names = (
-        (os.path.basename(path) if _is_library(path) else path.removeprefix(f"{workdir}/"), line, function)
+        (os.path.basename(path) if is_library(path) else path.removeprefix(f"{workdir}/"), line, function)
         for path, line, function in own[:_MOST_FRAMES]
     )
     return tuple(f"{function} ({name}:{line})" for name, line, function in names)

@@ -15,7 +15,7 @@ from repro.port.python_text import Group, Value, as_text, as_word, constant, joi
 from repro.port.scope import Scope, Setting
 from repro.port.syntax import Node, Uncovered
 from repro.port.words import ASSIGNMENT, SimpleCommand, literal, pieces, tokens
-from repro.recipes.arguments import HARNESS_OPTIONS
+from repro.recipes.arguments import RESERVED_OPTIONS
 
 Lines = list[str | Group]
 # The caller has most likely exported these, so that a plain assignment reaches the trainer.
@@ -230,7 +230,7 @@ def _span(name: str, text: str, node: Node) -> tuple[int, int]:
 def _option_name(variable: str, scope: Scope) -> str:
     name = scope.name_of(variable)
     bare = name.rstrip("_")
-    return f"set_{bare}" if bare.replace("_", "-") in HARNESS_OPTIONS or bare in scope.own_flags else name
+    return f"set_{bare}" if bare.replace("_", "-") in RESERVED_OPTIONS or bare in scope.own_flags else name
 
 
 def exporting(name: str, value: Value) -> str:

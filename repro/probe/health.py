@@ -14,14 +14,16 @@ import struct
 import sys
 import time
 from collections import deque
-from typing import Any
+from typing import Any, Sequence
 
 from .state import Probe, rank_by_variables
 
 SIGNAL = _signal.SIGURG
-# When it last made progress, its steps, their usual seconds, whether it has a gradient scaler, and its first NaN step.
-BEAT = struct.Struct("<dqdqq")
-_MOST_INTERVALS, _MOST_FRAMES, _LONGEST_MESSAGE = 21, 8, 2000
+# The fields are those of the runner's `Beat`.
+BEAT = struct.Struct("<dqdqqq")
+_MOST_INTERVALS, _LONGEST_MESSAGE = 21, 2000
+
+_LIBRARIES = ("/site-packages/", "/dist-packages/", "/lib/python3", "/repro/probe/", "<")
 
 
 class Health:
@@ -35,6 +37,7 @@ class Health:
         self._page: Any = None
         self._intervals: deque[float] = deque(maxlen=_MOST_INTERVALS)
         self._step, self._stepped_at, self._usual, self._nan_step = 0, 0.0, 0.0, 0
+        self._begun = 0
 
     def path(self, ending: str) -> str:
         return os.path.join(self._probe.options.private, f"{self._probe.options.launch}-{os.getpid()}.{ending}")
@@ -66,7 +69,12 @@ class Health:
 
     def beat(self) -> None:
         if self._page is not None:
-            BEAT.pack_into(self._page, 0, time.time(), self._step, self._usual, self.has_scaler, self._nan_step)
+            state = self._step, self._usual, self.has_scaler, self._nan_step, max(self._begun, self._step)
+            BEAT.pack_into(self._page, 0, time.time(), *state)
+
+    def note_backward(self, step: int) -> None:
+        self._begun = step
+        self.beat()
 
     def note_step(self, step: int) -> None:
         now = time.monotonic()
@@ -85,10 +93,23 @@ class Health:
         import traceback
 
         if os.access(self._probe.options.private, os.W_OK):
-            frames = "".join(traceback.format_tb(trace)[-_MOST_FRAMES:]).splitlines()
+            frames = _telling_frames(traceback.extract_tb(trace))
             message = "".join(traceback.format_exception_only(kind, error)).strip()[:_LONGEST_MESSAGE]
             event = {"time": time.time(), "rank": current_rank(), "message": message, "context": frames}
             self._errors.write({"event": "error", **event})
+
+
+def _telling_frames(frames: Sequence[Any]) -> list[str]:
+    """The user's last two, the call that they made, and where it failed. The log has them all."""
+    own = [at for at, frame in enumerate(frames) if not is_library(frame.filename)][-2:]
+    kept = sorted({*own, *(at + 1 for at in own[-1:]), len(frames) - 1} & set(range(len(frames))))
+    places = (frames[at] for at in kept)
+    texts = (f'  File "{one.filename}", line {one.lineno}, in {one.name}\n    {one.line}' for one in places)
+    return [line[:200] for text in texts for line in text.splitlines() if line.strip()]
+
+
+def is_library(path: str) -> bool:
+    return any(part in path for part in _LIBRARIES)
 
 
 def current_rank() -> int | None:

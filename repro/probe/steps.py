@@ -103,7 +103,7 @@ class Steps:
         if not self._backward_depth:
             self._stop_if_due()
             self._has_had_a_backward = True
-            self.health.beat()
+            self.health.note_backward(self._count + 1)
             if self._probe.options.checks_losses:
                 self._unchecked += self._probe.safely(lambda: list(map(framework.as_loss, losses))) or ()
             if self.is_full:

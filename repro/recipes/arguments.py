@@ -25,11 +25,18 @@ HARNESS_OPTIONS = {
     "env": ("NAME=VALUE", "Set a variable, over any export of the recipe; may be repeated"),
     "config": ("FILE", "A shell file that sets options as variables; may be repeated"),
     "grace": ("SECONDS", "Time that the trainer gets to stop after Ctrl-C or SIGTERM (default: 20)"),
-    "stall-timeout": ("SECONDS", "Stop the run when it has printed nothing for so long"),
+    "stall-timeout": ("SECONDS", "Stop the run when it makes no progress for so long, and say where each rank stands"),
+    "stop-on-nan": (None, "Stop the run at the first loss that is not finite"),
+    "max-restarts": ("N", "Start again from the last checkpoint, after a stall or a killed worker"),
     "deterministic": (None, "Seed the trainer, and set the device's switches for determinism"),
     "no-check": (None, "Launch even if the quick checks find an error"),
     "help": (None, "Show this text"),
 }
+
+# A recipe may have such an option of its own, or pass it to its script.
+_YIELDING = ("in-place", "stop-on-nan", "max-restarts")
+# The names that a port does not give to an option of its own.
+RESERVED_OPTIONS = HARNESS_OPTIONS.keys() - {"stop-on-nan", "max-restarts"}
 
 
 class Arguments(NamedTuple):
@@ -58,8 +65,8 @@ def split_arguments(
         if name in by_name:
             # Where a script has both `IDS` and `ids`, the spelling decides.
             name = next((spec.flag[2:] for spec in specs if spec.variable == flag[2:]), name)
-        # A recipe may have an `--in-place` of its own, or pass it to its script.
-        is_own = name == "in-place" and (name in by_name or (takes_arguments == "any" and not harness))
+        is_passed_on = takes_arguments == "any" and not (harness and name == "in-place")
+        is_own = name in _YIELDING and (name in by_name or is_passed_on)
         is_harness = name in HARNESS_OPTIONS and not is_own
         is_unknown = name not in by_name and not is_harness
         if takes_arguments and (not flag.startswith("--") or (is_unknown and takes_arguments == "any")):
@@ -109,7 +116,7 @@ def read_options(
     by_name = {spec.name: spec for spec in specs}
     for name in sorted(texts.keys() - defaults.keys() - exported - {"config"}):
         spec = by_name.get(name.lower())
-        if name.lower().replace("_", "-") in HARNESS_OPTIONS:
+        if name.lower().replace("_", "-") in RESERVED_OPTIONS:
             raise ReproError(f"--config sets {name}, which only the command line can; pass it there")
         if not spec:
             messages.warn(

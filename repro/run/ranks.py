@@ -26,6 +26,8 @@ class Beat(NamedTuple):
     usual_seconds: float
     has_scaler: int
     nan_step: int
+    # The last step that has come to a backward pass.
+    begun: int
 
 
 class Registered(NamedTuple):
@@ -121,7 +123,7 @@ def _has_answered(process: Registered, size: int) -> bool:
 
 def _state(process: Registered, size: int) -> dict[str, Any]:
     beat, header = process.beat(), process.header
-    state = {"pid": process.pid, "launch": process.launch, "step": beat and beat.step}
+    state = {"pid": process.pid, "launch": process.launch, "step": beat and beat.step, "begun": beat and beat.begun}
     state |= {name: header[name] for name in ("rank", "world", "parent", "is_forked")}
     with suppress(OSError, ValueError):
         state |= json.loads(process.path.with_suffix(".collectives").read_bytes())

@@ -87,7 +87,7 @@ def test_a_hang_on_one_node_is_named_where_the_job_was_submitted(slurm, project)
     write_faulty(project, "stuck", launcher=[f"{os.path.dirname(sys.executable)}/torchrun", "train.py"])
     done = slurm.run(project, *SUBMIT, "--wait", "--stall-timeout=5", "--grace=1", "train.sh")
     told = "Rank 1 is stuck in read_shard (train.py:6), while the others wait"
-    assert done.returncode and told in done.stderr, done.stdout + done.stderr
+    assert done.returncode and told in done.stdout, done.stdout + done.stderr
     found = shown(project)["diagnosis"]
     assert (found["message"], found["rank"], len(found["evidence"])) == (told, 1, 2)
 

@@ -112,6 +112,14 @@ def test_a_full_disk_that_torchs_message_does_not_name(project):
     assert "last.pt has 0 MiB free" in found["evidence"][0]
 
 
+@pytest.mark.cpu
+def test_a_loaders_worker_that_ends_without_a_word(project):
+    need_package("torch")
+    rows = "class Rows:\n  __len__, __getitem__ = lambda _: 9, lambda _, at: os._exit(3) if at == 5 else at\n"
+    found = crashed(project, f"import os, torch\n{rows}list(torch.utils.data.DataLoader(Rows(), num_workers=1))")
+    assert "Likely cause: a DataLoader worker crashed or was killed" in found["message"]
+
+
 def test_an_earlier_warning_is_not_taken_for_the_cause(project):
     found = crashed(project, "print('CUDA out of memory; trying a smaller batch')\nraise ValueError('no such split')")
     assert (found["code"], found["message"]) == ("exception", "The run failed: ValueError: no such split")
@@ -135,7 +143,7 @@ def test_the_first_logged_loss_that_is_not_finite(project):
     project.write("train.py", f"{source}time.sleep(float(sys.argv[1]))")
     assert "not finite at step 3" in succeeded(project.repro("run", *PYTHON, 0)).stderr
     assert (shown(project)["diagnosis"]["code"], listed(project)["runs"][0]["nan_step"]) == ("nan", 3)
-    assert "nan at 3" in succeeded(project.repro("runs")).stdout.lower()
+    assert "NaN at step 3" in succeeded(project.repro("runs")).stdout
     for seconds in (0, 900):
         assert_refused(project.repro("run", "--stop-on-nan", *PYTHON, seconds), "not finite at step 3")
         assert (shown(project)["status"], shown(project)["diagnosis"]["step"]) == ("failed", 3)

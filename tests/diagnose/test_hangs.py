@@ -30,8 +30,8 @@ def test_a_rank_that_ran_one_step_more(project, next_port):
     found = stalled(project)
     assert (found["code"], found["rank"], found["step"]) == ("collective-mismatch", 0, 5)
     many, one = (line.split() for line in found["evidence"])
-    assert many[:3] + many[4:6] == ["ranks", "1-2", "barrier", "finish_epoch", "(train.py:32)"]
-    assert one[:3] + one[4:6] == ["rank", "0", "all_reduce", "train_epoch", "(train.py:28)"]
+    assert many[:3] + many[4:6] == ["ranks", "1-2", "barrier", "finish_epoch", "(train.py:31)"]
+    assert one[:3] + one[4:6] == ["rank", "0", "all_reduce", "train_epoch", "(train.py:27)"]
     assert "Rank 0 ran one step more than the others" in found["message"]
     assert shown(project)["first_error"] is None
 
@@ -60,7 +60,7 @@ def test_a_stuck_worker_of_a_loader(project, next_port):
 def test_a_run_that_prints_and_takes_no_step(project):
     write_faulty(project, "prints")
     found = stalled(project)
-    assert (found["step"], found["message"]) == (2, "Rank 0 is stuck in train_epoch (train.py:23)")
+    assert (found["step"], found["message"]) == (2, "Rank 0 is stuck in train_epoch (train.py:22)")
     assert "no step for 4 s" in succeeded(project.repro("show", "--log", "last")).stdout
 
 
@@ -81,7 +81,7 @@ def test_the_stacks_of_a_live_run_which_goes_on(project, next_port):
     as_json = json.loads(succeeded(project.repro("stacks", "--format=json")).stdout)
     project.write("go")
     assert "Cause" not in succeeded(finish(process)).stderr
-    assert ["all_reduce" in lines[0], "rank 1" in lines[1], "train.py:25" in lines[1]] == [True] * 3
+    assert ["all_reduce" in lines[0], "rank 1" in lines[1], "train.py:24" in lines[1]] == [True] * 3
     assert len(as_json["lines"]) == 2 and shown(project)["diagnosis"] is None
 
 

@@ -2,11 +2,12 @@
 
 import os
 import signal
+import subprocess
 
 import pytest
 
 from repro import runs
-from tests.support.project import assert_refused, finish, succeeded, wait_until
+from tests.support.project import assert_refused, finish, succeeded
 from tests.support.resumable import OWN_LOOP
 from tests.support.runs import listed, shown
 from tests.support.smoke import CHECKPOINTS, Smoke
@@ -36,7 +37,7 @@ def weights_in(path):
 def test_the_attempts_are_one_run_with_the_unbroken_curve(project, next_port, fault):
     failing(project, fault)
     is_a_stall = "sleep" in fault
-    target, last = (PYTHON, "step12.pt") if is_a_stall else (ranks(2, next_port()), "step12/rank0.pt")
+    target, last = (PYTHON, "step12.pt") if is_a_stall else ([*ranks(2, next_port()), "--batch=4"], "step12/rank0.pt")
     told = succeeded(project.repro(*RESTARTS, *["--stall-timeout=15"] * is_a_stall, *target)).stderr
     assert "restart 1, after" in told and "step6" in told
     assert (shown(project)["status"], shown(project)["diagnosis"], len(listed(project)["runs"])) == (
@@ -73,12 +74,11 @@ def test_a_smoke_recipe_whose_worker_is_killed_ends_with_the_unbroken_weights(pr
     succeeded(smoke.run())
     last = smoke.folder / CHECKPOINTS["zipformer"]
     unbroken, steps = weights_in(last), shown(project)["last_step"]
-    for path in last.parent.glob("*.pt"):
-        path.unlink()
-    process = smoke.start("--max-restarts=1")
-    wait_until(last.with_name("epoch-2.pt").exists, 120)
+    last.unlink()
+    process = smoke.start("--max-restarts=1", stderr=subprocess.STDOUT)
+    next(line for line in process.stdout if "Epoch 3, batch" in line)
     os.kill(worker_of(process.pid), signal.SIGKILL)
-    assert "restart 1, after a killed process, from" in succeeded(finish(process)).stderr
+    assert "restart 1, after a killed process, from" in succeeded(finish(process)).stdout
     assert weights_in(last) == unbroken
     assert (shown(project)["status"], shown(project)["last_step"]) == ("succeeded", steps)
 

@@ -10,7 +10,7 @@ import ctypes, os, sys, time
 import torch, torch.distributed as dist
 fault, rank, is_one_of_several = sys.argv[1], int(os.environ.get("RANK", 0)), "WORLD_SIZE" in os.environ
 def read_shard():
-    ctypes.PyDLL(None).sleep(90) if fault == "in C" else time.sleep(90)
+    list(map(ctypes.PyDLL(None).pthread_mutex_lock, [mutex] * 2)) if fault == "in C" else time.sleep(90)
 class Rows(torch.utils.data.Dataset):
     def __len__(self):
         return 10_000
@@ -36,7 +36,7 @@ def train_epoch():
         open("ready", "w").close()
 def finish_epoch():
     dist.barrier(side)
-model = torch.nn.Linear(2, 1)
+model, mutex = torch.nn.Linear(2, 1), ctypes.create_string_buffer(64)
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
 if is_one_of_several:
     dist.init_process_group("gloo")

@@ -42,7 +42,7 @@ $(VENV)/.all: $(VENV)/.torch
 # Real upstream packages for the tests. They cannot share our environment: verl needs an older
 # transformers, and torch_npu without CANN breaks `import torch`.
 RELEASES := transformers-4.45.2 transformers-4.46.3 accelerate-1.14.0 accelerate-1.15.0
-upstream: $(addprefix $(UPSTREAM)/,$(addsuffix /.installed,verl verl-0.7.1 verl-0.9.1 torch-npu kubernetes bubblewrap trackers $(RELEASES)))
+upstream: $(addprefix $(UPSTREAM)/,$(addsuffix /.installed,verl verl-0.7.1 verl-0.9.1 torch-npu kubernetes bubblewrap trackers icefall $(RELEASES)))
 
 $(UPSTREAM)/verl/.installed: tests/verl-requirements.txt
 	$(PYTHON) -m venv $(@D)
@@ -51,8 +51,9 @@ $(UPSTREAM)/verl/.installed: tests/verl-requirements.txt
 	$(@D)/bin/python $(INSTALL) --no-deps verl==0.6.1
 	touch $@
 
+WITH_VERL_0.9.1 := transformers==5.5.3 huggingface_hub==1.33.0
 $(UPSTREAM)/verl-%/.installed: | $(VENV)/.torch
-	$(PIP_INSTALL) --no-deps --ignore-requires-python --upgrade --target $(@D) verl==$*
+	$(PIP_INSTALL) --no-deps --ignore-requires-python --upgrade --target $(@D) verl==$* $(WITH_VERL_$*)
 	touch $@
 
 # The releases before and after two real bugs, each with what it needs. They go on PYTHONPATH.
@@ -63,6 +64,13 @@ $(UPSTREAM)/transformers-%/.installed: | $(VENV)/.torch
 
 $(UPSTREAM)/accelerate-%/.installed: | $(VENV)/.torch
 	$(PIP_INSTALL) --no-deps --upgrade --target $(@D) accelerate==$* transformers==4.57.1 huggingface_hub==0.35.3 tokenizers==0.22.1 $(OF_REQUESTS)
+	touch $@
+
+# What icefall's trainer imports, but for k2. Only the tests that are given a checkout need it.
+$(UPSTREAM)/icefall/.installed: | $(VENV)/.torch
+	$(PIP_INSTALL) --no-deps --upgrade --target $(@D) lhotse==1.33.0 audioread soundfile cffi pycparser cytoolz toolz \
+		intervaltree sortedcontainers tabulate kaldialign sentencepiece pypinyin tensorboard absl-py grpcio markdown \
+		werkzeug urllib3 six
 	touch $@
 
 $(UPSTREAM)/trackers/.installed: | $(VENV)/.torch

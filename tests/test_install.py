@@ -64,3 +64,17 @@ def test_recipes_and_entry_points_work_once_installed(project, source):
     assert Path(step(smoke_plan, "launch")["argv"][-1]).is_file()
     assert_refused(project.run("repro", "zipformer", "--smoke"), "pip install torch numpy")
     assert "not installed" in succeeded(project.run("repro", "doctor")).stdout
+    if source == "wheel":
+        assert_reports_and_selftests(project, environment)
+
+
+def assert_reports_and_selftests(project, environment):
+    succeeded(project.run("repro", "report", "last"))
+    assert_refused(project.run("repro", "selftest", "--device=cpu"), "run `pip install torch numpy`", status=2)
+    call(sys.executable, "-m", "pip", "--python", environment / "bin/python", "install", "pytest", cwd=project.home)
+    hidden = {"ASCEND_RT_VISIBLE_DEVICES": "-1"}
+    *_, counts, last = succeeded(
+        project.run("pytest", "--pyargs", "repro", "-m", "npu", env=hidden)
+    ).stdout.splitlines()
+    assert "12 skipped" in counts and last.startswith("repro: no test ran on an NPU (")
+    assert project.run("pytest", "--pyargs", "repro", "-m", "cpu", "--require-device=cpu").returncode == 1

@@ -31,6 +31,7 @@ LAYERS = [
     "port",
     "smoke",
     "testing",
+    "selftest",
     "cli",
     "__main__",
 ]

@@ -79,19 +79,23 @@ def device_counts(root: Path = Path("/")) -> Counter[str]:
 def too_few_devices(job: Job, before_launch: bool, root: Path = Path("/")) -> Iterator[Finding]:
     visible, counts = job.environ.get("CUDA_VISIBLE_DEVICES"), device_counts(root)
     present = counts["nvidia"] + counts["davinci"]
-    if not job.processes or present >= job.processes or runs_on_cpu(job) or hides_every_gpu(job):
+    # Paddle trains on all of these in one process.
+    selected = re.findall(r"[0-9]+", job.environ.get("FLAGS_selected_gpus", "")) if not job.processes else []
+    needed = job.processes or max(map(int, selected), default=-1) + 1
+    if present >= needed or runs_on_cpu(job) or hides_every_gpu(job):
         return
     # AMD's cards, WSL's, and slices of a card have no file each.
     if counts["kfd"] or counts["dxg"] or "MIG-" in (visible or ""):
         return
-    wants_devices = listed_devices(job.environ) or job.settings.text("trainer.device") in ("cuda", "npu")
+    wants_devices = selected or listed_devices(job.environ) or job.settings.text("trainer.device") in ("cuda", "npu")
     # A launch that works on the CPU must still run, so only a stated wish for devices makes an error.
-    is_sure = bool(wants_devices and (present or not before_launch)) and needs_a_device_each(job)
-    if wants_devices or present or (job.processes > 1 and not before_launch):
+    is_sure = bool(wants_devices and (present or not before_launch)) and bool(selected or needs_a_device_each(job))
+    if wants_devices or present or (needed > 1 and not before_launch):
+        asked = f"FLAGS_selected_gpus names GPU {needed - 1}" if selected else f"the launch starts {needed} process(es)"
         yield found(
             "too-few-devices",
-            f"the launch starts {job.processes} process(es), and this host has {present} GPU(s) or NPU(s)",
-            process_setting(job),
+            f"{asked}, and this host has {present} GPU(s) or NPU(s)",
+            "FLAGS_selected_gpus" if selected else process_setting(job),
             is_sure=is_sure,
             consequence=None if is_sure else "unless it trains on the CPU, ranks without a device fail",
         )

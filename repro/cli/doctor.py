@@ -6,6 +6,7 @@ import argparse
 import json
 import platform
 import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from repro import __version__, messages
@@ -28,10 +29,15 @@ def main(argv: list[str]) -> int:
     if args.format == "json":
         messages.say(json.dumps({key: [row._asdict() for row in rows] for key, rows in sections.items()}, indent=2))
         return 0
-    messages.say(f"repro {__version__} in Python {platform.python_version()}, {sys.executable}")
-    for key, rows in sections.items():
-        messages.say("\n".join([_TITLES[key], *(line for row in rows for line in _lines(row))]))
+    messages.say("\n".join(report_lines(sections)))
     return 0
+
+
+def report_lines(sections: Mapping[str, list[Row]]) -> Iterator[str]:
+    yield f"repro {__version__} in Python {platform.python_version()}, {sys.executable}"
+    for key, rows in sections.items():
+        yield _TITLES[key]
+        yield from (line for row in rows for line in _lines(row))
 
 
 def _lines(row: Row) -> list[str]:

@@ -30,6 +30,7 @@ COMMANDS = {
     "prune": "Delete the records of old runs",
     "port": "Write a Python recipe from a bash script, and prove that it launches the same",
     "doctor": "Show the devices and frameworks here, and what each recipe still lacks",
+    "selftest": "Test a device with the four smoke trainers, and write one file with the result",
     "helpers": "Print the folder that holds parse_options.sh and pglbox_util.sh",
 }
 

@@ -11,7 +11,7 @@ from repro.cli.caller import caller_environ, current_folder
 from repro.cli.node import devices_of
 from repro.cli.run_options import caller_store
 from repro.cli.script_options import setup_from
-from repro.cli.submit import hand_in, setting_words, submission_from, submit_parser
+from repro.cli.submit import DEVICE_FLAGS, hand_in, setting_words, submission_from, submit_parser
 from repro.cluster import slurm
 from repro.cluster.directives import merged, script_options
 from repro.cluster.srun_calls import check_for_srun
@@ -19,6 +19,9 @@ from repro.errors import ReproError
 from repro.launch.sbatch import LONG_NAMES
 from repro.settings import load_settings
 from repro.workflows.targets import target_of
+
+# As in `--gpus a100:8`.
+_TYPED_DEVICES = re.compile(r"[\w.-]+:([0-9]+)")
 
 
 def main(argv: list[str]) -> int:
@@ -44,7 +47,8 @@ def main(argv: list[str]) -> int:
     setup = setup_from(options, words)
     submission = submission_from(options, words, target)
     chosen = merged(default_for_sbatch, of_script.for_sbatch, for_sbatch)
-    batch = slurm.write_batch(submission, chosen, str(setup.cwd), str(caller_store().home))
+    typed_names = {*for_sbatch, *["gres"] * typed_devices}
+    batch = slurm.write_batch(submission, chosen, str(setup.cwd), str(caller_store().home), typed_names)
     if options.dry_run:
         messages.say(batch.script.rstrip("\n"))
         return 0
@@ -59,7 +63,8 @@ def _sorted_out(
 ) -> tuple[list[str], dict[str, str | None], list[str]]:
     """Our own options, sbatch's, and the target with its arguments."""
     takes_value = {flag: action.nargs != 0 for action in parser._actions for flag in action.option_strings}
-    own, for_sbatch, rest = [], {}, list(argv)
+    own, rest = [], list(argv)
+    for_sbatch: dict[str, str | None] = {}
     while rest and rest[0].startswith("-") and (word := rest.pop(0)) != "--":
         is_long = word.startswith("--")
         flag, value = (
@@ -74,6 +79,9 @@ def _sorted_out(
             if not rest:
                 raise ReproError(f"{flag} needs a value", 2)
             value = rest.pop(0)
+        if flag.startswith(DEVICE_FLAGS) and flag in takes_value and (typed := _TYPED_DEVICES.fullmatch(value or "")):
+            for_sbatch.setdefault("gres", f"{flag[2:5]}:{value}")
+            value = typed[1]
         if flag in takes_value:
             own.append(flag if value is None else f"{flag}={value}")
         else:

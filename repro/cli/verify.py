@@ -85,7 +85,7 @@ def _verification(options: argparse.Namespace, words: list[str], trial: Trial, g
         other = target_of(replace(setup_from_text(options, options.versus), stable=False))
         return verify_versus(target, other, trial, options.rtol)
     if options.resume:
-        from repro.workflows.resume_test import verify_resume
+        from repro.workflows.resume_check import verify_resume
 
         return verify_resume(target, trial, options.resume_args, options.resume_at)
     return verify(target, trial, golden)

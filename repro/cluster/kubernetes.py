@@ -7,6 +7,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -171,14 +172,22 @@ def as_yaml(documents: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _kubectl(job: Mapping[str, str], *words: str) -> list[str]:
-    return ["kubectl", *([f"--namespace={job['namespace']}"] if "namespace" in job else []), *words]
+    return ["kubectl", *(f"--{name}={job[name]}" for name in ("context", "namespace") if name in job), *words]
+
+
+def _current_context(environ: Mapping[str, str]) -> dict[str, str]:
+    """In another context, the job would seem to be gone. Inside a pod there is none."""
+    with suppress(ReproError):
+        if name := call(["kubectl", "config", "current-context"], environ).strip():
+            return {"context": name}
+    return {}
 
 
 def submit(documents: Sequence[Mapping[str, Any]], environ: Mapping[str, str]) -> dict[str, str]:
     """The Job comes first, so that a rejected one leaves nothing, and so that it can own its Service."""
     service, job = documents
     made = json.loads(call(["kubectl", "create", "-f", "-", "-o", "json"], environ, as_yaml([job])))["metadata"]
-    names = {"name": "kubernetes", "job": made["name"], "namespace": made["namespace"]}
+    names = {"name": "kubernetes", "job": made["name"], "namespace": made["namespace"], **_current_context(environ)}
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": made["name"], "uid": made["uid"]}
     try:
         owned = {**service, "metadata": {**service["metadata"], "ownerReferences": [owner]}}

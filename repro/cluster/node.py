@@ -15,6 +15,7 @@ from repro.check.nodes import Node, check_nodes
 from repro.check.report import one_line
 from repro.cluster.node_check import Check
 from repro.cluster.node_report import node_from, report_of
+from repro.cluster.npu_choice import npus_of
 from repro.cluster.placement import job_variables, placed
 from repro.cluster.queued_code import changed_since
 from repro.compat.allocation import TOKEN_VARIABLE, Allocation
@@ -49,7 +50,8 @@ def run_node(
     kind = NPU if devices and devices[0] == "npus" else CUDA
     if devices and not visible_ids(kind, environ):
         # A container is given its devices with no such list.
-        environ[kind.visible_variable or ""] = ",".join(map(str, range(devices[1])))
+        ids = npus_of(allocation, devices[1], environ) if kind is NPU else range(devices[1])
+        environ[kind.visible_variable or ""] = ",".join(map(str, ids))
     processes = len(visible_ids(kind, environ) or ()) or None
     if environ.get("SLURM_RESTART_COUNT", "0") != "0" and run_options.store:
         environ["REPRO_RESUME_SINCE"] = str(_first_start(run_options.store, scheduler))

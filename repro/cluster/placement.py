@@ -13,6 +13,9 @@ from repro.launch.job import Job, job_of
 from repro.launch.launchers import PYTHON
 from repro.plan import EnvChange, Launch
 
+_LIGHTNING = {"lightning", "pytorch_lightning", "lightning_fabric", "nemo", "litgpt"}
+_TASK_COUNTS = ("SLURM_NTASKS", "SLURM_NTASKS_PER_NODE")
+
 
 def job_variables(allocation: Allocation, processes: int | None) -> dict[str, str]:
     """The names that scripts commonly read, and that swift and LLaMA-Factory do."""
@@ -36,11 +39,19 @@ def placed(launch: Launch, allocation: Allocation, processes: int | None) -> Lau
             f"pass it $NNODES, $NODE_RANK and $MASTER_ADDR",
             2,
         )
+    if job.launcher is PYTHON and allocation.scheduler == "slurm" and _starts_its_own_ranks(job, processes):
+        return replace(launch, env=(*launch.env, *(EnvChange("unset", name) for name in _TASK_COUNTS)))
     if allocation.nodes > 1 and job.launcher is PYTHON and job.looks_like_training:
         messages.warn(
             f"{job.trainer} starts on every node; they train together only if it reads NODE_RANK and MASTER_ADDR"
         )
     return launch
+
+
+def _starts_its_own_ranks(job: Job, processes: int | None) -> bool:
+    """Where it sees a count of tasks, Lightning starts no rank, and fails unless that is its number of devices."""
+    is_lightning = job.source.imports & _LIGHTNING or job.settings.find("trainer.devices")
+    return bool(is_lightning) and processes != 1
 
 
 def _with_options(job: Job, starter: Starter, allocation: Allocation, processes: int | None) -> tuple[str, ...]:

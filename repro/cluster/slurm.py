@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from repro.cluster.submission import JobState, Submission, call
@@ -25,6 +25,7 @@ _OURS = {
     "nodes": "give it as --nodes",
 }
 _CLIENT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+_DEVICE_VARIABLES = ("SBATCH_GPUS", "SBATCH_GPUS_PER_NODE", "SBATCH_GPUS_PER_SOCKET", "SBATCH_GPUS_PER_TASK")
 _STATUSES = {
     **dict.fromkeys(
         ("FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY", "TIMEOUT", "DEADLINE", "PREEMPTED"), "failed"
@@ -39,12 +40,15 @@ Options = Mapping[str, str | None]
 
 class Batch(NamedTuple):
     script: str
-    # Options that no #SBATCH line can hold, and the secrets that the script refers to.
+    # For sbatch's command line, and the secrets that the script refers to.
     arguments: list[str]
     secrets: dict[str, str]
 
 
-def write_batch(submission: Submission, options: Options, workdir: str, store: str) -> Batch:
+def write_batch(
+    submission: Submission, options: Options, workdir: str, store: str, typed: Container[str] = ()
+) -> Batch:
+    """The `typed` options also go on the command line, since SBATCH_* variables win over an #SBATCH line."""
     for name in options.keys() & _OURS.keys():
         raise ReproError(f"sbatch's --{name} cannot be passed on: {_OURS[name]}", 2)
     name = re.sub(r"[^\w.-]", "_", os.path.basename(submission.target))
@@ -53,6 +57,8 @@ def write_batch(submission: Submission, options: Options, workdir: str, store: s
         own["gres"] = f"{submission.devices[0][:3]}:{submission.devices[1]}"
     # A requeued job adds to its log.
     every = {**own, "open-mode": "append", **options}
+    if signal := every.get("signal"):
+        every["signal"] = _for_the_steps(signal)
     awkward = {name: value for name, value in every.items() if re.search(r"[\x00-\x1f\x7f\"\\]", value or "")}
     found = sorted(secret_values(submission.words, {}), key=len, reverse=True)
     secrets = {f"REPRO_{number}_SECRET": value for number, value in enumerate(found, 1)}
@@ -75,15 +81,26 @@ def write_batch(submission: Submission, options: Options, workdir: str, store: s
         f"read -r {TOKEN_VARIABLE} </proc/sys/kernel/random/uuid || exit",
         f"export {TOKEN_VARIABLE}",
         "# Stay until the trainers, which get the same signal, have saved.",
-        "trap : TERM INT USR1 USR2",
+        "trap : TERM INT",
+        "# These may be sent to this shell alone, as by `scancel --batch`.",
+        *(f"trap 'kill -{name} $!' {name}" for name in ("USR1", "USR2")),
         "",
-        " \\\n  ".join(" ".join(_word(word, secrets) for word in group) for group in command),
+        " \\\n  ".join(" ".join(_word(word, secrets) for word in group) for group in command) + " &",
+        "while kill -0 $! 2>/dev/null; do wait $!; done",
+        "wait $!",
         "status=$?",
         '[[ ! -s $REPRO_STATUS_FILE ]] || read -r status <"$REPRO_STATUS_FILE"',
         'rm -f "$REPRO_STATUS_FILE"',
         'exit "$status"',
     ]
-    return Batch("\n".join(lines) + "\n", [f"--{name}={value}" for name, value in awkward.items()], secrets)
+    given = (name for name in every if name in awkward or name in typed)
+    arguments = [f"--{name}" if every[name] is None else f"--{name}={every[name]}" for name in given]
+    return Batch("\n".join(lines) + "\n", arguments, secrets)
+
+
+def _for_the_steps(signal: str) -> str:
+    """With `B:`, only the batch shell would get it. Without, each node's run does, and passes it to the trainer."""
+    return re.sub(r"(?i)^(R?)B(R?):", lambda found: "R:" if found[1] or found[2] else "", signal)
 
 
 def _directive(name: str, value: str | None) -> str:
@@ -110,6 +127,13 @@ def _word(word: str, secrets: Mapping[str, str]) -> str:
 def submit(batch: Batch, environ: Mapping[str, str]) -> dict[str, str]:
     # From inside another job, that one's shape would leak into this.
     own = {name: value for name, value in environ.items() if not name.startswith("SLURM_") or name in _CLIENT_VARIABLES}
+    if own.get("SBATCH_ARRAY_INX"):
+        raise ReproError("SBATCH_ARRAY_INX asks for an array, which repro cannot start; unset it", 2)
+    has_devices = any(argument.startswith("--gres=") for argument in batch.arguments)
+    for name in ("SBATCH_WAIT", *(_DEVICE_VARIABLES if has_devices else ())):
+        own.pop(name, None)
+    if "SBATCH_SIGNAL" in own:
+        own["SBATCH_SIGNAL"] = _for_the_steps(own["SBATCH_SIGNAL"])
     answer = call(["sbatch", "--parsable", *batch.arguments], {**own, **batch.secrets}, batch.script)
     if not (found := re.search(r"(?m)^(?:Submitted batch job )?([0-9]+)(?:;(\S+))?$", answer)):
         raise ReproError(f"sbatch named no job: {answer.strip() or 'it only tested the script'}")

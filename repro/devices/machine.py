@@ -70,6 +70,10 @@ class Machine:
                 return None if value in ("None", "False", "[]", "") else value
         return None
 
+    def source_of(self, package: str) -> str:
+        folder = self._package_folder(package)
+        return self.read(folder / "__init__.py") if folder else ""
+
     def has_pci_device(self, vendor: str, classes: tuple[str, ...]) -> bool:
         """Cards show on the bus even without their driver."""
         return any(

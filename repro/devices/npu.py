@@ -55,7 +55,15 @@ def torch_npu_lack(machine: Machine) -> Lack | None:
         return Lack("torch_npu is not installed", fix)
     if torch != torch_npu:
         return Lack(f"torch_npu {torch_npu} does not match torch {torch or '(not installed)'}", fix)
+    if machine.build_fact("torch", "cuda") and _refuses_other_builds(machine, torch_npu or "0"):
+        fix = f"install the CPU build of torch {torch}, from PyTorch's own index; on x86_64, PyPI's is for CUDA"
+        return Lack(f"torch_npu {torch_npu} does not load beside a CUDA build of torch", fix)
     return None
+
+
+def _refuses_other_builds(machine: Machine, release: str) -> bool:
+    is_recent = tuple(map(int, release.split("."))) >= (2, 14)
+    return is_recent or "Two accelerators cannot be used" in machine.source_of("torch_npu")
 
 
 def _software_lack(machine: Machine, framework: str | None) -> Lack | None:

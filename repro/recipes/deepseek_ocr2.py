@@ -56,6 +56,7 @@ def plan(options: Options, context: Context) -> Plan:
     script.require_device("npu")
     script.require_trainer(TRAINER, "a MindSpeed-MM checkout")
     script.source_ascend(options.ascend_env, CANN)
+    _require_dataset_module(script)
     _warn_of_trainer_faults(script, options)
     script.export(TOKENIZERS_PARALLELISM=False)
 
@@ -92,6 +93,18 @@ def plan(options: Options, context: Context) -> Plan:
     if options.node_rank == 0:
         script.print_throughput(log, parse_value("--global-batch-size", flags["--global-batch-size"], count))
     return script.build()
+
+
+def _require_dataset_module(script: Script) -> None:
+    """MindSpeed-MM deleted it after branch 26.0.0, and its trainer still imports it."""
+    context, folders = script.context, ("examples/deepseekocr2", "examples/deepseekocr")
+    sources = (context.source_text(path) for path in (TRAINER, *(f"{one}/finetune_ocr.py" for one in folders)))
+    if not any("from ocr_dataset import" in text for text in sources):
+        return
+    searched = (*folders, *script.env("PYTHONPATH").split(":"))
+    if not any(context.exists(context.path(folder) / "ocr_dataset.py") for folder in searched):
+        told = "the trainer imports `ocr_dataset`, which this checkout of MindSpeed-MM lacks"
+        script.block(f"{told}; check out its branch 26.0.0")
 
 
 def _warn_of_trainer_faults(script: Script, options: Options) -> None:

@@ -64,7 +64,7 @@ def adapt(script: Script, overrides: Overrides, device: str, world_size: int) ->
     if device != "npu" and world_size % 4:
         overrides["ulysses_sequence_parallel_size"] = 1
     if install and install.trainer == ENGINE_TRAINER:
-        _update_for_engine_trainer(script, overrides, install.version, device)
+        _update_for_engine_trainer(script, overrides, install.version)
     else:
         overrides.update(script.arguments)
     _warn_of_resume(script, overrides)
@@ -77,12 +77,10 @@ def adapt(script: Script, overrides: Overrides, device: str, world_size: int) ->
     return f"verl.trainer.{install.trainer if install else FSDP_TRAINER}"
 
 
-def _update_for_engine_trainer(script: Script, overrides: Overrides, version: str, device: str) -> None:
+def _update_for_engine_trainer(script: Script, overrides: Overrides, version: str) -> None:
     script.announce(
         f"verl {version}: using {ENGINE_TRAINER}, with the keys mapped and the defaults of {FSDP_TRAINER} kept"
     )
-    if device == "cpu":
-        script.block(f"verl {version} has no CPU engine; install verl 0.6.1 for --device cpu, or pass --smoke")
     overrides.update([*Overrides(_OLD_DEFAULTS)]).update(script.arguments)
     if overrides["data.multiturn.enable"].lower() != "true":
         raise ReproError(
@@ -108,7 +106,7 @@ def _gpu_count(script: Script) -> int:
 
 
 def _load_cpu_support(script: Script) -> None:
-    """The module stands alone in its folder, since verl's Python may not have repro."""
+    """The modules stand alone in their folder, since verl's Python may not have repro."""
     script.prepend("PYTHONPATH", Path(repro.__file__).absolute().parent / "smoke/verl_hook")
     modules = filter(None, ["repro_verl_cpu", script.env("VERL_USE_EXTERNAL_MODULES")])
     script.export(VERL_USE_EXTERNAL_MODULES=",".join(modules), TORCH_DEVICE_BACKEND_AUTOLOAD=0)

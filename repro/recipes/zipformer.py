@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from repro.api import (
@@ -22,6 +23,8 @@ from repro.api import (
 from repro.recipes.smoke import with_smoke_run
 
 TRAINER = "zipformer/pretrain.py"
+UNSAFE_LOADING = "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
+_NEWER_FLAGS = ("--use-multi-node", "--quadratic-duration")
 EXAMPLE = """\
 Run it once on each node. CUDA_VISIBLE_DEVICES picks that node's GPUs; their number may differ between nodes.
   node-a$ CUDA_VISIBLE_DEVICES=0,1,3 {program} --master-addr node-a --num-nodes 2 --node-rank 0
@@ -81,9 +84,33 @@ def plan(options: Options, context: Context) -> Plan:
     )
     flags.update(script.arguments)
     resume_if_requeued(script, flags)
+    _allow_loading(script, flags)
+    _require_flags(script)
     launcher = torchrun(num_gpus, num_nodes, node_rank, master_addr, master_port)
     script.launch([*launcher, TRAINER, *flags])
     return script.build()
+
+
+def _allow_loading(script: Script, flags: Flags) -> None:
+    """From torch 2.6 on, `torch.load` refuses icefall's checkpoints, which hold a pathlib.Path."""
+    resumes = flags["--start-epoch"] not in ("", "1") or flags["--start-batch"] not in ("", "0")
+    if resumes and not script.env(UNSAFE_LOADING) and not script.env("TORCH_FORCE_WEIGHTS_ONLY_LOAD"):
+        script.export({UNSAFE_LOADING: 1})
+        script.announce(f"{UNSAFE_LOADING}=1: a checkpoint can run code as it loads, so resume only from your own")
+
+
+def _require_flags(script: Script) -> None:
+    """Those of the trainer itself, or of a module beside it that it imports."""
+    trainer = script.context.source_text(TRAINER)
+    if "add_argument" not in trainer or "parse_known_args" in trainer:
+        return
+    missing = [flag for flag in _NEWER_FLAGS if flag not in trainer]
+    for module in re.findall(r"(?m)^(?:from|import) (\w+)", trainer):
+        text = script.context.source_text(f"zipformer/{module}.py") if missing else ""
+        missing = [flag for flag in missing if flag not in text]
+    if missing:
+        fix = "`git fetch origin pull/1745/head && git checkout FETCH_HEAD` gives the one that the script is for"
+        script.block(f"this checkout's {TRAINER} does not take {' or '.join(missing)}, as on icefall's master; {fix}")
 
 
 def resume_if_requeued(script: Script, flags: Flags) -> None:

@@ -22,6 +22,8 @@ from repro.devices.visible import visible_ids
 _FIRST_PORT, _PORTS_PER_WORKER = 15000, 64
 # The variables that select each kind of device that a test holds.
 CLAIMED = pytest.StashKey[dict[str, dict[str, str]]]()
+# In a test's `user_properties`, which reach the summary also from an xdist worker.
+DEVICE_PROPERTY = "repro_device"
 _port_turns = itertools.count(os.getpid())
 
 
@@ -76,6 +78,7 @@ def claim_device(
         # HCCL listens on up to 32 ports from its base.
         selection |= {"HCCL_IF_BASE_PORT": str(62000 + 32 * taken[0])} if kind is NPU else {}
         request.node.stash.setdefault(CLAIMED, {})[name] = selection
+        request.node.user_properties.append((DEVICE_PROPERTY, name))
         return selection
 
     with ExitStack() as locks:

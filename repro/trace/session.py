@@ -108,6 +108,7 @@ def open_session(
         recorded = {name: effect for effect, names in programs.RECORDED.items() for name in names}
         kinds = {**recorded, "tee": "tee", **dict.fromkeys(programs.VARYING if stable else (), "varying"), **kinds}
         wrappers += programs.TRACE_ONLY_WRAPPERS
+    bash = find_bash()
     settings: dict[str, object] = {
         "mode": mode,
         "intercepted": f" {' '.join(kinds)} ",
@@ -118,18 +119,21 @@ def open_session(
         "examining": "yes" if probe else "",
         **(probe or Probe())._asdict(),
         **{name: f" {' '.join(getattr(restraints, name))} " if getattr(restraints, name) else "" for name in _LISTS},
-        "bash": find_bash(),
+        "bash": bash,
         "python": sys.executable,
         "pass_through": _HERE / "pass_through.py",
     }
     # Events hold environments, and so secrets, which should not reach a disk.
-    in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    has_another_bash = os.path.realpath(bash) != os.path.realpath("/bin/bash")
+    is_usable = os.access("/dev/shm", os.W_OK) and not (has_another_bash and _forbids_programs("/dev/shm"))
+    in_memory = "/dev/shm" if is_usable else None
     folder = Path(tempfile.mkdtemp(prefix="repro-", dir=in_memory)).resolve()
     try:
         session = Session(folder, environ)
         session.events.mkdir()
+        scripts = _scripts_for(bash, folder) if has_another_bash else _HERE
         for name, script in (("stub", "stub.sh"), ("follow", "follow.sh"), ("start", "follow.sh")):
-            (folder / name).symlink_to(_HERE / script)
+            (folder / name).symlink_to(scripts / script)
         lines = [f"_repro_{name}={shlex.quote(str(value))}" for name, value in {**settings, "session": folder}.items()]
         table = " ".join(f"[{shlex.quote(name)}]={kind}" for name, kind in kinds.items())
         subcommands = " ".join(
@@ -144,8 +148,22 @@ def open_session(
         if mode == "trace":
             session.bin.mkdir()
             for name in kinds:
-                (session.bin / name).symlink_to(_HERE / "stub.sh")
+                (session.bin / name).symlink_to(scripts / "stub.sh")
             session.environ["PATH"] = f"{session.bin}:{environ.get('PATH', os.defpath)}"
         yield session
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _forbids_programs(folder: str) -> bool:
+    return bool(os.statvfs(folder).f_flag & os.ST_NOEXEC)
+
+
+def _scripts_for(bash: str, folder: Path) -> Path:
+    """Copies that start the script's own bash, since /bin/bash may be older, or absent."""
+    # A #! line cannot hold a path with spaces.
+    (folder / "bash").symlink_to(os.path.abspath(bash))
+    for name in ("stub.sh", "follow.sh"):
+        (folder / name).write_text((_HERE / name).read_text().replace("#!/bin/bash", f"#!{folder}/bash", 1))
+        (folder / name).chmod(0o700)
+    return folder

@@ -70,7 +70,7 @@ def _verl(context: Context) -> Row:
 
 
 def _smoke_run(name: str, context: Context, machine: Machine, broken: set[str]) -> Row:
-    imports = REQUIREMENTS[name][0]
+    imports = REQUIREMENTS[name]
     lacks = _blockers(name, dataclasses.replace(context, smoke=True)) + _broken_among(imports, broken)
     if lacks:
         return Row(name, "", lacks)

@@ -28,17 +28,17 @@ def survey(machine: Machine) -> list[Framework]:
 
 def _torch(machine: Machine) -> Framework:
     # Without torch_npu, which torch loads by itself and which has its own row.
-    return _imported("torch", machine.build_fact("torch", "__version__"), "torch", machine)
+    return _imported("torch", machine.build_fact("torch", "__version__"), machine)
 
 
 def _paddle(machine: Machine) -> Framework:
-    return _imported("paddle", machine.build_fact("paddle", "full_version"), "paddle", machine)
+    return _imported("paddle", machine.build_fact("paddle", "full_version"), machine)
 
 
 def _transformers(machine: Machine) -> Framework:
     found = importlib.metadata.distributions(name="transformers", path=list(machine.import_path))
     version = next((distribution.version for distribution in found), None)
-    return Framework("transformers", version, None if version else _absent("transformers", "torch"))
+    return Framework("transformers", version, None if version else _absent("transformers"))
 
 
 def _torch_npu(machine: Machine) -> Framework:
@@ -55,15 +55,15 @@ def _torch_npu(machine: Machine) -> Framework:
     return Framework("torch_npu", version, lack)
 
 
-def _imported(name: str, version: str | None, extra: str, machine: Machine) -> Framework:
+def _imported(name: str, version: str | None, machine: Machine) -> Framework:
     if not machine.has_package(name):
-        return Framework(name, None, _absent(name, extra))
+        return Framework(name, None, _absent(name))
     failure = _import_failure(name, machine)
     return Framework(name, version, Lack(f"does not import: {failure}", "reinstall it") if failure else None)
 
 
-def _absent(name: str, extra: str) -> Lack:
-    return Lack("not installed", install_advice([name], extra))
+def _absent(name: str) -> Lack:
+    return Lack("not installed", install_advice([name]))
 
 
 def _import_failure(name: str, machine: Machine) -> str | None:

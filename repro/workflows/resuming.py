@@ -12,7 +12,7 @@ from repro.launch.job import Job, job_of
 from repro.launch.overrides import hydra_text, overridden, words_in
 from repro.launch.roles import Role, role_of, words_of
 from repro.launch.trainers.family import Resuming
-from repro.plan import Launch
+from repro.plan import EnvChange, Launch
 from repro.record.model import Record
 
 
@@ -67,7 +67,8 @@ def with_resuming(launch: Launch, environ: Mapping[str, str], resuming: Resuming
         one for one in parse_arguments(command.words[:end], command.arguments_at) if one.name not in resuming.without
     ]
     arguments = words_in(overridden(own, parse_arguments(resuming.arguments)))
-    return replace(launch, argv=(*command.words[: command.arguments_at], *arguments, *command.other_programs))
+    argv = (*command.words[: command.arguments_at], *arguments, *command.other_programs)
+    return replace(launch, argv=argv, env=(*launch.env, *(EnvChange("set", name, "1") for name in resuming.switches)))
 
 
 def filled(word: str, values: Mapping[str, str]) -> str:

@@ -74,7 +74,10 @@ def test_values_stay_text_and_a_job_is_cancelled(cluster, project):
     succeeded(cluster.run(project, *REPRO, *SUBMIT, "--retries", "1", "train.sh", *AWKWARD))
     job = stored_job(cluster, project)[0]
     assert as_the_kubelet_expands(job["spec"]["template"]["spec"]["containers"][0])[3:] == AWKWARD
-    succeeded(cluster.run(project, *REPRO, "cancel", "last"))
+    # The job's record has its context, whichever is the current one by now.
+    other = project.write("../other", "current-context: elsewhere\napiVersion: v1\nkind: Config")
+    switched = {"KUBECONFIG": f"{other}:{cluster.env['KUBECONFIG']}"}
+    succeeded(cluster.run(project, *REPRO, "cancel", "last", env=switched))
     assert_refused(cluster.run(project, "kubectl", "get", "job", job["metadata"]["name"]), "not found")
 
 

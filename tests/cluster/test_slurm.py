@@ -10,6 +10,7 @@ import pytest
 from tests.support.clusters import start_slurm
 from tests.support.faulty import write_faulty
 from tests.support.project import RECORDER, assert_refused, finish, succeeded, wait_until
+from tests.support.resumable import LIGHTNING
 from tests.support.runs import all_stored, shown
 from tests.support.smoke import losses_of
 from tests.support.tools import need_package
@@ -229,3 +230,46 @@ def test_a_job_says_what_changed_in_the_queue_and_its_code_can_be_restored(slurm
     )
     succeeded(project.repro("restore", re.search(r"`repro restore (\S+) DIR`", log)[1], "../then"))
     assert (project.home / "then/model.py").read_text() == "A = 1" and shown(project, "held")
+
+
+def test_typed_options_win_over_the_variables_and_a_gpu_may_have_a_type(slurm, project):
+    script_with(project, RECORDER)
+    variables = {"SBATCH_PARTITION": "none", "SBATCH_GPUS_PER_NODE": "9", "SBATCH_JOB_NAME": "kept", "SBATCH_WAIT": "1"}
+    succeeded(slurm.run(project, *SUBMIT[:-1], "1", "--wait", "-pmain", "--gpus=a100:2", "train.sh", env=variables))
+    call = project.recorded_call()
+    assert (call["env"]["SLURM_JOB_NAME"], call["argv"][4]) == ("kept", "--nproc_per_node=2")
+    assert_refused(slurm.run(project, *SUBMIT, "--gpus=h100:1", "train.sh"), "sbatch failed")
+
+
+def test_a_signal_to_the_batch_shell_reaches_the_trainer(slurm, project):
+    script_with(project, WAITS.replace("SIGTERM", "SIGUSR1").replace("exit(143)", "exit(0)"))
+    process = slurm.start(project, *SUBMIT, "--wait", "--signal=B:USR1@90", "train.sh")
+    wait_until(lambda: len(list(project.path.glob("pid*"))) == 2)
+    job = newest(slurm, project)[0]["scheduler"]["job"]
+    succeeded(slurm.run(project, "scancel", "--batch", "--signal=USR1", job))
+    succeeded(finish(process))
+    assert sorted(path.name for path in project.path.glob("saved*")) == ["saved0", "saved1"]
+    assert (
+        "#SBATCH --signal=TERM@9\n" in project.repro(*SUBMIT[3:], "--dry-run", "--signal=B:TERM@9", "train.sh").stdout
+    )
+
+
+def test_two_ascend_jobs_on_one_node_get_different_chips(slurm, project):
+    waits = """import glob, os, time
+open(f"job{os.environ['SLURM_JOB_ID']}", "w").write(os.environ["ASCEND_RT_VISIBLE_DEVICES"])
+while len(glob.glob("job*")) < 2:
+    time.sleep(0.05)"""
+    script_with(project, waits)
+    jobs = [slurm.start(project, *SUBMIT[:-1], "1", "-wn1", "--wait", "--npus=1", "train.sh") for _ in range(2)]
+    [succeeded(finish(job, 60)) for job in jobs]
+    assert sorted(path.read_text() for path in project.path.glob("job*")) == ["0", "1"]
+
+
+@pytest.mark.cpu
+@pytest.mark.upstream
+def test_lightning_starts_its_own_ranks(slurm, project):
+    need_package("lightning")
+    source = LIGHTNING.replace('accelerator="cpu"', 'accelerator="cpu", devices=2')
+    project.write("train.py", f"{source}open(f'rank{{trainer.global_rank}}of{{trainer.world_size}}', 'w')")
+    succeeded(slurm.run(project, *SUBMIT[:-1], "1", "--wait", sys.executable, "train.py", 0, 1))
+    assert sorted(path.name for path in project.path.glob("rank*")) == ["rank0of2", "rank1of2"]

@@ -39,3 +39,9 @@ def test_a_cann_that_the_caller_loaded_counts(tmp_path):
 )
 def test_the_exact_reason(tmp_path, changed, reason):
     assert reason in probe(NPU, make_machine(tmp_path, **{**WORKING, **changed}), "torch").lack.reason
+
+
+def test_torch_npu_beside_a_cuda_build_of_torch(tmp_path):
+    packages = {"torch/version.py": "__version__ = '2.14.0+cu130'\ncuda = '13.0'", **torch_npu("2.14.0")}
+    lack = probe(NPU, make_machine(tmp_path, **{**WORKING, "packages": packages}), "torch").lack
+    assert "does not load beside a CUDA build of torch; install the CPU build of torch 2.14.0" in str(lack)

@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from tests.support.project import OCR, step, succeeded, value_of
+from tests.support.project import OCR, assert_refused, step, succeeded, value_of
 
 pytestmark = pytest.mark.npu
 LINE = "iteration 1/ 1 | loss: 1.9E+00 | elapsed time per iteration: 2000.00 | tokens per sample: 100.0"
@@ -79,3 +79,11 @@ def test_upstream_faults_get_a_warning(project):
     assert "PYTHONPATH" in project.plan(*OCR)["warnings"][0]
     (warning,) = project.plan(*OCR, "--nnodes", "2", env={"PYTHONPATH": "/cann:"})["warnings"]
     assert "global rank" in warning
+
+
+def test_a_checkout_that_lacks_the_data_sets_module(project):
+    project.checkout("deepseek-ocr2")
+    project.write("examples/deepseekocr2/finetune_ocr.py", "from ocr_dataset import OCRDataset")
+    assert_refused(project.repro(*OCR), "`ocr_dataset`, which this checkout", "branch 26.0.0")
+    project.write("examples/deepseekocr/ocr_dataset.py")
+    assert not project.plan(*OCR)["blockers"]

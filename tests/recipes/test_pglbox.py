@@ -196,3 +196,10 @@ def test_the_log_folder_is_made_by_the_path_that_the_log_has(project):
     project.config(PLAIN_CONFIG)
     plan = project.plan("pglbox", "--log-dir", "new/../logs")
     assert step(plan, "launch")["log"] == step(plan, "mkdir")["path"] + "/trainer.0.log"
+
+
+def test_too_few_devices_are_reported(project):
+    project.checkout("pglbox", config=PLAIN_CONFIG.replace("[0, 1]", "[0, 99]"))
+    project.write("data/mine")
+    done = project.repro("check", "pglbox", "--dependency-url", "none")
+    assert_refused(done, "too-few-devices", "FLAGS_selected_gpus names GPU 99")

@@ -1,11 +1,8 @@
-"""retool-sft against real releases of verl."""
-
-import zipfile
+"""retool-sft against the configs of real releases of verl."""
 
 import pytest
 
-from tests.support.project import RETOOL, assert_refused, succeeded, value_of
-from tests.support.smoke import losses_of
+from tests.support.project import RETOOL, assert_refused, value_of
 from tests.support.tools import need_package, upstream
 
 NEWER = ["0.7.1", "0.9.1"]
@@ -77,7 +74,6 @@ def test_a_new_key_replaces_the_mapped_one(project):
 
 def test_what_the_new_trainer_cannot_do_is_refused(project):
     project.write("verl/trainer/sft_trainer.py")
-    assert_refused(project.repro(*RETOOL, "--device", "cpu"), "no CPU engine")
     assert_refused(project.repro(*RETOOL, "--", "data.multiturn.enable=false"), "multi-turn data only")
 
 
@@ -92,45 +88,3 @@ def test_the_smoke_trainer_has_exactly_the_real_keys(project):
             yield from leaves(value, f"{prefix}{key}.") if value and isinstance(value, dict) else [prefix + key]
 
     assert sorted(KEYS) == sorted(leaves(OmegaConf.to_container(composed(project, "0.6.1")[1])))
-
-
-@pytest.mark.cpu
-def test_the_real_unedited_trainer_trains_on_the_cpu(project):
-    programs = upstream("verl") / "bin"
-    from repro.smoke.retool_sft.prepare import write_inputs
-
-    write_inputs(project.path)
-    random_model = (
-        "import transformers as t; t.Qwen3ForCausalLM(t.Qwen3Config.from_pretrained('model')).save_pretrained('model')"
-    )
-    succeeded(project.run(programs / "python", "-c", random_model))
-    inputs = ["--train-data", "data/train.parquet", "--eval-data", "data/val.parquet", "--model-path", "model"]
-    sizes = [
-        "data.max_length=128",
-        "data.train_batch_size=16",
-        "trainer.total_epochs=1",
-        "optim.lr=5e-3",
-        "ulysses_sequence_parallel_size=2",
-    ]
-    env = {"PATH": f"{programs}:{project.env['PATH']}", "HF_HUB_OFFLINE": "1"}
-    command = ["retool-sft", "--device", "cpu", "--nproc-per-node", "2", *inputs, "--", *sizes]
-    done = succeeded(project.repro(*command, env={**env, "REPRO_PROBE_LEVEL": "off"}))
-
-    assert "-m verl.trainer.fsdp_sft_trainer" in done.stderr
-    losses = losses_of(
-        "retool-sft", (project.path / "log/sft_run_log/multiturn-sft-qwen-3-4b-instruct.log").read_text()
-    )
-    assert len(losses) == 16
-    assert losses[-1] < 0.6 * losses[0]
-    (bare,) = project.path.glob("checkpoint/*/global_step_16/model_world_size_2_rank_1.pt")
-
-    # The finished run's checkpoint is there, and neither test run resumes from it.
-    verified = succeeded(project.repro("verify", *command, env=env)).stdout
-    assert verified.startswith("identical over 16 steps: each loss") and "2 rank(s)" in verified
-    probed = next(project.path.glob(f".repro/outputs/*/*/global_step_16/{bare.name}"))
-    assert tensors_in(probed) == tensors_in(bare) != []
-
-
-def tensors_in(checkpoint):
-    with zipfile.ZipFile(checkpoint) as archive:
-        return [archive.read(name) for name in archive.namelist() if "/data/" in name]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.project import ZIPFORMER, assert_refused, succeeded, value_of
+from tests.support.project import ZIPFORMER, assert_refused, step, succeeded, value_of
 
 GPUS = {"CUDA_VISIBLE_DEVICES": "0,1"}
 
@@ -49,3 +49,27 @@ def test_devices_can_come_from_env_option(project):
     launch = project.launch(*ZIPFORMER, "--env", "CUDA_VISIBLE_DEVICES=4,5,6", env=GPUS)
     assert value_of(launch["argv"], "--nproc_per_node") == "3"
     assert launch["env"]["CUDA_VISIBLE_DEVICES"] == "4,5,6"
+
+
+@pytest.mark.parametrize(
+    ("args", "env", "is_set"),
+    [
+        (["--start-epoch", "3"], {}, True),
+        (["--", "--start-batch", "4000"], {}, True),
+        ([], {}, False),
+        (["--start-epoch", "3"], {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"}, False),
+        (["--start-epoch", "3", "--smoke"], {}, False),
+    ],
+)
+def test_only_a_resume_turns_safe_loading_off(project, args, env, is_set):
+    plan = project.plan(*ZIPFORMER, *args, env={**GPUS, **env})
+    assert ("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD" in step(plan, "launch")["env"]) == is_set
+    assert ("can run code as it loads" in str(plan)) == is_set
+
+
+def test_a_checkout_whose_trainer_lacks_the_scripts_flags(project):
+    project.checkout("zipformer")
+    project.write("zipformer/pretrain.py", "from data import Data\nparser.add_argument('--num-epochs')")
+    assert_refused(project.repro(*ZIPFORMER, env=GPUS), "--use-multi-node or --quadratic-duration", "pull/1745/head")
+    project.write("zipformer/data.py", "add('--use-multi-node'), add('--quadratic-duration')")
+    succeeded(project.repro(*ZIPFORMER, env=GPUS))

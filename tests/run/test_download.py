@@ -185,3 +185,9 @@ def test_a_failed_overwrite_loses_nothing(project, server):
 def test_the_checkout_is_never_replaced(project, server):
     project.config(PLAIN_CONFIG.replace("./data/", "."))
     assert_refused(project.repro(*arguments(server), "--overwrite-data"), "refusing to replace")
+
+
+def test_a_server_that_asks_for_a_pause_is_asked_again(project, server):
+    server.refusals = [429, 429]
+    succeeded(project.repro(*arguments(server)))
+    assert (len(server.requests), edges(project)) == (3, EDGES)

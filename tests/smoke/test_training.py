@@ -14,10 +14,11 @@ from repro.record.curves import FLOAT32_TOLERANCE, Curve, read_curve, tolerance_
 from repro.record.extraction import points_of
 from repro.record.model import Run
 from repro.record.store import Store
+from repro.selftest.checks import framework_of, golden_for, golden_path
 from repro.workflows.trials import stack_of
 from tests.support import curves
-from tests.support.project import DATA, ROOT, assert_refused, finish, succeeded
-from tests.support.smoke import CHECKPOINTS, Smoke, framework_of, losses_of
+from tests.support.project import ROOT, assert_refused, finish, succeeded
+from tests.support.smoke import CHECKPOINTS, Smoke, losses_of
 
 EVERYWHERE = [
     pytest.param(recipe, device, marks=getattr(pytest.mark, device))
@@ -57,34 +58,17 @@ def unbroken(unbroken_record):
     return lambda smoke: losses_of(smoke.recipe, Path(unbroken_record(smoke).folder, "log.txt").read_text())
 
 
-def golden_path(recipe, device):
-    return DATA / "curves" / f"{recipe}.{device}.txt"
-
-
 def golden(recipe, device):
-    """A device without a curve of its own is held to the CPU's."""
-    return read_curve(golden_path(recipe, device if golden_path(recipe, device).exists() else "cpu"))
+    return read_curve(golden_for(recipe, device))
 
 
 @everywhere
-def test_it_learns_saves_and_repeats_itself(smoke_on, unbroken, unbroken_record, project, recipe, device):
+def test_it_learns_and_saves(smoke_on, unbroken, unbroken_record, recipe, device):
     smoke = smoke_on(recipe, device)
     record, losses = unbroken_record(smoke), unbroken(smoke)
     assert statistics.mean(losses[-10:]) < 0.3 * losses[0]
     assert (Path(record.folder).parents[1] / "smoke" / recipe / CHECKPOINTS[recipe]).stat().st_size > 10_000
     assert [point.value for point in points_of(Run([record]))] == losses
-
-    write_curve(project.home / "curve.txt", Curve(stack_of(record), curves.points(losses)))
-    done = succeeded(smoke.run(before=("verify", "--against", project.home / "curve.txt")))
-    assert done.stdout.startswith(f"identical over {len(losses)} steps")
-    assert [path.name for path in project.path.iterdir()] == [".repro"]
-
-
-@everywhere
-def test_it_is_reproducible(smoke_on, assert_reproducible, recipe, device):
-    smoke = smoke_on(recipe, device)
-    found = assert_reproducible(smoke.arguments(), steps=3, **smoke.for_an_assertion())
-    assert found["message"].startswith("identical over 3 steps: each loss, gradient")
 
 
 @everywhere
@@ -131,13 +115,6 @@ def test_a_golden_is_exact_on_its_own_stack_and_tolerant_on_another():
             curves.assert_matches(expected.stack, losses, expected)
 
 
-@everywhere
-def test_it_resumes(smoke_on, assert_resumes, recipe, device):
-    smoke, saved = smoke_on(recipe, device), {"zipformer": 32, "retool-sft": 16, "deepseek-ocr2": 25, "pglbox": 40}
-    found = assert_resumes(smoke.arguments(), steps=saved[recipe] + 4, **smoke.for_an_assertion())
-    assert (found["resume"]["step"], found["steps"]) == (saved[recipe], 4)
-
-
 @pytest.mark.cpu
 def test_pglbox_starts_warm_from_the_model_that_its_config_names(smoke_on, unbroken, project):
     smoke = smoke_on("pglbox", "cpu")
@@ -146,27 +123,6 @@ def test_pglbox_starts_warm_from_the_model_that_its_config_names(smoke_on, unbro
     config = config.replace("warm_start_from: null", f"warm_start_from: {smoke.folder}/working_root/model")
     resumed = smoke.losses("--config-file", project.write("warm.yaml", config), "--", "-o", "epochs=2")
     assert resumed == unbroken(smoke)[40:]
-
-
-@everywhere
-def test_it_trains_alike_in_another_split_on_the_cpu(smoke_on, assert_trains_alike, project, recipe, device):
-    smoke, on_the_cpu, shared = smoke_on(recipe, device), smoke_on(recipe, "cpu"), []
-    other = {
-        "zipformer": ["--env=CUDA_VISIBLE_DEVICES=0,1", "--", "--max-duration=9"],
-        "retool-sft": ["--", "data.micro_batch_size_per_gpu=4", "model.strategy=fsdp2"],
-        "deepseek-ocr2": ["--", "--micro-batch-size=4"],
-        "pglbox": ["--env=OMP_NUM_THREADS=2"],
-    }[recipe]
-    if recipe == "pglbox":
-        # Its table is outside Paddle, so only a layer's weights have gradients to compare.
-        succeeded(project.run(*project.plan(*smoke.arguments())["steps"][1]["argv"]))
-        config = (ROOT / "repro/smoke/pglbox/config.yaml").read_text().replace("./data/", str(smoke.folder / "data"))
-        config = config.replace("sage_mode: False", "sage_mode: True").replace("LightGCN", "GraphSAGEMean")
-        shared = ["--config-file", project.write("sage.yaml", config)]
-    found = assert_trains_alike(
-        smoke.arguments(*shared), on_the_cpu.arguments(*shared, *other), steps=3, **smoke.for_an_assertion()
-    )
-    assert found["steps"] == 3 and "gradient" in found["errors"]
 
 
 def two_paddle_nodes(smoke):

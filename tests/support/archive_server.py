@@ -29,6 +29,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append((self.path, dict(self.headers)))
         body = self.server.files.get(self.path)
+        if self.server.refusals:
+            self.send_response(self.server.refusals.pop())
+            self.send_header("Retry-After", "1")
+            return self.end_headers()
         if body is None:
             return self.send_error(404)
         if isinstance(body, str):
@@ -54,6 +58,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 def serving(tls_context=None):
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
     server.files, server.requests, server.ranges, server.break_at = {}, [], True, None
+    server.refusals = []
     server.url = f"{'https' if tls_context else 'http'}://127.0.0.1:{server.server_port}"
     if tls_context:
         server.socket = tls_context.wrap_socket(server.socket, server_side=True)

@@ -43,23 +43,26 @@ class Enclosure:
 
 
 def start_slurm(folder):
-    """Two nodes, each with two GPUs that are null devices."""
+    """Two nodes, each with two GPUs and two NPUs that are null devices."""
     for program in ("munged", "slurmctld", "slurmd", "sbatch"):
         need_program(program, SEARCH_PATH)
     nodes = [
-        f"NodeName=n{n} NodeHostname=localhost NodeAddr=127.0.0.1 Port={6820 + n} CPUs=4 Gres=gpu:2" for n in (1, 2)
+        f"NodeName=n{n} NodeHostname=localhost NodeAddr=127.0.0.1 Port={6820 + n} CPUs=4 Gres=gpu:a100:2,npu:2"
+        for n in (1, 2)
     ]
     settings = """ClusterName=test SlurmctldHost=localhost(127.0.0.1) SlurmUser=root AuthInfo=socket=/run/munge.socket
-        ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none SelectType=select/cons_tres GresTypes=gpu
+        ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none SelectType=select/cons_tres
+        GresTypes=gpu,npu
         SlurmdParameters=config_overrides CommunicationParameters=NoCtldInAddrAny,NoInAddrAny KillWait=10
         SchedulerParameters=batch_sched_delay=0,sched_interval=1 AuthType=auth/munge CredType=cred/munge
         StateSaveLocation=/run/state SlurmdSpoolDir=/run/%n SlurmdPidFile=/run/%n.pid
         SlurmctldPidFile=/run/control.pid"""
     partition = "PartitionName=main Nodes=n1,n2 Default=YES State=UP"
     (folder / "slurm.conf").write_text("\n".join([*settings.split(), *nodes, partition, ""]))
-    (folder / "gres.conf").write_text("Name=gpu File=/run/card[0-1]\n")
+    (folder / "gres.conf").write_text("Name=gpu Type=a100 File=/run/card[0-1]\nName=npu File=/run/chip[0-1]\n")
     start_up = f"""export SLURM_CONF={folder}/slurm.conf
         mkdir /run/state /run/n1 /run/n2; mknod /run/card0 c 1 3; mknod /run/card1 c 1 5
+        mknod /run/chip0 c 1 8; mknod /run/chip1 c 1 9
         (umask 077; head -c 128 /dev/urandom > /run/munge.key)
         munged --force --key-file=/run/munge.key --socket=/run/munge.socket --pid-file=/run/munge.pid \
             --log-file=/run/munge.log --seed-file=/run/munge.seed

@@ -2,8 +2,8 @@
 
 from repro.devices.machine import Machine
 
-H100 = "GPU-aaaa, NVIDIA H100 80GB HBM3, 9.0, 570.86"
-A100 = "GPU-bbbb, NVIDIA A100-SXM4-80GB, 8.0, 570.86"
+H100 = "GPU-aaaa, NVIDIA H100 80GB HBM3, 9.0, 580.65"
+A100 = "GPU-bbbb, NVIDIA A100-SXM4-80GB, 8.0, 580.65"
 TORCH_CUDA = {"torch/version.py": "__version__ = '2.13.0+cu130'\ncuda: Optional[str] = '13.0'\n"}
 TORCH_CPU = {"torch/version.py": "__version__ = '2.13.0+cpu'\ncuda: Optional[str] = None\n"}
 PADDLE_GPU = {"paddle/version/__init__.py": "full_version = '2.6.2'\ncuda_version = '11.8'\n"}

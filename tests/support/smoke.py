@@ -23,17 +23,13 @@ CHECKPOINTS = {
 }
 
 
-def framework_of(recipe):
-    return REQUIREMENTS[recipe][0][0]
-
-
 def losses_of(recipe, text):
     return [float(loss) for loss in re.findall(LOSS_LINES[recipe], text)]
 
 
 class Smoke:
     def __init__(self, project, recipe, next_port, device="cpu", selection=None):
-        for package in REQUIREMENTS[recipe][0]:
+        for package in REQUIREMENTS[recipe]:
             need_package(package)
         self.project, self.recipe, self.next_port, self.device = project, recipe, next_port, device
         self.selection = selection or {}
@@ -43,10 +39,6 @@ class Smoke:
         port = ["--master-port", self.next_port()] if self.recipe in ("zipformer", "deepseek-ocr2") else []
         devices = [f"--env={name}={value}" for name, value in self.selection.items()]
         return self.recipe, "--smoke", "--device", self.device, *port, *devices, *args
-
-    def for_an_assertion(self):
-        """The keywords of `assert_resumes` and its like."""
-        return {"cwd": self.project.path, "env": {"GLOO_SOCKET_IFNAME": "lo"}}
 
     def start(self, *args, before=(), env=None, **details):
         # Drivers and toolkits are found through the real environment.

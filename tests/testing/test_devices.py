@@ -63,3 +63,17 @@ def test_workers_share_neither_a_device_nor_a_port(pytester):
             (workers_folder / f"using-{name}").rmdir()
     """
     run(pytester, TWO_GPUS, tests, "-n", "3").assert_outcomes(passed=9)
+
+
+@pytest.mark.parametrize(
+    ("machine", "args", "line"),
+    [
+        (TWO_GPUS, ["-m", "cuda", "-n", "2"], "repro: 1 test(s) ran on a CUDA GPU, and 1 passed"),
+        ("", ["-m", "cuda and not npu"], "repro: no test ran on a CUDA GPU (*). The 1 that ran need none"),
+        ("", ["-m", "cpu"], "repro: no test ran on the CPU"),
+    ],
+)
+def test_a_marked_run_ends_with_what_ran_on_the_device(pytester, monkeypatch, machine, args, line):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    tests = "import pytest\npytestmark = pytest.mark.cuda\ndef test_plan(): pass\n" + CLAIMS.format("'cuda'")
+    pytest.LineMatcher(run(pytester, machine, tests, *args).outlines[-1:]).fnmatch_lines([line])

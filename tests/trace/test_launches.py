@@ -1,4 +1,6 @@
+import json
 import os
+import shutil
 import sys
 
 import pytest
@@ -234,3 +236,14 @@ def test_a_variable_counts_even_where_this_machine_has_it_so_already(project):
 
 def test_a_launch_inside_a_path_is_recorded_once(project):
     assert commands(project.trace("cd $(python where.py)/.")) == ["python where.py"]
+
+
+def test_the_stubs_run_in_the_bash_that_runs_the_script(project, sandbox):
+    (other := project.home / "a folder").mkdir()
+    shutil.copy("/bin/bash", other)
+    # A stub is the parent of nothing, so its interpreter shows only in its first line.
+    script = 'read -r first <"$(type -P torchrun)"; [[ ${first:2:-3} -ef $BASH ]] && env torchrun t.py'
+    search = f"{other}:{project.env['PATH']}"
+    project.write("train.sh", script)
+    done = succeeded(project.repro("trace", "--format=json", "train.sh", env={"PATH": search}))
+    assert commands(json.loads(done.stdout)) == ["torchrun t.py"]

@@ -42,6 +42,8 @@ class Resuming(NamedTuple):
     arguments: tuple[str, ...]
     # The flags that are left out.
     without: tuple[str, ...] = ()
+    # The variables that are set to 1.
+    switches: tuple[str, ...] = ()
 
 
 class Family:

@@ -26,9 +26,10 @@ class Icefall(Family):
     def resuming(self, job: Job, checkpoint: str) -> Resuming | None:
         if not (saved := re.search(r"/(epoch|checkpoint)-([0-9]+)\.pt$", checkpoint)):
             return None
-        return Resuming(
-            ("--start-epoch", str(int(saved[2]) + 1)) if saved[1] == "epoch" else ("--start-batch", saved[2])
-        )
+        start = ("--start-epoch", str(int(saved[2]) + 1)) if saved[1] == "epoch" else ("--start-batch", saved[2])
+        # It is the run's own checkpoint, which torch 2.6 and newer would refuse for the pathlib.Path in it.
+        is_forbidden = job.environ.get("TORCH_FORCE_WEIGHTS_ONLY_LOAD")
+        return Resuming(start, switches=() if is_forbidden else ("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD",))
 
 
 FAMILY = Icefall()

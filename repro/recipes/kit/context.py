@@ -111,6 +111,12 @@ class Context:
     def read_bytes(self, name: str | Path, limit: int) -> bytes:
         return files.read_limited(self.path(name), limit)
 
+    def source_text(self, name: str | Path) -> str:
+        """Of a Python file; empty where there is none."""
+        from repro.launch.source import Source
+
+        return Source(str(self.path(name))).text if self.exists(name) else ""
+
     def source(
         self,
         path: Path,

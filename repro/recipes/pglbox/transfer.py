@@ -21,6 +21,7 @@ from repro.plan.secrets import mask_urls
 
 STALL_LIMIT_SECONDS = 60
 FRUITLESS_ATTEMPTS = 3
+_TRY_AGAIN = (http.HTTPStatus.REQUEST_TIMEOUT, http.HTTPStatus.TOO_MANY_REQUESTS)
 _CHUNK_BYTES = 1 << 20
 
 
@@ -41,13 +42,16 @@ def fetch(url: str, target: Path) -> None:
                 raise ReproError(
                     f"the TLS certificate of {shown} does not verify: {reason.verify_message}. {fix}"
                 ) from None
+            pause = 0.5 * failures
             if isinstance(error, urllib.error.HTTPError):
                 reason = f"HTTP {error.code} {reason}"
-                failures = failures if error.code >= 500 else FRUITLESS_ATTEMPTS
+                failures = failures if error.code >= 500 or error.code in _TRY_AGAIN else FRUITLESS_ATTEMPTS
+                asked = error.headers.get("Retry-After", "").strip()
+                pause = min(int(asked), STALL_LIMIT_SECONDS) if asked.isdecimal() else pause
             if failures >= FRUITLESS_ATTEMPTS:
                 fix = "Run again to resume" if size else "Check the URL, or give the path of a local copy in its place"
                 raise ReproError(f"cannot download {shown}: {reason}. {fix}") from None
-            time.sleep(0.5 * failures)
+            time.sleep(pause)
     partial.replace(target)
     Path(f"{partial}.version").unlink(missing_ok=True)
 

@@ -9,19 +9,19 @@ from repro.api import Script
 from repro.devices import detect, npu
 from repro.devices.kinds import KINDS, NPU, DeviceKind
 
-# Each recipe's imports, the framework first, and the extra that installs them.
+# Each recipe's imports, the framework first.
 REQUIREMENTS = {
-    "zipformer": (("torch", "numpy"), "torch"),
-    "retool-sft": (("torch", "numpy", "transformers", "pyarrow", "hydra"), "torch"),
-    "deepseek-ocr2": (("torch", "numpy", "PIL"), "torch"),
-    "pglbox": (("paddle", "numpy"), "paddle"),
+    "zipformer": ("torch", "numpy"),
+    "retool-sft": ("torch", "numpy", "transformers", "pyarrow", "hydra"),
+    "deepseek-ocr2": ("torch", "numpy", "PIL"),
+    "pglbox": ("paddle", "numpy"),
 }
 _DISTRIBUTIONS = {"paddle": "paddlepaddle", "hydra": "hydra-core", "PIL": "pillow"}
 
 
-def install_advice(missing: Iterable[str], extra: str) -> str:
+def install_advice(missing: Iterable[str]) -> str:
     names = " ".join(_DISTRIBUTIONS.get(name, name) for name in missing)
-    return f"run `pip install {names}`, or `pip install '.[{extra}]'` in repro's checkout"
+    return f"run `pip install {names}`"
 
 
 def choose_device(script: Script, ascend_env: str | None) -> tuple[DeviceKind, int]:
@@ -30,11 +30,9 @@ def choose_device(script: Script, ascend_env: str | None) -> tuple[DeviceKind, i
     if ascend_env and asked in ("auto", "npu"):
         script.source_ascend(ascend_env, "")
     machine = script.context.machine(script.environ)
-    imports, extra = REQUIREMENTS[script.target]
+    imports = REQUIREMENTS[script.target]
     if missing := [name for name in imports if not machine.has_package(name)]:
-        script.block(
-            f"the smoke trainer needs {', '.join(missing)} in {sys.executable}; {install_advice(missing, extra)}"
-        )
+        script.block(f"the smoke trainer needs {', '.join(missing)} in {sys.executable}; {install_advice(missing)}")
     if asked == "auto":
         kind, found, passed_over = detect.best_device(machine, imports[0])
         script.warnings += passed_over

@@ -27,6 +27,9 @@ class _RealContext(Context):
     def find_package(self, name: str, launcher: str, environ: Mapping[str, str]) -> Path | None:
         return None
 
+    def source_text(self, name: str | Path) -> str:
+        return ""
+
     def own_checkpoints(self, folder: str | Path, pattern: str) -> list[Path]:
         return []
 

@@ -8,7 +8,7 @@ from repro.api import Context, Flags, Plan
 from repro.devices.kinds import CUDA
 from repro.recipes.smoke import Planner
 from repro.recipes.smoke.run import SmokeRun, split_command
-from repro.recipes.zipformer import TRAINER, Options, resume_if_requeued
+from repro.recipes.zipformer import TRAINER, UNSAFE_LOADING, Options, resume_if_requeued
 
 _SIZES = Flags(
     {
@@ -31,7 +31,8 @@ _SIZES = Flags(
 def plan(real_plan: Planner[Options], options: Options, context: Context) -> Plan:
     smoke = SmokeRun("zipformer", context, CUDA)
     real = real_plan(_with_master(options, smoke), smoke.real_context(smoke.processes()))
-    smoke.adopt(real)
+    lines = tuple(line for line in real.status_lines if UNSAFE_LOADING not in line)
+    smoke.adopt(replace(real, status_lines=lines), without=[UNSAFE_LOADING])
 
     launcher, words = split_command(real, TRAINER)
     flags = Flags.of(words).update([*_SIZES])

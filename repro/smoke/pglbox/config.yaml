@@ -21,7 +21,7 @@ sparse_lr: 0.05
 dense_lr: 0.001
 loss_type: nce
 sage_mode: False
-sage_layer_type: "LightGCN"
+sage_layer_type: "GraphSAGEMean"
 sage_alpha: 0.9
 sage_act: "relu"
 samples: [5]

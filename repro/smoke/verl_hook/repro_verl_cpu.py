@@ -1,18 +1,21 @@
-"""Lets verl 0.6's unedited FSDP trainer run on a CPU. verl imports this through VERL_USE_EXTERNAL_MODULES.
+"""Lets verl's unedited SFT trainers run on a CPU. verl imports this through VERL_USE_EXTERNAL_MODULES.
 
 It runs in verl's own Python, so it imports nothing from repro.
 """
 
 from __future__ import annotations
 
+import importlib.util
+import os
 from typing import Any
 
+import repro_verl_engine
 import torch
 import transformers
 import verl.utils.device
 from torch.distributed.fsdp import FullyShardedDataParallel
 from transformers.integrations import flash_attention
-from verl.utils import attention_utils, npu_utils
+from verl.utils import attention_utils
 
 
 def attend(
@@ -49,11 +52,19 @@ _shard = FullyShardedDataParallel.__init__
 FullyShardedDataParallel.__init__ = shard_on_cpu
 verl.utils.device.get_nccl_backend = lambda: "gloo"
 torch.cpu.empty_cache = lambda: None
+_has_an_engine = not os.path.exists(os.path.join(verl.__path__[0], "trainer/fsdp_sft_trainer.py"))
+if _has_an_engine:
+    repro_verl_engine.give_the_cpu_a_devices_functions()
+    repro_verl_engine.choose_the_cpu_platform()
+# verl's helpers for Ascend are in plain torch, where those for CUDA need flash-attn.
+_padding = importlib.import_module(
+    next(filter(importlib.util.find_spec, ("verl.utils.npu_flash_attn_utils", "verl.utils.npu_utils")))
+)
 attention_utils._get_attention_functions = lambda: (
-    npu_utils.index_first_axis,
-    npu_utils.pad_input,
-    npu_utils.rearrange,
-    npu_utils.unpad_input,
+    _padding.index_first_axis,
+    _padding.pad_input,
+    _padding.rearrange,
+    _padding.unpad_input,
 )
 # verl hard-codes flash_attention_2, and wraps this function for sequence parallelism.
 transformers.PreTrainedModel._check_and_adjust_attn_implementation = lambda _, attn_implementation, *a, **k: (
@@ -66,3 +77,5 @@ from verl.utils import fsdp_utils  # noqa: E402
 
 _init_context = fsdp_utils.get_init_weight_context_manager
 fsdp_utils.get_init_weight_context_manager = lambda **options: _init_context(**{**options, "use_meta_tensor": False})
+if _has_an_engine:
+    repro_verl_engine.register_the_engine()

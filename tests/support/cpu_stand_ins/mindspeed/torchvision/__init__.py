@@ -1,0 +1,1 @@
+"""Stands in for torchvision, of which the data set uses three transforms."""

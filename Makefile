@@ -5,13 +5,24 @@ UPSTREAM := .venv-upstream
 INSTALL := -m pip --quiet install --no-compile
 PIP_INSTALL := $(VENV)/bin/python $(INSTALL)
 
-.PHONY: demo test lint type upstream benchmark
+.PHONY: demo test test-upstream lint type upstream benchmark
 
 demo: $(VENV)/.torch
-	$(VENV)/bin/repro zipformer --smoke
+	@echo "Training a tiny model with the zipformer recipe ..."
+	@$(VENV)/bin/repro zipformer --smoke >$(VENV)/demo.log 2>&1 || { cat $(VENV)/demo.log; exit 1; }
+	@$(VENV)/bin/repro show last
+	@printf '%s\n' '' 'Next, after `. $(VENV)/bin/activate`:' \
+		'  repro verify python examples/train.py    # finds a planted bug' \
+		'  repro run python YOUR_TRAINER.py         # or torchrun ..., or your script' \
+		'  repro --help'
 
+PYTEST := PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest -n auto --dist loadgroup
 test: $(VENV)/.all
-	PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest -n auto --dist loadgroup $(ARGS)
+	$(PYTEST) -m 'not cpu' $(ARGS)
+
+# Those that train with torch, Paddle, transformers, Lightning and verl.
+test-upstream: $(VENV)/.all
+	$(PYTEST) -m cpu $(ARGS)
 
 lint: $(VENV)/.all
 	$(VENV)/bin/ruff check .
@@ -24,10 +35,12 @@ type: $(VENV)/.all
 benchmark: $(VENV)/.torch
 	$(VENV)/bin/python benchmarks/dry_run.py
 	$(VENV)/bin/python benchmarks/log_streaming.py
-	$(VENV)/bin/python benchmarks/checks.py
 	$(VENV)/bin/python benchmarks/listing.py
 	$(VENV)/bin/python benchmarks/protection.py
 	$(VENV)/bin/python benchmarks/probe.py
+	$(VENV)/bin/python benchmarks/long_runs.py
+	$(VENV)/bin/python benchmarks/grouping.py
+	$(VENV)/bin/python benchmarks/checks.py
 
 $(VENV)/.torch: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -37,6 +50,7 @@ $(VENV)/.torch: pyproject.toml constraints.txt
 
 $(VENV)/.all: $(VENV)/.torch
 	$(PIP_INSTALL) -c constraints.txt -e '.[torch,paddle,test,lint]'
+	cp tests/support/quick_start.pth $(VENV)/lib/*/site-packages
 	touch $@
 
 # Real upstream packages for the tests. They cannot share our environment: verl needs an older
@@ -49,6 +63,7 @@ $(UPSTREAM)/verl/.installed: tests/verl-requirements.txt
 	$(@D)/bin/python $(INSTALL) -c constraints.txt torch
 	$(@D)/bin/python $(INSTALL) -r $<
 	$(@D)/bin/python $(INSTALL) --no-deps verl==0.6.1
+	cp tests/support/quick_start.pth $(@D)/lib/*/site-packages
 	touch $@
 
 WITH_VERL_0.9.1 := transformers==5.5.3 huggingface_hub==1.33.0
@@ -57,13 +72,17 @@ $(UPSTREAM)/verl-%/.installed: | $(VENV)/.torch
 	touch $@
 
 # The releases before and after two real bugs, each with what it needs. They go on PYTHONPATH.
+# Only protected runs import them, and those keep no bytecode.
+COMPILE_THE_TRAINER = PYTHONDONTWRITEBYTECODE= PYTHONPATH=$(@D) $(VENV)/bin/python -c 'from transformers import LlamaForCausalLM, Trainer'
 OF_REQUESTS := requests urllib3 idna charset-normalizer certifi
-$(UPSTREAM)/transformers-%/.installed: | $(VENV)/.torch
+$(UPSTREAM)/transformers-%/.installed: | $(VENV)/.all
 	$(PIP_INSTALL) --no-deps --upgrade --target $(@D) transformers==$* accelerate==1.1.1 huggingface_hub==0.26.2 tokenizers==0.20.3 $(OF_REQUESTS)
+	$(COMPILE_THE_TRAINER)
 	touch $@
 
-$(UPSTREAM)/accelerate-%/.installed: | $(VENV)/.torch
+$(UPSTREAM)/accelerate-%/.installed: | $(VENV)/.all
 	$(PIP_INSTALL) --no-deps --upgrade --target $(@D) accelerate==$* transformers==4.57.1 huggingface_hub==0.35.3 tokenizers==0.22.1 $(OF_REQUESTS)
+	$(COMPILE_THE_TRAINER)
 	touch $@
 
 # What icefall's trainer imports, but for k2. Only the tests that are given a checkout need it.

@@ -8,9 +8,10 @@ from hypothesis import HealthCheck, settings
 pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support.project import Project  # noqa: E402
+from tests.support.project import QUICK, Project  # noqa: E402
 from tests.support.tools import need_sandbox  # noqa: E402
 
+os.environ.update(QUICK)
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -18,6 +18,11 @@ BARE = """\
 import os, pathlib, repro.cli.run, repro.run.script
 repro.run.script.run_script("train.sh", [], pathlib.Path.cwd(), os.environ, check=False)
 """
+# Both Pythons load the probe, as a real launcher and its worker do. torch would import these modules too.
+SLEEPS = """\
+import dataclasses, json, subprocess, sys, typing
+subprocess.run([sys.executable, "-c", "import dataclasses, json, threading, time, typing; time.sleep(0.5)"])
+"""
 
 
 def medians(commands, folder, count):
@@ -38,8 +43,8 @@ def main():
         Path(folder, "train.sh").write_text(SCRIPT)
         Path(folder, "train.py").touch()
         launch = medians({"bash": ["bash", "train.sh"]}, folder, 5)["bash"]
-        # torchrun's own time varies by more than we add, so that is measured around a launcher that only sleeps.
-        Path(folder, "torchrun").write_text("#!/bin/sh\nexec sleep 0.5")
+        # torchrun's own time varies by more than we add, so that is measured around a launcher whose worker only sleeps.
+        Path(folder, "torchrun").write_text(f"#!{sys.executable}\n{SLEEPS}")
         Path(folder, "torchrun").chmod(0o755)
         for git in (["init"], ["add", "."], ["-c", "user.name=b", "-c", "user.email=b@localhost", "commit", "-mall"]):
             subprocess.run(["git", *git], cwd=folder, check=True, capture_output=True)
@@ -57,8 +62,8 @@ def main():
     print(f"the quick checks add       {added:.1%} (limit 5%)")
     both, in_all = ((times["checked"] - times[baseline]) / launch for baseline in ("bare", "bash"))
     print(f"checks and recording add   {both:.1%} (limit 10%)")
-    print(f"with repro's own start     {in_all:.1%}")
-    return times["static"] > 0.5 or added > 0.05 or both > 0.1
+    print(f"with repro's own start     {in_all:.1%} (limit 5%)")
+    return times["static"] > 0.5 or added > 0.05 or both > 0.1 or in_all > 0.05
 
 
 if __name__ == "__main__":

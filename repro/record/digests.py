@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hmac
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -52,7 +51,10 @@ class Key:
 
     def __init__(self, secret: bytes) -> None:
         self._secret = secret
-        self.id = self.digest("")[:8]
+
+    @property
+    def id(self) -> str:
+        return self.digest("")[:8]
 
     @classmethod
     def read(cls, folder: Path) -> Key | None:
@@ -75,6 +77,8 @@ class Key:
         return cls.read(folder)
 
     def digest(self, value: str) -> str:
+        import hmac
+
         return hmac.new(self._secret, value.encode(errors="backslashreplace"), "sha256").hexdigest()[:16]
 
 

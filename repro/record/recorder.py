@@ -17,11 +17,9 @@ from repro.errors import ReproError
 from repro.launch.configs.snapshot import Snapshots
 from repro.launch.job import Job, job_of
 from repro.plan import Launch, Plan, Step
-from repro.plan.json_form import to_document
 from repro.plan.masking import rewrite_texts
 from repro.plan.secrets import MASK, is_secret, mask_argv, mask_known, mask_text, mask_tokens, secret_values
 from repro.probe.options import Options
-from repro.record.digests import Key, digests_of, stored_environment, with_stored_variables
 from repro.record.files import write_text
 from repro.record.log_file import LogFile
 from repro.record.model import FORMAT, HEARTBEAT_SECONDS, Record
@@ -84,7 +82,6 @@ class Recorder:
         self._has_warned = False
         # By a signal, after which time is short.
         self.is_interrupted = False
-        self._key: Key | None = None
         self._saved: tuple[int, int] | None = None
         self._files_saved = -1
 
@@ -108,7 +105,6 @@ class Recorder:
         with self._tolerating("the run goes on with no record; REPRO_HOME names another store"):
             self.folder = self._first_written()
             self.log = LogFile(self.folder, self._modes[1], self._warn)
-            self._key = Key.read(self._store.keys) or Key.made(self._store.made("keys"))
 
     def _first_written(self) -> Path:
         if folder := self._store.reserved:
@@ -266,12 +262,18 @@ class Recorder:
         if not self.folder or state == self._saved:
             return
         self._saved = state
+        from repro.plan.json_form import to_document
+        from repro.record.digests import Key, digests_of, stored_environment, with_stored_variables
+
+        key = None
+        with self._tolerating():
+            key = Key.read(self._store.keys) or Key.made(self._store.made("keys"))
         with self._tolerating():
             steps = tuple(rewrite_texts(step, self._real) for step in self._plan.steps)
             real = replace(self._plan, steps=steps, secrets=tuple(self._secrets))
             shown = stored_environment(self._environ, real.secrets)
             self._write_json(self.folder / "environment.json", shown)
-            self._write_json(self.folder / "digests.json", digests_of(real, self._environ, self._key).as_document())
+            self._write_json(self.folder / "digests.json", digests_of(real, self._environ, key).as_document())
             plan = to_document(with_stored_variables(real), shown)
             for name in ("status_lines", "closing_lines", "warnings", "blockers"):
                 plan[name] = list(map(self._masked, plan[name]))

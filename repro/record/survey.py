@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import threading
 import time
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 MOST_SURVEYS = 16
 # A file's time comes from a coarser clock, and on a shared disk from another.
 _CLOCK_SECONDS = 0.5
+_NEEDED_AT_THE_END = ("observed", "results", "tensorboard")
 
 
 class Survey:
@@ -79,6 +81,9 @@ class Survey:
 
         self.provenance, diff = survey(job, launch, self._store, self.provenance)
         self.diff = self.diff or diff
+        # Now, so that the end of the run does not wait for them.
+        for name in _NEEDED_AT_THE_END:
+            importlib.import_module(f"repro.record.{name}")
 
     def _add_to_the_snapshot(self, job: Job, launch: Launch, began: float) -> None:
         from repro.record.project_files import root_of

@@ -5,8 +5,8 @@ from __future__ import annotations
 import marshal
 import os
 import socket
+import sys
 import threading
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -64,7 +64,7 @@ def _answer(asked: dict[str, Any], environ: Mapping[str, str], admit: Admit) -> 
         admitted = admit(launch, asked["pid"], asked["failure"])
     except Exception:
         # A fault of ours must not leave this launch and all later ones waiting.
-        traceback.print_exc()
+        sys.excepthook(*sys.exc_info())
         return None
     if not admitted:
         return None

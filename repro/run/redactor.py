@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 
 from repro.plan.secrets import MASK, SHORTEST_MASKED, assigned_secrets, mask_text, secret_values, whole_number
 from repro.plan.value_shapes import is_numeric
-from repro.record.log_formats import may_hold_a_loss
 
 _ECHO_LIMIT_BYTES = 1 << 13
 _MOST_SECRETS = 500
@@ -73,6 +72,8 @@ class Redactor:
     def _without_numbers(self, data: bytes) -> bytes:
         for number, pattern in self._secrets.numbers.items():
             if number in data:
+                from repro.record.log_formats import may_hold_a_loss
+
                 lines = data.splitlines(keepends=True)
                 data = b"".join(one if may_hold_a_loss(one) else re.sub(pattern, MASK.encode(), one) for one in lines)
         return data

@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -99,11 +98,13 @@ def _be_the_child(work: Callable[[], int], mask: set[int | signal.Signals], has_
             os.setsid()
         end_with_parent()
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        # A launch waits for an answer while the record's threads are busy.
+        sys.setswitchinterval(0.001)
         status = guarded(work)
     except SystemExit as stop:
         status = stop.code if isinstance(stop.code, int) else 1
     except BaseException:
-        traceback.print_exc()
+        sys.excepthook(*sys.exc_info())
     finally:
         _flush()
         os._exit(status)

@@ -4,6 +4,7 @@ import pytest
 
 from repro.recipes import RECIPES
 from tests.support.project import OCR, PLAIN_CONFIG, RETOOL, ZIPFORMER, assert_refused, succeeded, value_of
+from tests.support.runs import shown
 
 GPUS = {"CUDA_VISIBLE_DEVICES": "0"}
 CALLS = {
@@ -34,6 +35,7 @@ def test_a_run_does_what_the_dry_run_prints(project, recipe):
     launch = project.launch(*args, env=given)
     succeeded(project.repro(*args, env=given))
     expected = {name: value for name, value in {**project.env, **given, **launch["env"]}.items() if value is not None}
+    expected["REPRO_RUN_ID"] = shown(project)["id"]
     assert project.recorded_call() == {"argv": launch["argv"][1:], "env": expected, "cwd": launch["cwd"]}
     assert (expected["NCCL_DEBUG"], expected["HCCL_EXEC_TIMEOUT"]) == ("WARN", "1")
 

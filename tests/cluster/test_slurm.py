@@ -266,7 +266,6 @@ while len(glob.glob("job*")) < 2:
 
 
 @pytest.mark.cpu
-@pytest.mark.upstream
 def test_lightning_starts_its_own_ranks(slurm, project):
     need_package("lightning")
     source = LIGHTNING.replace('accelerator="cpu"', 'accelerator="cpu", devices=2')

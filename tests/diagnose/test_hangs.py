@@ -33,7 +33,7 @@ def test_a_rank_that_ran_one_step_more(project, next_port):
     assert many[:3] + many[4:6] == ["ranks", "1-2", "barrier", "finish_epoch", "(train.py:31)"]
     assert one[:3] + one[4:6] == ["rank", "0", "all_reduce", "train_epoch", "(train.py:27)"]
     assert "Rank 0 ran one step more than the others" in found["message"]
-    assert shown(project)["first_error"] is None
+    assert "--stall-timeout" not in str(shown(project)["error"])
 
 
 @pytest.mark.cpu

@@ -68,7 +68,7 @@ def test_the_trainer_gets_what_plain_bash_gives_it(project):
     for done in (project.run, lambda _, *args, **details: project.repro("run", *args, **details)):
         succeeded(done("bash", "train.sh", "--format", "a b", env={"LANG": "C"}))
         calls.append(project.recorded_call())
-        for name in ("_", "SHLVL"):
+        for name in ("_", "SHLVL", "REPRO_RUN_ID"):
             calls[-1]["env"].pop(name, None)
     assert calls[0] == calls[1]
 

@@ -10,6 +10,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 LEGACY = ROOT / "legacy_sh"
 DATA = ROOT / "tests/data"
+# See quick_start.pth. And threads that spin while another test has their core would slow both.
+QUICK = {"REPRO_TEST_QUICK_START": "1", "OMP_NUM_THREADS": "1"}
 
 TRAINERS = {
     "zipformer": "zipformer/pretrain.py",
@@ -51,6 +53,7 @@ class Project:
         self.env = {"PATH": f"{self.bin}:/usr/bin:/bin", "HOME": str(self.home), "LANG": "C.UTF-8"}
         # Ranks talk over loopback, whatever the host name resolves to.
         self.env["GLOO_SOCKET_IFNAME"] = "lo"
+        self.env |= QUICK
 
     def write(self, name, content=""):
         path = self.path / name

@@ -15,7 +15,7 @@ from tests.support.runs import shown
 from tests.support.smoke import losses_of
 from tests.support.tools import need_program, upstream
 
-pytestmark = [pytest.mark.cpu, pytest.mark.upstream]
+pytestmark = pytest.mark.cpu
 STAND_INS = ROOT / "tests/support/cpu_stand_ins"
 TINY_ZIPFORMER = """--max-duration 8 --num-buckets 2 --num-workers 0 --num-encoder-layers 1,1,1 --num-heads 2
     --feedforward-dim 64,96,64 --encoder-dim 32,48,32 --encoder-unmasked-dim 32,32,32 --downsampling-factor 1,4,2

@@ -10,7 +10,7 @@ from tests.support.runs import shown
 from tests.support.smoke import losses_of
 from tests.support.tools import upstream
 
-pytestmark = [pytest.mark.cpu, pytest.mark.upstream, pytest.mark.xdist_group("verl")]
+pytestmark = [pytest.mark.cpu, pytest.mark.xdist_group("verl")]
 INPUTS = ["--train-data", "data/train.parquet", "--eval-data", "data/val.parquet", "--model-path", "model"]
 SIZES = ["data.max_length=128", "data.train_batch_size=16", "trainer.total_epochs=1", "optim.lr=5e-3"]
 COMMAND = [

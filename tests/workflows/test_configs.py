@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from tests.support.project import assert_refused, succeeded
-from tests.support.runs import commit_all, shown
+from tests.support.runs import all_stored, commit_all, shown
 from tests.support.tools import need_package
 
 TRAINER = """
@@ -146,7 +146,7 @@ def test_an_output_in_a_config_moves(project, files):
     assert succeeded(project.repro("verify", *command)).stdout.startswith("identical")
     assert {name: (project.path / name).read_text() for name in kept} == kept
     assert len(list(project.path.glob(".repro/outputs/*/out/weights"))) == 3
-    assert not any("SECRET1" in path.read_text() for path in project.path.glob(".repro/**/*") if path.is_file())
+    assert not any("SECRET1" in text for text in all_stored(project.path / ".repro"))
     assert all(minor for *_, minor in differences(project))
 
 

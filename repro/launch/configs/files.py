@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -59,6 +58,8 @@ class Files:
 
 
 def _digest(content: bytes) -> Document:
+    import hashlib
+
     return Document(f"over {SIZE_LIMIT_BYTES >> 20} MiB, with the SHA-256 {hashlib.sha256(content).hexdigest()}\n")
 
 

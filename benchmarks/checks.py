@@ -43,7 +43,7 @@ def main():
         Path(folder, "train.sh").write_text(SCRIPT)
         Path(folder, "train.py").touch()
         launch = medians({"bash": ["bash", "train.sh"]}, folder, 5)["bash"]
-        # torchrun's own time varies by more than we add, so that is measured around a launcher whose worker only sleeps.
+        # torchrun's own time varies by more than we add, so we measure around a launcher whose worker sleeps.
         Path(folder, "torchrun").write_text(f"#!{sys.executable}\n{SLEEPS}")
         Path(folder, "torchrun").chmod(0o755)
         for git in (["init"], ["add", "."], ["-c", "user.name=b", "-c", "user.email=b@localhost", "commit", "-mall"]):

@@ -71,7 +71,9 @@ def _of_a_node(record: Record, log_offset: int | None) -> Iterator[_Found]:
                 ),
                 message,
             )
-            weight = _FOLLOWS if re.search(_FOLLOWS_FROM_ANOTHER, message) else _RAISED
+            # A connection that breaks inside a loader is to its own worker, and not to another rank.
+            is_in_a_loader = any("/dataloader.py" in line for line in error["context"]) and "Connection" in message
+            weight = _FOLLOWS if re.search(_FOLLOWS_FROM_ANOTHER, message) and not is_in_a_loader else _RAISED
             yield _Found(weight, error["time"], Failure(message, *place, error["rank"], error["context"][-8:], more))
     start = attempt.get("log_offset", 0) if log_offset is None else log_offset
     if best := min(

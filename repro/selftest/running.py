@@ -39,7 +39,7 @@ def results_of(recipes: Sequence[str], device: str, machine: Machine, folder: Pa
     selection = {} if kind is CPU else {str(kind.visible_variable): (visible_ids(kind, environ) or ["0"])[0]}
     pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE) if kind is CPU else 1)
     try:
-        yield from pool.map(lambda pair: _checked(*pair, device, selection, environ, folder), wanted)
+        yield from pool.map(lambda pair: _checked(pair[0], pair[1], device, selection, environ, folder), wanted)
     finally:
         pool.shutdown(cancel_futures=True)
 

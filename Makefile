@@ -18,11 +18,11 @@ demo: $(VENV)/.torch
 
 PYTEST := PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest -n auto --dist loadgroup
 test: $(VENV)/.all
-	$(PYTEST) -m 'not cpu' $(ARGS)
+	$(PYTEST) -m 'not (cpu or slow)' $(ARGS)
 
-# Those that train with torch, Paddle, transformers, Lightning and verl.
+# Those that train with torch, Paddle, transformers, Lightning and verl, and the long ones with Slurm, pip and bash.
 test-upstream: $(VENV)/.all
-	$(PYTEST) -m cpu $(ARGS)
+	$(PYTEST) -m 'cpu or slow' $(ARGS)
 
 lint: $(VENV)/.all
 	$(VENV)/bin/ruff check .

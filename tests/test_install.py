@@ -25,6 +25,7 @@ def call(*argv, cwd):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_recipes_and_entry_points_work_once_installed(project, source):
     copy, environment = project.home / "source", project.home / "my env"
     for name in ("repro", "legacy_sh"):

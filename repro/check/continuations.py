@@ -44,7 +44,7 @@ def lost_arguments(script: Script, only_line: int | None = None) -> Iterator[Fin
             if glued := re.search(r"^[^'\"(`]*\S\\\n(--[A-Za-z][\w-]*)", word.text):
                 yield found(
                     "lost-arguments",
-                    f"{glued[1]} is joined to the word before it, since no space parts them",
+                    f"{glued[1]} is joined to the word before it, since no space separates them",
                     fix="put a space before the backslash",
                     at=(script.path, word.line + glued[0].count("\n") - 1),
                 )

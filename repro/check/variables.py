@@ -107,7 +107,7 @@ def bad_values(variables: Mapping[str, str]) -> Iterator[Finding]:
         text, number = variables.get(name), as_number(variables.get(name))
         if text and "$" not in text and (number is None or not lowest <= number <= highest):
             # A wrong log level cannot be shown to stop a run.
-            is_sure, consequence = (False, "the logs are not as you meant") if "LOG" in name else (True, None)
+            is_sure, consequence = (False, "it logs at another level than you meant") if "LOG" in name else (True, None)
             wanted = f"from {lowest}" + (f" to {highest}" if highest < 2**31 - 1 else " up")
             yield found(
                 "value-range",

@@ -13,6 +13,7 @@ from repro import messages
 from repro.check.findings import ERROR, ignored_in
 from repro.check.nodes import Node, check_nodes
 from repro.check.report import one_line
+from repro.cluster import job_signals
 from repro.cluster.node_check import Check
 from repro.cluster.node_report import node_from, report_of
 from repro.cluster.npu_choice import npus_of
@@ -47,6 +48,8 @@ def run_node(
     environ, scheduler = dict(setup.environ), {"name": allocation.scheduler, "job": allocation.job}
     # Neither the record nor the trainer gets it.
     token = environ.pop(TOKEN_VARIABLE, "")
+    if signal_file := environ.pop(job_signals.VARIABLE, ""):
+        job_signals.follow_signals(signal_file)
     kind = NPU if devices and devices[0] == "npus" else CUDA
     if devices and not visible_ids(kind, environ):
         # A container is given its devices with no such list.

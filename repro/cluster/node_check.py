@@ -61,7 +61,7 @@ class Check:
             if collector.has_all:
                 errors = judge([own, *(report for _, report in sorted(collector.reports.items()))])
             else:
-                errors = [f"{self._absent(collector)} did not come to its launch; see its log, or {_WAIT_LONGER}"]
+                errors = [f"{self._absent(collector)} did not reach its launch; see its log, or {_WAIT_LONGER}"]
             collector.answer(self._signed("verdict", errors), self._deadline)
         return errors
 
@@ -91,7 +91,7 @@ class Check:
             try:
                 errors = Reader(self.key("verdict")).wait(connection, self._deadline)
             except TimeoutError:
-                raise ReproError(f"not all nodes came to their launch; see node 0's log, or {_WAIT_LONGER}") from None
+                raise ReproError(f"not all nodes reached their launch; see node 0's log, or {_WAIT_LONGER}") from None
         if not isinstance(errors, list) or not all(isinstance(error, str) for error in errors):
             raise BadMessage
         return errors

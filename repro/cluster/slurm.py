@@ -9,6 +9,7 @@ import sys
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
+from repro.cluster import job_signals
 from repro.cluster.submission import JobState, Submission, call
 from repro.compat.allocation import TOKEN_VARIABLE
 from repro.errors import ReproError
@@ -58,7 +59,7 @@ def write_batch(
     # A requeued job adds to its log.
     every = {**own, "open-mode": "append", **options}
     if signal := every.get("signal"):
-        every["signal"] = _for_the_steps(signal)
+        every["signal"] = job_signals.aimed(signal)
     awkward = {name: value for name, value in every.items() if re.search(r"[\x00-\x1f\x7f\"\\]", value or "")}
     found = sorted(secret_values(submission.words, {}), key=len, reverse=True)
     secrets = {f"REPRO_{number}_SECRET": value for number, value in enumerate(found, 1)}
@@ -82,25 +83,22 @@ def write_batch(
         f"export {TOKEN_VARIABLE}",
         "# Stay until the trainers, which get the same signal, have saved.",
         "trap : TERM INT",
-        "# These may be sent to this shell alone, as by `scancel --batch`.",
-        *(f"trap 'kill -{name} $!' {name}" for name in ("USR1", "USR2")),
+        "# The nodes read these here, and pass them only to the processes that handle them.",
+        f"export {job_signals.VARIABLE}=$REPRO_HOME/runs/.signals-$SLURM_JOB_ID",
+        f'(mkdir -p "$REPRO_HOME/runs" && : >"${job_signals.VARIABLE}") 2>/dev/null',
+        *(f"""trap 'echo {name} >>"${job_signals.VARIABLE}"' {name}""" for name in job_signals.NAMES),
         "",
         " \\\n  ".join(" ".join(_word(word, secrets) for word in group) for group in command) + " &",
         "while kill -0 $! 2>/dev/null; do wait $!; done",
         "wait $!",
         "status=$?",
         '[[ ! -s $REPRO_STATUS_FILE ]] || read -r status <"$REPRO_STATUS_FILE"',
-        'rm -f "$REPRO_STATUS_FILE"',
+        f'rm -f "$REPRO_STATUS_FILE" "${job_signals.VARIABLE}"',
         'exit "$status"',
     ]
     given = (name for name in every if name in awkward or name in typed)
     arguments = [f"--{name}" if every[name] is None else f"--{name}={every[name]}" for name in given]
     return Batch("\n".join(lines) + "\n", arguments, secrets)
-
-
-def _for_the_steps(signal: str) -> str:
-    """With `B:`, only the batch shell would get it. Without, each node's run does, and passes it to the trainer."""
-    return re.sub(r"(?i)^(R?)B(R?):", lambda found: "R:" if found[1] or found[2] else "", signal)
 
 
 def _directive(name: str, value: str | None) -> str:
@@ -133,7 +131,7 @@ def submit(batch: Batch, environ: Mapping[str, str]) -> dict[str, str]:
     for name in ("SBATCH_WAIT", *(_DEVICE_VARIABLES if has_devices else ())):
         own.pop(name, None)
     if "SBATCH_SIGNAL" in own:
-        own["SBATCH_SIGNAL"] = _for_the_steps(own["SBATCH_SIGNAL"])
+        own["SBATCH_SIGNAL"] = job_signals.aimed(own["SBATCH_SIGNAL"])
     answer = call(["sbatch", "--parsable", *batch.arguments], {**own, **batch.secrets}, batch.script)
     if not (found := re.search(r"(?m)^(?:Submitted batch job )?([0-9]+)(?:;(\S+))?$", answer)):
         raise ReproError(f"sbatch named no job: {answer.strip() or 'it only tested the script'}")

@@ -25,7 +25,7 @@ CAUSES = (
         r"(CUDA|NPU|HIP)( error:)? out of memory|Out of memory error on (GPU|NPU)",
         r"CUBLAS_STATUS_ALLOC_FAILED|CUDNN_STATUS_ALLOC_FAILED",
         "the device's memory ran out",
-        f"{_SMALLER}; see that no other process uses the device",
+        f"{_SMALLER}; check that no other process uses the device",
     ),
     Cause(
         "shared-memory",
@@ -72,7 +72,7 @@ CAUSES = (
         "exception",
         r"Watchdog caught collective operation timeout|Timed out waiting [0-9]+ms for (recv|send)|EI0002",
         _NEVER,
-        "a collective timed out, since another rank did not come to it",
+        "a collective timed out, since another rank did not reach it",
         "run with a --stall-timeout below that timeout, which names the rank and shows its stack",
     ),
     Cause(
@@ -81,7 +81,7 @@ CAUSES = (
         r"EI0006|Getting socket times out|client socket has timed out|[0-9]+/[0-9]+ clients joined|RendezvousTimeout",
         r"store->get\(.*Socket Timeout",
         "the ranks did not all connect in time",
-        "see that every node has started and reaches the master. If Ascend starts slowly, raise HCCL_CONNECT_TIMEOUT",
+        "check that every node has started and reaches the master. If Ascend starts slowly, raise HCCL_CONNECT_TIMEOUT",
     ),
     Cause(
         "old-driver",
@@ -97,7 +97,7 @@ CAUSES = (
         _NEVER,
         r"lib(hccl|ascendcl|ascend_hal|acl_op_compiler)\.so: cannot open shared object",
         "CANN's environment is not set",
-        "source its `set_env.sh` before the launch, and see that the Ascend driver is installed",
+        "source its `set_env.sh` before the launch, and check that the Ascend driver is installed",
     ),
     Cause(
         "truncated-checkpoint",
@@ -114,6 +114,6 @@ LOST_WORKER = Cause(
     _NEVER,
     r"DataLoader worker .* exited unexpectedly",
     "a DataLoader worker crashed or was killed",
-    "with `num_workers=0` the fault shows in the rank itself. If it does not, see to the memory and /dev/shm",
+    "with `num_workers=0` the fault shows in the rank itself. If it does not, check the memory and /dev/shm",
 )
 BY_NAME = {cause.name: cause for cause in CAUSES}

@@ -97,7 +97,7 @@ class _Crash:
     def _not_imported(self) -> Diagnosis:
         if not (found := folder_with(self._error.message, self._node)):
             return self._found("import-error", self._what_happened(), self._error.context)
-        told = f"{self._what_happened()}. Cause: `{found[0]}` lies in {found[1]}, which is not on PYTHONPATH."
+        told = f"{self._what_happened()}. Cause: `{found[0]}` is in {found[1]}, which is not on PYTHONPATH."
         fix = f"export PYTHONPATH={found[1]}:$PYTHONPATH, or install the project with `pip install -e`"
         return self._found("import-error", told, self._error.context[-2:], fix, "not-on-pythonpath")
 

@@ -45,7 +45,9 @@ def _not_joined(standing: Standing, absent_nodes: Sequence[int]) -> tuple[int | 
     fix = "start every node, each with its own rank and the same master address, port and number of nodes"
     late = [rank for rank in standing.ranks if rank.place.awaits != "joining" and not rank.place.waits_in]
     if late:
-        told = f"{named(rank.number for rank in late)} has not come to join the job: it is in {late[0].place.frames[0]}"
+        told = (
+            f"{named(rank.number for rank in late)} has not reached the rendezvous: it is in {late[0].place.frames[0]}"
+        )
         return late[0].number, told, "see why it is held up there"
     if absent_nodes:
         return (
@@ -55,7 +57,7 @@ def _not_joined(standing: Standing, absent_nodes: Sequence[int]) -> tuple[int | 
         )
     if standing.missing:
         return standing.missing[0], f"{named(standing.missing)} never joined the job", fix
-    return None, "the ranks have not met, so one likely cannot reach the master's address and port", fix
+    return None, "the rendezvous has not ended, so a rank likely cannot reach the master's port", fix
 
 
 def _outside(stuck: Sequence[Rank], others_wait: bool) -> tuple[int, str, str | None]:
@@ -64,7 +66,7 @@ def _outside(stuck: Sequence[Rank], others_wait: bool) -> tuple[int, str, str | 
     first = min(stuck, key=lambda rank: (counts[rank.place], rank.number))
     who = named(rank.number for rank in stuck if rank.place == first.place)
     who, rest = f"{who} {'is' if counts[first.place] == 1 else 'are'}", ", while the others wait" * others_wait
-    where = next(iter(first.place.frames), "a place that it did not tell")
+    where = next(iter(first.place.frames), "an unknown place")
     if first.place.awaits != "loader":
         return first.number, f"{who} stuck in {where}{rest}", None
     worker = f", whose worker is stuck in {first.workers[0][0]}" if first.workers else ""

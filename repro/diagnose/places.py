@@ -158,7 +158,7 @@ def _rank(process: Process, children: Iterable[Process], workdir: str) -> Rank:
 def _worker_frames(process: Process, workdir: str) -> tuple[str, ...]:
     """A forked one also has the frames of its parent, which are left out."""
     if not process["frames"]:
-        return ("a place that it did not tell",)
+        return ("an unknown place",)
     functions = [function for *_, function in process["frames"]]
     own = process["frames"][: functions.index("_worker_loop") if "_worker_loop" in functions else None]
     return _shown(own, workdir) if not any(path.endswith("multiprocessing/queues.py") for path, *_ in own) else ()

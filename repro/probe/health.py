@@ -90,6 +90,9 @@ class Health:
 
     def note_error(self, kind: type, error: BaseException, trace: Any) -> None:
         """One that ends the process."""
+        # An import may call `eval`, after which Python no longer dies of the SIGINT, and a script would go on.
+        if issubclass(kind, KeyboardInterrupt):
+            return
         import traceback
 
         if os.access(self._probe.options.private, os.W_OK):

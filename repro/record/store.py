@@ -153,7 +153,7 @@ def _unless_in_doubt(run: Run, name: str, unreadable: Mapping[str, str]) -> Run:
     for identifier in sorted((one for one in unreadable if one[0].isdigit() and one >= since), reverse=True):
         if not isinstance(unreadable[identifier], _Private):
             raise ReproError(f"cannot tell which run is {name}: {unreadable[identifier]}; name a run by its id", 2)
-        messages.warn(f"{name} passes over {identifier}, which is private to another user")
+        messages.warn(f"{name} skips {identifier}, which is private to another user")
     return run
 
 

@@ -157,9 +157,7 @@ class _Judging:
         comparison = Comparison(
             "differs", "the resumed run starts over", step=step, evidence=evidence, first_difference=where
         )
-        cause = (
-            "the weights were not restored: it trains from the initial ones; see that the trainer loads the checkpoint"
-        )
+        cause = "the weights were not restored: it trains from the initial ones; check that it loads the checkpoint"
         return self._result(comparison, [cause], "weights-not-restored")
 
     def _of_length(self, ahead: int, steps: int) -> Verification:

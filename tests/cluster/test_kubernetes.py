@@ -15,7 +15,7 @@ from tests.support.runs import all_stored
 from tests.support.smoke import losses_of
 from tests.support.tools import need_package
 
-pytestmark = pytest.mark.xdist_group("kubernetes")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("kubernetes")]
 REPRO = (sys.executable, "-m", "repro")
 SUBMIT = ("submit", "kubernetes", "--nodes", "2", "--image", "trainer:1")
 AWKWARD = ["a b", 'it\'s "so"', "$(REPRO_NODES) $$ $$(x) $HOME", "one\r\n---\nkind: Pod", "1e5", "y", "no", "", "é: #"]

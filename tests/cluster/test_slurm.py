@@ -15,7 +15,7 @@ from tests.support.runs import all_stored, shown
 from tests.support.smoke import losses_of
 from tests.support.tools import need_package
 
-pytestmark = pytest.mark.xdist_group("slurm")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 REPRO = (sys.executable, "-m", "repro")
 SUBMIT = (*REPRO, "submit", "slurm", "--nodes", "2")
 AWKWARD = ["a b", 'it\'s "so"', "$(touch made) `touch made` $HOME", "one\n#SBATCH --nodes=9\r\nEOF", "\\", "", "é;*"]
@@ -249,9 +249,9 @@ def test_a_signal_to_the_batch_shell_reaches_the_trainer(slurm, project):
     succeeded(slurm.run(project, "scancel", "--batch", "--signal=USR1", job))
     succeeded(finish(process))
     assert sorted(path.name for path in project.path.glob("saved*")) == ["saved0", "saved1"]
-    assert (
-        "#SBATCH --signal=TERM@9\n" in project.repro(*SUBMIT[3:], "--dry-run", "--signal=B:TERM@9", "train.sh").stdout
-    )
+    for typed, written in (("B:TERM@9", "TERM@9"), ("R:SIGUSR2", "RB:SIGUSR2")):
+        script = project.repro(*SUBMIT[3:], "--dry-run", f"--signal={typed}", "train.sh").stdout
+        assert f"#SBATCH --signal={written}\n" in script
 
 
 def test_two_ascend_jobs_on_one_node_get_different_chips(slurm, project):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from repro.port.porting import port
 from repro.trace.setup import Setup
 
-pytestmark = pytest.mark.usefixtures("sandbox")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("sandbox")]
 START = 'N=3\nM=-7\nS=a/b.c\nON=true\nE=""\nW="x  y"\nD=${D:-5}\nLIST=(p "q r")\nV=v\nK=1\n'
 FUNCTIONS = """
 count() { local V=${1:-none}; K=$((K + 1)); python f.py "$V" $K $#; }

@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 
+import pytest
+
 from tests.support.project import assert_refused, succeeded
 from tests.support.runs import commit_all, listed, shown, train, training_project
 from tests.support.smoke import Smoke
@@ -47,6 +49,7 @@ def test_a_diff_has_the_likeliest_cause_first_and_no_noise(project):
     assert (curves["verdict"], curves["step"]) == ("differs", 3)
 
 
+@pytest.mark.slow
 def test_two_smoke_runs_differ_in_exactly_their_flag_variable_and_data_file(project, next_port):
     smoke = Smoke(project, "deepseek-ocr2", next_port)
     succeeded(project.run(*project.plan(*smoke.arguments())["steps"][1]["argv"]))

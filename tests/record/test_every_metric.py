@@ -151,6 +151,7 @@ print("ids", wandb.run.id, run.info.run_id)
 """
 
 
+@pytest.mark.slow
 def test_a_record_links_to_its_trackers_and_a_test_run_posts_to_none(project):
     project.write("train.py", TRACKED)
     with socket.create_server(("127.0.0.1", 0)) as server:

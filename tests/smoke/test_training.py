@@ -167,6 +167,7 @@ def test_one_and_two_ranks_agree_at_the_same_global_batch(smoke_on, unbroken, re
     ],
     ids=["zipformer", "retool-sft", "deepseek-ocr2"],
 )
+@pytest.mark.slow
 def test_npu_code_path_on_a_cpu_backed_stand_in(project, next_port, recipe, args, steps):
     smoke = Smoke(project, recipe, next_port, "npu", {"PYTHONPATH": f"{ROOT}/tests/support/npu_stand_in:{ROOT}"})
     done = succeeded(smoke.run("--no-check", "--env", "ASCEND_RT_VISIBLE_DEVICES=0", *args))
@@ -188,6 +189,7 @@ def test_an_absent_device_is_an_error(project, recipe, device):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("recipe", ["deepseek-ocr2", "pglbox"])
+@pytest.mark.slow
 def test_the_trainer_itself_never_falls_back_to_the_cpu(project, next_port, recipe):
     done = Smoke(project, recipe, next_port, "cuda", {"CUDA_VISIBLE_DEVICES": "-1"}).run("--no-check")
     assert done.returncode == 1

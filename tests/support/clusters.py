@@ -52,7 +52,7 @@ def start_slurm(folder):
     ]
     settings = """ClusterName=test SlurmctldHost=localhost(127.0.0.1) SlurmUser=root AuthInfo=socket=/run/munge.socket
         ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none SelectType=select/cons_tres
-        GresTypes=gpu,npu
+        SelectTypeParameters=CR_CPU GresTypes=gpu,npu
         SlurmdParameters=config_overrides CommunicationParameters=NoCtldInAddrAny,NoInAddrAny KillWait=10
         SchedulerParameters=batch_sched_delay=0,sched_interval=1 AuthType=auth/munge CredType=cred/munge
         StateSaveLocation=/run/state SlurmdSpoolDir=/run/%n SlurmdPidFile=/run/%n.pid

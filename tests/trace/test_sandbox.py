@@ -157,7 +157,7 @@ DAEMON = "python -c 'import os, time\nif not os.fork(): os.setsid(); os.closeran
     [
         (DAEMON, [], None),
         (DAEMON + "while :; do :; done", ["--timeout", "1"], "did not end in 1 s"),
-        ("for _ in $(seq 3000); do tail -f /dev/null & done; wait", ["--timeout", "200"], "fork storm"),
+        ("for _ in $(seq 3000); do tail -f /dev/null & done; wait", ["--timeout", "200"], "fork in a loop"),
         ("yes", ["--timeout", "200"], "printed over 16 MiB"),
         ("trap - DEBUG; until false; do sleep 5; done", ["--timeout", "200"], "slept over 1,000 times"),
     ],

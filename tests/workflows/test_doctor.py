@@ -18,7 +18,7 @@ def test_one_screen_with_a_fix_for_each_lack(project):
     need_package("torch")
     project.program("nvidia-smi", f"print({H100!r})")
     text = succeeded(project.repro("doctor")).stdout
-    assert "1 x NVIDIA H100 80GB HBM3, driver 570.86" in text
+    assert "1 x NVIDIA H100 80GB HBM3, driver 580.65" in text
     assert "the trainer zipformer/pretrain.py is not in" in text
     assert all(text.count(f"  {name} ") == 2 for name in RECIPES)
     lacks = [line for line in text.splitlines() if " - " in line]

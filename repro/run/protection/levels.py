@@ -69,7 +69,7 @@ class Protected(Generic[T]):
                     return self._try(attempt, guard, work)
                 except _Unavailable as error:
                     reason = reason or str(error)
-        raise ReproError(f"{VARIABLE}={environ[VARIABLE]} cannot be had here: {reason}; unset it", 2)
+        raise ReproError(f"{VARIABLE}={environ[VARIABLE]} is not available here: {reason}; unset it", 2)
 
     def _try(self, attempt: _Attempt, guard: Guard, work: Callable[[Guard], T]) -> T:
         with ExitStack() as stack:

@@ -42,7 +42,7 @@ def enter(scratch: Path, workdir: str, home: str, writable: Sequence[str], needs
             _open(view, path)
     is_covered = is_under(workdir, *view.overlaid) and not (is_unprivileged and _is_foreign(workdir))
     if not view.overlaid or (needs_workdir and not is_covered):
-        raise OSError(errno.EINVAL, f"no overlay can be laid over {workdir}")
+        raise OSError(errno.EINVAL, f"cannot mount an overlay on {workdir}")
     (scratch / _INDEX).write_text(json.dumps({"/": view.root, **view.overlaid}))
     if os.path.isdir(view.root + str(scratch)):
         kernel.call("mount", "tmpfs", view.root + str(scratch), "tmpfs", READ_ONLY, None)

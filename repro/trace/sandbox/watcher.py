@@ -89,7 +89,7 @@ def _watch(outputs: dict[int, bytearray], group: int, session: Path, seconds: fl
             )
         if now - checked > _CHECK_SECONDS:
             if sum(1 for _ in _members(group)) > PROCESS_LIMIT:
-                return f"the script ran over {PROCESS_LIMIT} processes at once; is it a fork storm?", False
+                return f"the script ran over {PROCESS_LIMIT} processes at once; does it fork in a loop?", False
             if limit := _session_limit(session):
                 return limit, False
             checked = time.monotonic()

@@ -205,7 +205,7 @@ def test_in_place_turns_it_off(project):
 
 def test_a_level_can_be_demanded(project):
     training_project(project)
-    assert_refused(harmless(project, "partial", env={"REPRO_PROTECTION": "Overlay"}), "cannot be had here", status=2)
+    assert_refused(harmless(project, "partial", env={"REPRO_PROTECTION": "Overlay"}), "is not available here", status=2)
     assert_refused(harmless(project, "overlay", env={"REPRO_PROTECTION": "off"}), "auto, overlay, landlock", status=2)
     assert not list(project.path.glob(".repro/*/2*"))
 

@@ -96,6 +96,7 @@ def plain_user():
         yield for_a_plain_user(Path(folder))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("REPRO_TEST_SEEDS", "2"))))
 @pytest.mark.parametrize("user", ["own", "plain"])
 @pytest.mark.parametrize("level", ["overlay", "landlock", "partial"])

@@ -21,7 +21,6 @@ TINY_ZIPFORMER = """--max-duration 8 --num-buckets 2 --num-workers 0 --num-encod
     --feedforward-dim 64,96,64 --encoder-dim 32,48,32 --encoder-unmasked-dim 32,32,32 --downsampling-factor 1,4,2
     --cnn-module-kernel 15 --conv-feature-layers [(32,80,40),(32,8,8)] --num-classes 8
     --warmup-batches 5 --use-fp16 0"""
-OCR_SIZES = "--seq-length=64 --micro-batch-size=1 --global-batch-size=2 --train-iters=1 --lr=1 --load=."
 
 
 def copy_checkout(project, variable, *parts):
@@ -29,7 +28,11 @@ def copy_checkout(project, variable, *parts):
     if not os.environ.get(variable):
         pytest.skip(f"{variable} does not name a checkout")
     for part in parts:
-        shutil.copytree(Path(os.environ[variable], part), project.path / part, ignore_dangling_symlinks=True)
+        shutil.copytree(Path(os.environ[variable], part), project.path / part, ignore=broken_links)
+
+
+def broken_links(folder, names):
+    return [name for name in names if not Path(folder, name).exists()]
 
 
 def in_a_sandbox(project, line, **details):
@@ -64,7 +67,9 @@ def test_icefall_trains_and_resumes_on_two_nodes_through_the_old_command_line(pr
     log = on_two_nodes("--num-epochs", 2)
     assert "(0/2) Epoch 2" in log and "(1/2) Epoch 2" in log
     resumed = on_two_nodes("--num-epochs", 3, "--start-epoch", 3)
-    before, after = losses_of("zipformer", log), losses_of("zipformer", resumed)
+    before, after = (
+        list(map(float, re.findall(r"\(0/2\) Epoch .*? loss\[loss=([\d.]+)", one))) for one in (log, resumed)
+    )
     print("losses:", before, "and after the resume:", after)
     assert "Epoch 2," not in resumed and after[0] < 0.5 * before[0]
     assert (recipe / "zipformer/exp_pretrain/epoch-3.pt").exists()
@@ -77,11 +82,12 @@ def test_mindspeed_mm_trains_on_two_ranks(project):
 
     write_inputs(project.path)
     prepare = [sys.executable, "-m", "repro.smoke.deepseek_ocr2.prepare", project.path / "ocr"]
-    succeeded(project.run(*prepare, "--data-path", "ocr/data/output.jsonl", *OCR_SIZES.split()))
+    succeeded(project.run(*prepare, "--data-path", "ocr/data/output.jsonl", "--load=.", "--save=."))
     make = """import tiny_ocr as m, transformers as t
 tokenizer = t.AutoTokenizer.from_pretrained("model")
 tokenizer.add_tokens(["<image>"]); tokenizer.save_pretrained("tiny")
-m.Config.register_for_auto_class(), m.Model.register_for_auto_class(); m.Model(m.Config()).save_pretrained("tiny")"""
+m.Config.register_for_auto_class(), m.Model.register_for_auto_class()
+m.Model(m.Config(tie_word_embeddings=False)).save_pretrained("tiny")"""
     succeeded(project.run(programs / "python", "-c", make, env={"PYTHONPATH": STAND_INS / "ocr_model"}))
 
     command = ["-m", "repro", "deepseek-ocr2", "--ascend-env=none", "--npus-per-node=2", "--gbs=2", "--load-path=tiny"]
@@ -99,7 +105,7 @@ sys.path.insert(0, "tools")
 import static_pglbox_trainer as trainer
 sys.argv = sys.argv[1:]
 config = trainer.parse_args()
-print("parsed", json.dumps([config.gpus, bool(config.sage_mode), config.num_part, config.epochs]))"""
+print("parsed", json.dumps([config.gpus, config.epochs]))"""
 
 
 def test_pglbox_parses_the_config_as_the_recipe_has_read_it(project):
@@ -111,6 +117,5 @@ def test_pglbox_parses_the_config_as_the_recipe_has_read_it(project):
         line = shlex.join([sys.executable, "-c", PARSES, *launch["argv"][2:]])
         own = {name: value for name, value in launch["env"].items() if name not in ("PATH", "LD_PRELOAD")}
         log = in_a_sandbox(project, line, env={**own, "PYTHONPATH": f"{STAND_INS / 'pglbox'}:{upstream('icefall')}"})
-        gpus, is_sage, parts, epochs = json.loads(re.search(r"(?m)^parsed (.*)", log)[1])
+        gpus, epochs = json.loads(re.search(r"(?m)^parsed (.*)", log)[1])
         assert (",".join(map(str, gpus)), epochs) == (own["FLAGS_selected_gpus"], 3), config.name
-        print(config.name, gpus, is_sage, parts)

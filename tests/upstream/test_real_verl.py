@@ -65,5 +65,5 @@ def test_a_newer_release_follows_the_same_curve(trained, version):
     losses = runs.metrics(home=project.path / ".repro")
     found = [value for name, value in zip(losses["metric"], losses["value"], strict=True) if name == "loss"]
     print("largest gap:", max(abs(a - b) for a, b in zip(found, expected, strict=True)))
-    assert found == pytest.approx(expected, abs=0.1)
+    assert found == pytest.approx(expected, abs=0.05)
     assert list(project.path.glob(f"{version}/global_step_16/model_world_size_2_rank_1.pt"))

@@ -110,7 +110,8 @@ def _described(first: _Parting, steps: int, has_several_launches: bool) -> Compa
     if not first.losses:
         return comparison
     x, y = first.losses
-    losses = f"; the loss is {x:.9g} against {y:.9g}" if x != y else "; that step's loss is still equal"
+    opening = "," if first.what == "loss" else "; the loss is"
+    losses = f"{opening} {x:.9g} against {y:.9g}" if x != y else "; that step's loss is still equal"
     return comparison._replace(message=told + losses, a=repr(x), b=repr(y), difference=abs(x - y))
 
 

@@ -12,7 +12,6 @@ from repro.devices.kinds import KINDS
 from repro.devices.machine import Machine
 from repro.recipes.smoke.device import REQUIREMENTS, install_advice
 
-CHECKS = ("golden", "determinism", "resume", "versus-cpu")
 # The step of each one's first checkpoint that is worth resuming from.
 FIRST_SAVE = {"zipformer": 32, "retool-sft": 16, "deepseek-ocr2": 25, "pglbox": 40}
 STEPS_AFTER_A_RESUME, COMPARED_STEPS = 4, 3
@@ -78,7 +77,7 @@ def verify_arguments(check: str, recipe: str, device: str, selection: Mapping[st
         own, other = launches_to_compare(recipe, device, selection)
         return [f"--steps={COMPARED_STEPS}", f"--versus={shlex.join(other)}", *own]
     options = {
-        "golden": [f"--against={golden_for(recipe, device)}"],
+        "golden": ["--probe=light", f"--against={golden_for(recipe, device)}"],
         "determinism": [f"--steps={COMPARED_STEPS}"],
         "resume": ["--resume", f"--steps={FIRST_SAVE[recipe] + STEPS_AFTER_A_RESUME}"],
     }

@@ -14,10 +14,11 @@ from typing import NamedTuple
 from repro.devices.kinds import CPU, KINDS
 from repro.devices.machine import Machine
 from repro.devices.visible import visible_ids
-from repro.selftest.checks import CHECKS, obstacle_to, verify_arguments
+from repro.selftest.checks import FIRST_SAVE, obstacle_to, verify_arguments
 
 # A run that is silent for so long has hung, and its stacks go into the result.
 _STALL_SECONDS, _MOST_AT_ONCE = 300, 4
+_CHECKS = ("golden", "resume", "versus-cpu")
 
 
 class Result(NamedTuple):
@@ -34,12 +35,24 @@ def results_of(recipes: Sequence[str], device: str, machine: Machine, folder: Pa
     for recipe, obstacle in obstacles.items():
         if obstacle:
             yield Result(recipe, "all", "unsupported" if obstacle.is_unsupported else "not-run", obstacle.told)
-    wanted = [(recipe, check) for recipe in recipes if not obstacles[recipe] for check in CHECKS]
     kind, environ = KINDS[device], machine.environ
     selection = {} if kind is CPU else {str(kind.visible_variable): (visible_ids(kind, environ) or ["0"])[0]}
+
+    def results(recipe: str, check: str) -> list[Result]:
+        result = _checked(recipe, check, device, selection, environ, folder)
+        if check != "resume":
+            return [result]
+        if result.outcome != "passed":
+            return [*results(recipe, "determinism"), result]
+        # A resume is judged only once the killed run has repeated the unbroken one.
+        told = f"two runs are identical over the {FIRST_SAVE[recipe]} steps before the checkpoint"
+        return [Result(recipe, "determinism", "passed", told), result]
+
     pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE) if kind is CPU else 1)
     try:
-        yield from pool.map(lambda pair: _checked(pair[0], pair[1], device, selection, environ, folder), wanted)
+        usable = [recipe for recipe in recipes if not obstacles[recipe]]
+        for future in [pool.submit(results, recipe, check) for recipe in usable for check in _CHECKS]:
+            yield from future.result()
     finally:
         pool.shutdown(cancel_futures=True)
 

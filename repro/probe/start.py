@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -10,6 +12,8 @@ from typing import Any
 from .children import hide_variables
 from .options import VARIABLE, Options
 from .state import Probe
+
+_OBJECTS_OF_AN_IMPORT = 100_000
 
 
 def start() -> None:
@@ -57,3 +61,18 @@ def start() -> None:
         from .draws import Draws
 
         counter.on_last_step = Draws(probe).install()
+        _hurry(probe)
+
+
+def _hurry(probe: Probe) -> None:
+    """For the many short runs that find a cause: collecting garbage is a third of torch's start and exit."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_OF_AN_IMPORT)
+
+    def after_the_import(_: Any) -> None:
+        gc.freeze()
+        gc.set_threshold(*usual)
+
+    for name in ("torch", "paddle"):
+        probe.after_import(name, after_the_import)
+    atexit.register(gc.freeze)

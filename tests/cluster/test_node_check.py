@@ -152,7 +152,7 @@ def test_repeats_do_not_keep_a_node_out(job):
 def test_node_0_keeps_its_deadline_while_a_client_trickles(job):
     first = job.node(0, seconds=2)
     trickle(job.client(), job.sign(report(1, "x" * 1000)), first)
-    assert "n1 did not come" in first.result()[0]
+    assert "n1 did not reach its launch" in first.result()[0]
 
 
 def test_a_node_that_does_not_read_a_long_verdict_does_not_hold_up_another(job):
@@ -167,7 +167,7 @@ def test_a_node_that_does_not_read_a_long_verdict_does_not_hold_up_another(job):
 def test_the_nodes_that_came_hear_which_did_not(job):
     second, first = job.node(1, nodes=3), job.node(0, nodes=3, seconds=3)
     assert second.result(LONG) == first.result(LONG)
-    assert first.result()[0].startswith("n2 did not come")
+    assert first.result()[0].startswith("n2 did not reach its launch")
 
 
 ANSWERS = {

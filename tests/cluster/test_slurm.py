@@ -138,7 +138,7 @@ def test_nodes_with_different_tokens_do_not_hear_each_other(slurm, project):
     script_with(project, RECORDER)
     own_token = ("bash", "-c", 'REPRO_JOB_TOKEN=of-node-$SLURM_NODEID exec "$@"', "bash")
     done = slurm.run(project, "srun", "-N2", *own_token, *REPRO, "node", "--node-check-timeout", "3", "train.sh")
-    assert_refused(done, "n2 did not come", "cannot reach node 0")
+    assert_refused(done, "n2 did not reach its launch", "cannot reach node 0")
     assert not project.recorded_call()
 
 

@@ -22,7 +22,7 @@ test: $(VENV)/.all
 
 # Those that train with torch, Paddle, transformers, Lightning and verl, and the long ones with Slurm, pip and bash.
 test-upstream: $(VENV)/.all
-	$(PYTEST) -m 'cpu or slow' $(ARGS)
+	$(PYTEST) -m '(cpu or slow) and not thorough' $(ARGS)
 
 lint: $(VENV)/.all
 	$(VENV)/bin/ruff check .

@@ -18,7 +18,7 @@ _SI_KERNEL = 0x80
 _CHECKPOINT_REQUESTS = {signal.SIGUSR1, signal.SIGUSR2}
 # A script's trap repeats the runner's signal within this time.
 _REPEAT_SECONDS = 2
-_LAST_CHANCE_SECONDS, _POLL_SECONDS, _RUNNER_SECONDS = 3, 0.05, 10
+_LAST_CHANCE_SECONDS, _POLL_SECONDS, _RUNNER_SECONDS, _SCRIPT_SECONDS = 3, 0.05, 10, 0.5
 _LIBC = ctypes.CDLL(None)
 
 
@@ -170,7 +170,12 @@ def _await_the_runner_after_the_last_step(probe: str) -> None:
     folder = json.loads(probe).get("folder")
     if folder and os.path.exists(f"{folder}/stopped"):
         open(f"{folder}/ended", "w").close()
+        parent = os.getppid()
         signal.sigtimedwait({signal.SIGTERM}, _RUNNER_SECONDS)
+        # The script gets its signal after us, and must not run its next line meanwhile.
+        deadline = time.monotonic() + _SCRIPT_SECONDS
+        while os.getppid() == parent and time.monotonic() < deadline:
+            time.sleep(0.01)
 
 
 def _send(pids: set[int], number: int) -> None:

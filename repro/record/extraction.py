@@ -44,8 +44,10 @@ def extract(record: Record, jobs: Sequence[Job] = (), printed: Printed | None = 
         return [_restarted(record, 1)]
     is_interleaved = record.summary.get("overlapped") or any(owner.job is not None for owner in printed)
     if is_interleaved or len(record.launches) > 1:
-        has_lines = is_interleaved and record.has("log.txt")
-        readers = by_checksums(record, printed) if has_lines else {} if is_interleaved else by_offsets(record)
+        if is_interleaved:
+            readers = by_checksums(record, printed) if record.has("log.txt") else {}
+        else:
+            readers = by_offsets(record)
         trainings = _of_each(record, readers, not is_interleaved)
         if len(trainings) > 1 or (trainings and trainings[0].points and not is_interleaved):
             return trainings

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from repro import messages
@@ -14,7 +13,7 @@ from repro.launch.job import Job, job_of
 from repro.launch.launchers import PYTHON
 from repro.plan import EnvChange, Launch
 
-_LIGHTNING = r"(?m)^\s*(from |import ([\w. ]+, *)*)(lightning|pytorch_lightning|lightning_fabric|nemo|litgpt)\b"
+_LIGHTNING = {"lightning", "pytorch_lightning", "lightning_fabric", "nemo", "litgpt"}
 _TASK_COUNTS = ("SLURM_NTASKS", "SLURM_NTASKS_PER_NODE")
 
 
@@ -51,7 +50,7 @@ def placed(launch: Launch, allocation: Allocation, processes: int | None) -> Lau
 
 def _starts_its_own_ranks(job: Job, processes: int | None) -> bool:
     """Where it sees a count of tasks, Lightning starts no rank, and fails unless that is its number of devices."""
-    is_lightning = re.search(_LIGHTNING, job.source.text) or job.settings.find("trainer.devices")
+    is_lightning = _LIGHTNING & job.source.imports or job.settings.find("trainer.devices")
     return bool(is_lightning) and processes != 1
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from repro.probe.health import is_library
 from repro.record.model import Damaged, Run
 from repro.record.stacks import STACKS
 
@@ -16,6 +15,7 @@ _LAUNCHERS = (
     *("deepspeed/launcher/", "paddle/distributed/launch/"),
 )
 _HELPERS = ("multiprocessing/resource_tracker.py", "_inductor/compile_worker", "/wandb/")
+_LIBRARIES = ("/site-packages/", "/dist-packages/", "/lib/python3", "/repro/probe/", "<")
 _JOINING = ("init_process_group", "_rendezvous", "init_parallel_env")
 _MOST_FRAMES, _MOST_GROUPS = 3, 12
 Process = Mapping[str, Any]
@@ -170,7 +170,7 @@ def _collective(entry: Mapping[str, Any] | None) -> Collective | None:
 
 def _place(process: Process, workdir: str) -> Place:
     frames = process["frames"]
-    inner = frames[: next((at for at, (path, *_) in enumerate(frames) if not is_library(path)), None)]
+    inner = frames[: next((at for at, (path, *_) in enumerate(frames) if not _is_library(path)), None)]
     awaits = "joining" if any(function in _JOINING for *_, function in inner) else ""
     awaits = "loader" if any(function in ("_try_get_data", "_get_data") for *_, function in inner) else awaits
     waits_in = _collective(process.get("waits_in"))
@@ -182,9 +182,14 @@ def _place(process: Process, workdir: str) -> Place:
 
 
 def _shown(frames: Sequence[Sequence[Any]], workdir: str) -> tuple[str, ...]:
-    own = [frame for frame in frames if not is_library(frame[0])] or frames
+    own = [frame for frame in frames if not _is_library(frame[0])] or frames
     names = (
-        (os.path.basename(path) if is_library(path) else path.removeprefix(f"{workdir}/"), line, function)
+        (os.path.basename(path) if _is_library(path) else path.removeprefix(f"{workdir}/"), line, function)
         for path, line, function in own[:_MOST_FRAMES]
     )
     return tuple(f"{function} ({name}:{line})" for name, line, function in names)
+
+
+def _is_library(path: str) -> bool:
+    """By the path alone, since it is of another Python, which may be on another host."""
+    return any(part in path for part in _LIBRARIES)

@@ -30,8 +30,7 @@ class Source:
 
     @cached_property
     def imports(self) -> set[str]:
-        """The top names of its modules."""
-        return set(re.findall(r"(?m)^[ \t]*(?:import|from) (\w+)", self.text))
+        return imported_by(self.text)
 
     @cached_property
     def hydra_main(self) -> HydraMain | None:
@@ -58,6 +57,13 @@ class Source:
                 }
                 return HydraMain(*(v if isinstance(v := values.get(name), str) else None for name in HydraMain._fields))
         return None
+
+
+def imported_by(text: str) -> set[str]:
+    """The top names of the modules."""
+    statements = re.findall(r"(?m)^[ \t]*(?:import|from) (\w[\w., ]*)", text)
+    lists = (statement.partition(" import")[0] for statement in statements)
+    return {name for modules in lists for name in re.findall(r"(?:^|, *)(\w+)", modules)}
 
 
 def module_files(module: str, cwd: str, environ: Mapping[str, str]) -> Iterator[str]:

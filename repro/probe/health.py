@@ -16,14 +16,12 @@ import time
 from collections import deque
 from typing import Any, Sequence
 
-from .state import Probe, rank_by_variables
+from .state import Probe, is_library, rank_by_variables
 
 SIGNAL = _signal.SIGURG
 # The fields are those of the runner's `Beat`.
 BEAT = struct.Struct("<dqdqqq")
 _MOST_INTERVALS, _LONGEST_MESSAGE = 21, 2000
-
-_LIBRARIES = ("/site-packages/", "/dist-packages/", "/lib/python3", "/repro/probe/", "<")
 
 
 class Health:
@@ -109,10 +107,6 @@ def _telling_frames(frames: Sequence[Any]) -> list[str]:
     places = (frames[at] for at in kept)
     texts = (f'  File "{one.filename}", line {one.lineno}, in {one.name}\n    {one.line}' for one in places)
     return [line[:200] for text in texts for line in text.splitlines() if line.strip()]
-
-
-def is_library(path: str) -> bool:
-    return any(part in path for part in _LIBRARIES)
 
 
 def current_rank() -> int | None:

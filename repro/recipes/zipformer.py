@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 from repro.api import (
@@ -104,8 +103,10 @@ def _require_flags(script: Script) -> None:
     trainer = script.context.source_text(TRAINER)
     if "add_argument" not in trainer or "parse_known_args" in trainer:
         return
+    from repro.launch.source import imported_by
+
     missing = [flag for flag in _NEWER_FLAGS if flag not in trainer]
-    for module in re.findall(r"(?m)^(?:from|import) (\w+)", trainer):
+    for module in imported_by(trainer):
         text = script.context.source_text(f"zipformer/{module}.py") if missing else ""
         missing = [flag for flag in missing if flag not in text]
     if missing:

@@ -72,6 +72,9 @@ _RESULT = (
     r"|rouge\w*|ppl|perplexity|reward|score|error|err|r?mse|mae|psnr|ssim|fid|exact_match)(?:_value|_epoch|/mean)?$"
 )
 _COUNTS = r"(?i)(?:^|[_/])(?:steps?|iter|iteration|batch|updates?|epochs?|rank|pid|eta|v_num|info|warning|debug|line)$"
+_NOT_A_NAME = r"(?i)\.(?:py|cc|cpp)$|^(?:over|of|in|at|on|after|for|to|took)$"
+# As in loguru's `__main__:train:85`.
+_LOGGER_PLACE = r"\| [A-Za-z_][\w.]*:[\w<>]+:[0-9]+ - "
 _NAME = r"[A-Za-z][\w/@.-]*(?:\([^() ]{1,8}\))?"
 _PAIR = re.compile(
     rf"(?<![\w.])(?P<name>{_NAME}(?: (?:{_NAME}|\(\w{{1,4}}\))){{0,4}}?)"
@@ -111,7 +114,8 @@ def meaning_of(line: str) -> Meaning:
     losses = list(_losses(line)) if "loss" in line.lower() else []
     step, is_a_bar = re.search(_OWN_STEP, line), "%|" in line
     taken = {span for one in losses for name, span in one.spans.items() if name not in _FIGURES}
-    pairs = [pair for pair in _PAIR.finditer(line) if pair.span("value") not in taken]
+    place = re.search(_LOGGER_PLACE, line)
+    pairs = [pair for pair in _PAIR.finditer(line, place.end() if place else 0) if pair.span("value") not in taken]
     prefix = "" if losses else _evaluation_prefix(line, pairs)
     metrics: dict[str, Span] = {}
     for pair in pairs:
@@ -120,7 +124,7 @@ def meaning_of(line: str) -> Meaning:
         is_stated = bool(pair["sign"]) or not is_whole
         is_result = re.search(_RESULT, name) and (is_stated and (not is_whole or step or losses))
         is_beside_one = is_stated and (losses or (step and not is_a_bar and pair["sign"] and not is_whole))
-        if (is_result or is_beside_one) and not re.search(_COUNTS, name):
+        if (is_result or is_beside_one) and not re.search(_COUNTS, name) and not re.search(_NOT_A_NAME, name):
             metrics.setdefault(name if is_evaluation(name) else prefix + name.lower(), pair.span("value"))
     metrics.pop("loss", None)
     return Meaning(losses, metrics, step.span("step") if step and not is_a_bar else None, is_a_bar)

@@ -13,6 +13,7 @@ from repro.launch.command import CommandLine
 from repro.launch.job import Job
 from repro.launch.overrides import overridden, words_in
 from repro.launch.roles import is_bookkeeping, role_of
+from repro.launch.source import imported_by
 from tests.support.checking import codes, findings_of
 from tests.support.project import ROOT, commands
 
@@ -160,3 +161,8 @@ def test_a_new_launcher_is_one_row(project, sandbox):
     assert codes(findings_of(project, "--static", "train.sh", env=environ)) == ["too-many-processes"]
     told = project.repro("diff", "spread go --each 2 t.py", "spread go --each=3 t.py", env=environ).stdout
     assert told == "spread --each: 2 -> 3\n"
+
+
+def test_the_modules_that_a_trainer_imports():
+    text = "import os.path as p, lightning\n    from torch.nn import a, b\nfrom . import c\nfrom importlib import d\n"
+    assert imported_by(text) == {"os", "lightning", "torch", "importlib"}

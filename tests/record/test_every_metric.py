@@ -60,6 +60,19 @@ def test_what_is_not_a_metric(line):
     assert read(line) == ([], {})
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "INFO [train.py:85] (0/2) Epoch 1, batch 5, loss[loss=3.21, acc=0.5, over 444.00 frames. ]",
+        "[INFO|trainer.py: 2243] step 5 loss 3.21 acc 0.5 took 1.5 s",
+        "I1229 13:00:01.123456 1234 train_lib.cc:85] step 5 loss 3.21 acc 0.5",
+        "13:00:01.123 | INFO | __main__:train:85 - step 5 loss 3.21 acc 0.5 in 1.5s at 3.5 it/s",
+    ],
+)
+def test_a_loggers_place_and_a_word_of_the_sentence_are_not_metrics(line):
+    assert read(line) == ([(5, 3.21)], {"acc": [(5, 0.5)]})
+
+
 def test_steps_go_on_across_epochs_where_the_log_gives_their_length():
     lines = [f"Epoch(train) [{epoch}][{step}/100]  loss: 0.{epoch}" for epoch in (1, 2) for step in (50, 100)]
     assert [step for step, _ in read(*lines)[0]] == [50, 100, 150, 200]

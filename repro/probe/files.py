@@ -53,12 +53,19 @@ class Files:
             elif event == "os.rename":
                 self._probe.safely(self._note_saved, arguments[1], False, arguments[0])
             elif event == "sys.excepthook":
-                self._probe.safely(self._health.note_error, *arguments[1:])
+                self._note_error(*arguments[1:])
 
         sys.addaudithook(on_event)
         for name, function, place, is_written in _NATIVE:
             noting = partial(self._before_native, place, is_written)
             self._probe.after_import(name, partial(wrap, name=function, wrapper=noting))
+
+    def _note_error(self, *error: Any) -> None:
+        """A loader's signal handler may raise once more meanwhile, and then Python would print no traceback."""
+        for _ in range(2):
+            with suppress(Exception):
+                self._probe.safely(self._health.note_error, *error)
+                return
 
     def _before_native(
         self, place: int, is_written: bool, function: Callable[..., Any], /, *args: Any, **kwargs: Any

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import os
 import sys
 import time
@@ -40,6 +41,8 @@ class Probe:
         try:
             return work(*args)
         except Exception as error:
+            if _is_from_a_signal_handler(error):
+                raise
             self.switch_off(f"{type(error).__name__}: {error}")
             return None
 
@@ -53,9 +56,21 @@ class Probe:
             try:
                 action(module)
             except Exception as error:
+                if _is_from_a_signal_handler(error):
+                    raise
                 self.switch_off(f"with this {name}, {type(error).__name__}: {error}")
 
         self.imports.add(name, act)
+
+
+def _is_from_a_signal_handler(error: Exception) -> bool:
+    """The trainer's handler runs wherever the signal arrives, also inside the probe, and what it raises is its own."""
+    handlers = (_signal.getsignal(number) for number in _signal.valid_signals())
+    codes = [getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers]
+    trace = error.__traceback__
+    while trace and trace.tb_frame.f_code not in codes:
+        trace = trace.tb_next
+    return trace is not None
 
 
 def rank_by_variables() -> int:

@@ -164,3 +164,31 @@ def test_deterministic_seeds_a_rank_as_stored_golden_curves_expect(project):
     for rank in ("RANK", "LOCAL_RANK"):
         done = succeeded(project.repro("run", "--deterministic", *PYTHON, env={rank: 3}))
         assert done.stdout == project.run(sys.executable, "by_hand.py").stdout
+
+
+# It signals when the probe first asks for its text.
+SIGNALLED = """
+import os, signal, sys
+def preempted(*_):
+    raise RuntimeError("preempted")
+signal.signal(signal.SIGUSR1, preempted)
+class Signalling(Exception):
+    has_signalled = False
+    def __fspath__(self):
+        if not self.has_signalled:
+            self.has_signalled = True
+            signal.raise_signal(signal.SIGUSR1)
+        return "weights.pt"
+"""
+
+
+def test_what_the_trainers_signal_handler_raises_inside_the_probe_reaches_the_trainer(project):
+    project.write("train.py", f"{SIGNALLED}sys.audit('open', Signalling(), 'r', 0)")
+    assert "RuntimeError: preempted" in project.repro("run", *PYTHON).stderr
+    assert (shown(project)["status"], shown(project)["probe"]["off"]) == ("failed", [])
+
+
+def test_an_error_is_noted_though_a_signal_handler_raises_meanwhile(project):
+    project.write("train.py", f"{SIGNALLED}Signalling.__notes__ = property(lambda e: [os.fspath(e)])\nraise Signalling")
+    assert "Traceback" in project.repro("run", *PYTHON).stderr
+    assert [error["message"].split()[0] for error in shown(project)["probe"]["errors"]] == ["Signalling"]

@@ -65,10 +65,14 @@ class Contents:
         model, parameters = self.trained_by(optimizer)
         if not all(map(math.isfinite, losses)):
             return "loss", None
-        gradients = [(name, one.grad) for name, one in zip(model.names, parameters)][::-1]
-        if not (name := first_not_finite(self.framework, [*gradients, *zip(model.names, parameters)])):
+        # A gradient that is not finite spoils its parameter, so a healthy step needs no pass over the gradients.
+        parameter = first_not_finite(self.framework, list(zip(model.names, parameters)))
+        if not parameter and optimizer is not None:
             return None
-        return ("gradient" if first_not_finite(self.framework, gradients) else "parameter"), name
+        gradients = [(name, one.grad) for name, one in zip(model.names, parameters)][::-1]
+        if gradient := first_not_finite(self.framework, gradients):
+            return "gradient", gradient
+        return ("parameter", parameter) if parameter else None
 
     def add_batch(self, batch: Any) -> None:
         found = leaves(self.framework, batch)

@@ -11,8 +11,7 @@ from dataclasses import replace
 from repro.cli.caller import caller_environ, current_folder
 from repro.cli.parser import Parser, seconds
 from repro.errors import ReproError
-from repro.plan.environment import apply_changes
-from repro.recipes.arguments import env_override
+from repro.plan.environment import apply_changes, env_override
 from repro.settings import check_launcher, load_settings
 from repro.trace.setup import DEFAULT_SECONDS, LEVELS, Setup
 

@@ -20,8 +20,9 @@ from repro.compat.allocation import MOST_NODES
 from repro.errors import ReproError
 from repro.launch.command import CommandLine
 from repro.plan import Plan
+from repro.plan.environment import env_override
 from repro.recipes import RECIPES, load_recipe
-from repro.recipes.arguments import env_override, read_options, split_arguments
+from repro.recipes.arguments import read_options, split_arguments
 from repro.recipes.kit.options import options_of
 from repro.record.model import Record
 from repro.run.observer import DEFAULT_GRACE_SECONDS

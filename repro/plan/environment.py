@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from repro.errors import ReproError
+
 SEARCH_PATHS = frozenset({"PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "PYTHONPATH", "CPATH", "CMAKE_PREFIX_PATH"})
 _SHELL_OWN = {"PWD", "OLDPWD", "SHLVL", "RANDOM", "_"}
 
@@ -19,6 +21,14 @@ class EnvChange:
     value: str = ""
     # The change waits for this file, which an earlier step may bring.
     if_exists: str | None = None
+
+
+def env_override(assignment: str) -> EnvChange:
+    name, equals, value = assignment.partition("=")
+    if not (equals and name.isascii() and name.isidentifier()):
+        # What was typed may be a secret, so it is not repeated.
+        raise ReproError("--env takes NAME=VALUE, with a name of letters, digits and underscores")
+    return EnvChange("set", name, value)
 
 
 def resulting_values(changes: Iterable[EnvChange], base: Mapping[str, str]) -> dict[str, str | None]:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from repro import messages
-from repro.compat.parse_options import OptionsExit, UnknownOption, is_variable_name, parse_options
+from repro.compat.parse_options import OptionsExit, UnknownOption, parse_options
 from repro.errors import ReproError
 from repro.plan import EnvChange
+from repro.plan.environment import env_override
 from repro.recipes.kit.nodes import is_allocated
 from repro.recipes.kit.options import Option, fill, options_of
 
@@ -146,14 +147,6 @@ def _switch_value(flag: str, attached: str | None, rest: list[str]) -> str:
     if attached.lower() not in ("true", "false"):
         raise ReproError(f'expected "true" or "false": {flag} {attached}')
     return attached.lower()
-
-
-def env_override(assignment: str) -> EnvChange:
-    name, equals, value = assignment.partition("=")
-    if not equals or not is_variable_name(name):
-        # What was typed may be a secret, so it is not repeated.
-        raise ReproError("--env takes NAME=VALUE, with a name of letters, digits and underscores")
-    return EnvChange("set", name, value)
 
 
 def _shell_file(name: str) -> str:

@@ -49,7 +49,10 @@ def code_changes(a: Record, b: Record) -> CodeChanges | None:
         return None
     files: list[FileChange] = []
     room = _MOST_LINES
+    outputs = {one.summary.get("test_output") for one in (a, b)}
     for name, status in changed_files(left.files, right.files):
+        if outputs.intersection(name.split("/")):
+            continue
         lines = _lines(_text(left, name), _text(right, name)) if len(files) < _MOST_FILES and room > 0 else None
         files.append(FileChange(name, status, lines))
         room -= len(lines or ())

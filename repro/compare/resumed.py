@@ -14,8 +14,12 @@ from repro.record.probe_output import Event
 from repro.record.probed import steps_in, streams_of
 
 _ORDER = ("weights", "optimizer", "data", "rng", "schedule")
-_USES = {"sampler": "the sampler shuffles with it", "data": "the data draws on it", "model": "the model draws on it"}
-_KEEP_STATES = "save each rank's random states, and set them last, after the loader's iterator has been made"
+_USES = {"sampler": "the sampler shuffles with", "data": "the data draws on", "model": "the model draws on"}
+_BEFORE_THE_EPOCH = "before the loader's iterator is made"
+_PERSISTENT = (
+    "with `persistent_workers=True` a loader seeds its workers only in its first epoch, so a resumed one draws other "
+    "numbers; turn it off, or take the order and each sample's seed from the epoch"
+)
 # Faults show within a few steps of each other, and soon all else differs too.
 _STEPS_AFTER_A_DIFFERENCE = 3
 
@@ -94,18 +98,28 @@ def _inputs(x: Event, y: Event, place: str) -> Iterator[Lost]:
     a, b, step = x.get("inputs"), y.get("inputs"), x["step"]
     if not a or not b:
         return
-    random = {use: _other_generator(x, y, use) for use in _USES}
+    random = {use: _other_generators(x, y, use) for use in _USES}
     has_samples = bool(a["samples"] and b["samples"])
     other_samples = has_samples and a["samples"][-1] != b["samples"][-1]
     other_data = a["digest"] != b["digest"] or x["batch"].split()[-1:] != y["batch"].split()[-1:]
-    if other_samples and a["begins_an_epoch"] and b["begins_an_epoch"] and random["sampler"]:
-        yield _random(step, random["sampler"], "sampler", place)
+    begins = a["begins_an_epoch"] and b["begins_an_epoch"]
+    own = [use for use in ("sampler", "workers") if begins and a["loader"][use] != b["loader"][use]]
+    is_shuffled_by_chance = a["loader"]["sampler"] is not None or "sampler" in a["draws"]
+    has_new_workers = a["loader"]["is_reused"] and not b["loader"]["is_reused"]
+    if other_samples and "sampler" in own:
+        yield Lost("data", step, f"the order of the data was not restored: {_own_generator('sampler', step, place)}")
+    elif has_new_workers and (is_shuffled_by_chance and begins if other_samples else other_data):
+        yield Lost("rng", step, f"the random state of the data was not restored at step {step}{place}: {_PERSISTENT}")
+    elif other_samples and begins and random["sampler"]:
+        yield _random(x, random["sampler"], "sampler", place)
     elif other_samples:
         shown = " in place of ".join(some(list(map(str, side["samples"][-1])), 4) for side in (b, a))
         fix = "restore the epoch and its order, and skip the batches that were trained on"
         yield Lost("data", step, f"the position in the data was not restored: step {step}{place} loads {shown}; {fix}")
     elif other_data and random["data"]:
-        yield _random(step, random["data"], "data", place)
+        yield _random(x, random["data"], "data", place)
+    elif other_data and a["has_workers"] and "workers" in own:
+        yield Lost("rng", step, f"the workers' seed was not restored: {_own_generator('loader', step, place)}")
     elif other_data and has_samples:
         told = f"step {step}{place} has the same samples with other values"
         fix = "the loader's workers, or a generator of the trainer's own, must go on from a saved state"
@@ -116,16 +130,26 @@ def _inputs(x: Event, y: Event, place: str) -> Iterator[Lost]:
             "data", step, f"the position in the data was not restored: step {step}{place} has other inputs; {fix}"
         )
     if random["model"]:
-        yield _random(step, random["model"], "model", place)
+        yield _random(x, random["model"], "model", place)
 
 
-def _other_generator(x: Event, y: Event, use: str) -> str | None:
-    """One that is drawn on there, and is in another state."""
+def _other_generators(x: Event, y: Event, use: str) -> list[str]:
+    """Those that are drawn on there, and are in another state."""
     states: list[Any] = [step["inputs"]["states"].get(use) for step in (x, y)]
     a, b = states if all(states) else (x["rng"], y["rng"])
-    return next((name for name in x["inputs"]["draws"].get(use, ()) if a.get(name) != b.get(name)), None)
+    return [name for name in x["inputs"]["draws"].get(use, ()) if a.get(name) != b.get(name)]
 
 
-def _random(step: int, generator: str, use: str, place: str) -> Lost:
-    told = f"{TOLD[generator]} is in another state at step {step}{place}, and {_USES[use]}"
-    return Lost("rng", step, f"the random state was not restored: {told}; {_KEEP_STATES}")
+def _own_generator(owner: str, step: int, place: str) -> str:
+    fix = f"save its `get_state()` and set it {_BEFORE_THE_EPOCH}, or seed it with the restored epoch"
+    return f"the {owner}'s own `generator` is in another state at step {step}{place}; {fix}"
+
+
+def _random(unbroken: Event, generators: list[str], use: str, place: str) -> Lost:
+    step, inputs = unbroken["step"], unbroken["inputs"]
+    state, them = ("are in other states", "them") if len(generators) > 1 else ("is in another state", "it")
+    told = f"{' and '.join(TOLD[name] for name in generators)} {state} at step {step}{place}, and {_USES[use]} {them}"
+    # Making an iterator draws on torch's generator, as the unbroken run does only at an epoch's start.
+    when = _BEFORE_THE_EPOCH if inputs["begins_an_epoch"] else "last, after the loader's iterator has been made"
+    fix = f"save each rank's random states, and set them {when if inputs['samples'] else 'just before the first step'}"
+    return Lost("rng", step, f"the random state was not restored: {told}; {fix}")

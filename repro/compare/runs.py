@@ -56,7 +56,14 @@ def changes(a: Record, b: Record) -> list[Change]:
     found += [Change("flag", "repro --deterministic", modes[0], modes[1])] * (modes[0] != modes[1])
     found += _variables_of_other_launches(a.plan, b.plan)
     found += list(_parsed_settings(a, b, found))
+    found = [change for change in found if not _is_of_the_output(change, a, b)]
     return ranked([*found, *withheld_changes(a.digests, b.digests, len(a.plan.launches))])
+
+
+def _is_of_the_output(change: Change, a: Record, b: Record) -> bool:
+    """Each test run has a folder of its own, which is our doing."""
+    left, right = (one.summary.get("test_output") for one in (a, b))
+    return bool(left and right and change.a and left in change.a and change.a.replace(left, right) == change.b)
 
 
 def withheld_changes(a: Digests, b: Digests, launches: int) -> Iterator[Change]:

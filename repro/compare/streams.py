@@ -87,7 +87,8 @@ def _compared(a: Record, b: Record, span: _Range, launch: int | None) -> Compari
     partings = list(_partings(a, left, b, right, span))
     if not partings:
         ranks = len({stream["rank"] for stream in left})
-        where = f"{ranks} of {left[0]['world']} ranks" if ranks < left[0]["world"] else f"{ranks} rank(s)"
+        where = f"{ranks} rank{'s' * (ranks > 1)}"
+        where = f"{ranks} of {left[0]['world']} ranks" if ranks < left[0]["world"] else where
         told = f"identical over {steps} steps: each loss, gradient, parameter and optimizer state, on {where}"
         told += f" (steps {abs(span.ahead) + 1} to {abs(span.ahead) + steps}, after a resume)" * bool(span.ahead)
         return Comparison("identical", told, steps, _FLOAT_DIGITS, evidence="probe")

@@ -18,11 +18,22 @@ _MOST_SAMPLES, _MOST_INTEGERS, _BUCKETS, _MOST_AHEAD = 4096, 1 << 18, 61, 4096
 class _Epoch:
     """One pass of a loader."""
 
-    def __init__(self) -> None:
+    def __init__(self, loader: Any = None, is_reused: bool = False) -> None:
         self.is_new = True
+        # Whether its workers had served an earlier epoch, and the states of its own generators as it began.
+        self.loader = {
+            "is_reused": is_reused,
+            "sampler": _state_of(getattr(getattr(loader, "sampler", None), "generator", None)),
+            "workers": _state_of(getattr(loader, "generator", None)),
+        }
         # What its sampler has given, and its workers have yet to deliver.
         self.ahead: deque[Any] = deque(maxlen=_MOST_AHEAD)
         self.samples: list[list[int]] = []
+
+
+def _state_of(generator: Any) -> int | None:
+    is_of_torch = hasattr(generator, "initial_seed")
+    return zlib.crc32(bytes(generator.get_state().tolist())) if is_of_torch else None
 
 
 class Inputs:
@@ -52,8 +63,8 @@ class Inputs:
             self._states_at.setdefault(place, self._states)
         self._states = states
 
-    def begin_epoch(self, iterator: Any) -> None:
-        self._epochs[iterator] = _Epoch()
+    def begin_epoch(self, iterator: Any, loader: Any, is_reused: bool) -> None:
+        self._epochs[iterator] = _Epoch(loader, is_reused)
 
     def add_indices(self, iterator: Any, indices: Any) -> None:
         self._epochs.setdefault(iterator, _Epoch()).ahead.append(indices)
@@ -101,6 +112,7 @@ class Inputs:
             "samples": epoch.samples,
             "begins_an_epoch": bool(self._epoch) and epoch.is_new,
             "has_workers": self._has_workers,
+            "loader": epoch.loader,
             "draws": {place: sorted(names) for place, names in self._draws.items()},
             "states": self._states_at,
         }

@@ -11,7 +11,7 @@ from typing import Any, Callable
 from .imports import wrap
 from .state import Probe, calling_line, rank_by_variables
 
-_MOST_NOTED = 20
+_MOST_NOTED, _MOST_OF_A_LINE = 20, 20
 
 
 class Seeds:
@@ -21,7 +21,8 @@ class Seeds:
         # Which child of which child this process is. Workers and epochs must not repeat each other's numbers.
         self._lineage: list[int] = []
         self._counts: Counter[str] = Counter()
-        self._noted: set[str | None] = set()
+        self._noted: Counter[str | None] = Counter()
+        self._seeds_at: Counter[str | None] = Counter()
         self._seeders: dict[Callable[[int], Any], str] = {}
 
     def install(self) -> None:
@@ -52,6 +53,7 @@ class Seeds:
     def _in_a_forked_child(self) -> None:
         self._lineage = [*self._lineage, self._counts["fork"]]
         self._counts.clear()
+        self._seeds_at.clear()
 
     def _in_a_spawned_child(self, prepare: Callable[[Any], None], data: dict[str, Any]) -> None:
         """None of the trainer's code has run in it yet."""
@@ -67,14 +69,7 @@ class Seeds:
 
         def pinned(seed: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             is_given = any(value is not None for value in (*args[:1], *kwargs.values()))
-            if kind in self._forced:
-                event = {
-                    "event": "seed",
-                    "generator": kind,
-                    "line": calling_line(),
-                    "given": repr((args, kwargs))[:200],
-                }
-                self._probe.safely(self._probe.events.write, {**event, "rank": self._rank})
+            self._note_seed(kind, (args, kwargs) if is_given else None)
             return seed(*args, **kwargs) if is_given and kind not in self._forced else seed(self._next_number(kind))
 
         self._seeders[getattr(module, name)] = kind
@@ -92,7 +87,8 @@ class Seeds:
     def _python_generator(self, seed: Callable[..., None], generator: Any, a: Any = None, version: int = 2) -> None:
         # The names of temporary files must stay unique.
         maker = sys._getframe(2).f_back
-        if a is None and not (maker and maker.f_globals.get("__name__") == "tempfile") and self._is_pinned_here():
+        is_for_a_file = maker and maker.f_globals.get("__name__") == "tempfile"
+        if not is_for_a_file and self._replaces(a):
             a = self._next_number("generator")
         seed(generator, a, version)
 
@@ -107,14 +103,42 @@ class Seeds:
         return self._next_number("generator") if self._is_pinned_here() else randbits(bits)
 
     def _default_rng(self, default_rng: Callable[[Any], Any], seed: Any = None) -> Any:
-        is_unseeded = seed is None or "generator" in self._forced
-        return default_rng(self._next("generator", "default_rng") if is_unseeded and self._is_pinned_here() else seed)
+        return default_rng(self._next("generator", "default_rng") if self._replaces(seed) else seed)
 
     def _torch(self, torch: Any) -> None:
         manual_seed = torch.manual_seed
         self._seed_by(torch, "manual_seed", "torch")
         if "torch" in self._seeds:
             torch.seed = torch.random.seed = lambda: manual_seed(self._next_number("torch")).initial_seed()
+        if self._probe.options.finds_draws:
+            wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__init__", self._before_an_epoch)
+
+    def _before_an_epoch(self, init: Callable[..., None], iterator: Any, loader: Any) -> None:
+        """The methods of a `torch.Generator` cannot be replaced, so its seed is seen where a loader uses it."""
+        for generator in dict.fromkeys(filter(None, (loader.generator, getattr(loader.sampler, "generator", None)))):
+            if hasattr(generator, "initial_seed") and self._replaces(generator.initial_seed(), "loader"):
+                generator.manual_seed(self._next_number("generator"))
+        init(iterator, loader)
+
+    def _replaces(self, seed: Any, owner: str = "") -> bool:
+        """Whether a generator of the trainer's own gets our seed in place of that one."""
+        if seed is None:
+            return self._is_pinned_here()
+        if isinstance(seed, (float, list, tuple)) or hasattr(seed, "__index__"):
+            self._note_seed("generator", seed, owner)
+            return "generator" in self._forced
+        return False
+
+    def _note_seed(self, kind: str, given: object, owner: str = "") -> None:
+        """Two runs with every seed pinned give the same here, unless it comes from the clock or the like."""
+        if not self._probe.options.finds_draws:
+            return
+        line = calling_line()
+        self._seeds_at[line] += 1
+        if self._seeds_at[line] <= _MOST_OF_A_LINE:
+            event = {"event": "seed", "generator": kind, "line": line, "rank": self._rank, "owner": owner}
+            shown = None if given is None else repr(given)[:200]
+            self._probe.safely(self._probe.events.write, {**event, "given": shown, "worker": self._lineage})
 
     def _is_pinned_here(self) -> bool:
         """For a generator that is being made with no seed."""
@@ -123,9 +147,11 @@ class Seeds:
         return "generator" in self._seeds
 
     def _note_generator(self) -> None:
-        if (line := calling_line()) not in self._noted:
-            self._noted.add(line)
-            self._probe.events.write({"event": "generator", "line": line, "is_in_an_import": _is_in_an_import()})
+        line = calling_line()
+        self._noted[line] += 1
+        if self._noted[line] <= 2:
+            event = {"event": "generator", "line": line, "is_in_an_import": _is_in_an_import()}
+            self._probe.events.write({**event, "is_repeated": self._noted[line] > 1 or bool(self._lineage)})
 
 
 def _is_in_an_import() -> bool:

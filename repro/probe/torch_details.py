@@ -26,14 +26,15 @@ def follow_details(
 
     def making(init: Function, iterator: Any, loader: Any) -> None:
         note_draws()
+        note(lambda details: details.inputs.begin_epoch(iterator, loader, False))
         init(iterator, loader)
         # It has drawn the seed of its workers.
         note_draws("data" if loader.num_workers else "")
-        note(lambda details: details.inputs.begin_epoch(iterator))
 
-    def resetting(reset: Function, iterator: Any, /, *args: Any, **kwargs: Any) -> None:
-        note(lambda details: details.inputs.begin_epoch(iterator))
-        reset(iterator, *args, **kwargs)
+    def resetting(reset: Function, iterator: Any, loader: Any, first_iter: bool = False) -> None:
+        if not first_iter:
+            note(lambda details: details.inputs.begin_epoch(iterator, loader, True))
+        reset(iterator, loader, first_iter)
 
     def next_index(original: Function, iterator: Any) -> Any:
         note_draws()
@@ -62,12 +63,13 @@ def follow_details(
         return enter(autocast)
 
     iterators = torch.utils.data.dataloader._BaseDataLoaderIter
-    for name, wrapper in {
+    wrappers: dict[str, Function] = {
         "__init__": making,
         "_reset": resetting,
         "_next_index": next_index,
         "__next__": next_batch,
-    }.items():
+    }
+    for name, wrapper in wrappers.items():
         wrap(iterators, name, wrapper)
     if probe.options.level == "modules":
         wrap(torch.autocast, "__enter__", entering)

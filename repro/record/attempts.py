@@ -27,7 +27,7 @@ def of_all_attempts(record: Record, launch: Mapping[str, Any], end: int | None) 
     for attempt, own_end, last in zip(attempts, ends, reached, strict=True):
         reader, before = read_log(record, LogReader(), attempt["log_offset"], own_end), attempt["steps_before"]
         stretch = Stretch(earlier_steps(record) + before, max(0, last - before) or None, is_counted=bool(before))
-        points = _after(training.points, by_global_step(reader.points(), record, reader.has_step_numbers(), stretch))
+        points = _after(training.points, by_global_step(reader, record, stretch))
         training = _joined(training, Training(points, reader.metrics(points))) if points else training
     return training
 

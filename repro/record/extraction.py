@@ -100,7 +100,7 @@ def _with_results(training: Training, results: Mapping[str, Series]) -> Training
 def _training(record: Record, reader: LogReader, jobs: Sequence[Job]) -> Training:
     from repro.record import tensorboard
 
-    points = by_global_step(reader.points(), record, reader.has_step_numbers())
+    points = by_global_step(reader, record)
     metrics = reader.metrics(points)
     paths = [path for one in record.probe.get("trackers", ()) for path in one.get("files", ())]
     since = record.summary["started"]
@@ -132,7 +132,7 @@ def from_event_files(jobs: Sequence[Job], since: float) -> Points:
 def from_log(record: Record, pattern: str | None = None) -> Points:
     """As one curve, whatever launches printed it."""
     reader = read_log(record, LogReader(pattern, only_losses=True))
-    return by_global_step(reader.points(), record, reader.has_step_numbers())
+    return by_global_step(reader, record)
 
 
 def as_lines(points: Sequence[Point]) -> Iterator[bytes]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from repro.compat.numbers import as_number
 from repro.launch.roles import Role, role_of, words_of
+from repro.record.log_reader import LogReader
 from repro.record.metrics import Points, step_count
 from repro.record.model import Record
 from repro.record.probed import main_stream
@@ -42,9 +43,10 @@ class Stretch(NamedTuple):
     is_counted: bool
 
 
-def by_global_step(points: Points, record: Record, are_numbered: bool, stretch: Stretch | None = None) -> Points:
-    """`are_numbered` is whether the log gave the points their steps."""
-    if not points or points[0].label:
+def by_global_step(reader: LogReader, record: Record, stretch: Stretch | None = None) -> Points:
+    """A log by epoch keeps its own numbers."""
+    points, are_numbered = reader.points(), reader.has_step_numbers()
+    if not points or points[0].label or reader.counts_epochs():
         return points
     stream = main_stream(record) or {}
     if are_numbered and not (stretch or stream.get("earlier_steps")):

@@ -39,6 +39,8 @@ class Format(NamedTuple):
     priority: Priority = Priority.STEPS
     # It is not one trainer's own, so a line about validation may have it too.
     is_general: bool = False
+    # Its `step` is an epoch.
+    counts_epochs: bool = False
 
 
 # The first that fits a line counts.
@@ -59,7 +61,9 @@ FORMATS = (
     Format("Keras", rf"{_OF_ALL} [\[━][^:]*(?:ETA: [^ ]+ [^:]*)?- (?:\w+: \S+ - )*loss: {_LOSS}", Priority.BAR),
     Format("plain", rf"(?i){_IN_AN_EPOCH}{STEP_WORD}(?:{_STEP}).{{0,200}}?{_LOSS_WORD}{_LOSS}", is_general=True),
     Format("plain, loss first", rf"(?i){_LOSS_WORD}{_LOSS}.{{0,200}}?{STEP_WORD}{_STEP}", is_general=True),
-    Format("by epoch", rf"(?i)(?<![a-z])epoch\W{{0,3}}{_STEP}.{{0,60}}?{_LOSS_WORD}{_LOSS}", Priority.MEANS, True),
+    Format(
+        "by epoch", rf"(?i)(?<![a-z])epoch\W{{0,3}}{_STEP}.{{0,60}}?{_LOSS_WORD}{_LOSS}", Priority.MEANS, True, True
+    ),
 )
 # The names of a point's other figures, each with its unit.
 _FIGURES = {

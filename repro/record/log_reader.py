@@ -129,6 +129,9 @@ class LogReader:
         """As they were read, without the cost of numbering them."""
         return self._chosen().losses_from(first)
 
+    def counts_epochs(self) -> bool:
+        return self._chosen().format.counts_epochs
+
     def has_step_numbers(self) -> bool:
         return self._chosen().has_step_numbers()
 

@@ -39,7 +39,7 @@ _FIELDS: dict[str, tuple[type, ...]] = {
     "command": (list,),
     **dict.fromkeys(("trainings", "tags", "changed_in_queue"), (list, NoneType)),
     "last_metrics": (dict, NoneType),
-    "name": (str, NoneType),
+    **dict.fromkeys(("name", "test_output"), (str, NoneType)),
 }
 # What a run's summary takes from its first node, and from each.
 _SHARED = (

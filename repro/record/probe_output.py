@@ -65,7 +65,7 @@ def seen_so_far(
     for event in events_in(options.folder, "events"):
         by_kind.setdefault(event.get("event", ""), []).append(event)
     written = dict.fromkeys(event["path"] for event in by_kind.get("written", ()))
-    generators = (one["line"] for one in by_kind.get("generator", ()) if one["line"] and not one["is_in_an_import"])
+    generators = [one for one in by_kind.get("generator", ()) if one["line"] and not one["is_in_an_import"]]
     document = {
         "level": options.level,
         "processes": len(_files(options.folder, "events")),
@@ -81,7 +81,8 @@ def seen_so_far(
         "jobs": list(_jobs(options.private, secrets, real)),
         "trackers": list(_trackers(by_kind, lambda text: mask_text(real(text), secrets))),
         "has_too_many_files": "too-many-files" in by_kind,
-        "generators": list(map(real, dict.fromkeys(generators))),
+        "generators": list(dict.fromkeys(real(one["line"]) for one in generators)),
+        "repeated_generators": list(dict.fromkeys(real(one["line"]) for one in generators if one["is_repeated"])),
         "seeds": [{**seed, "line": real(seed["line"])} for seed in by_kind.get("seed", ()) if seed["line"]],
         "draws": [{**draw, "line": real(draw["line"])} for draw in by_kind.get("draw", ())],
     }

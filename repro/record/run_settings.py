@@ -24,7 +24,11 @@ def settings_of(record: Record) -> dict[str, str]:
     launch = launches[min(number, len(launches)) - 1]
     of_configs = (pair for config in launch.configs or () for pair in config.values or ())
     variables = ((one.name, one.value) for one in launch.env if one.op == "set" and not is_noise_variable(one.name))
-    every = (*variables, *of_configs, *parsed.get(str(number), {}).items(), *_typed(launch))
+    of_the_parser = parsed.get(str(number), {})
+    switched_on = {lookup_name(name) for name, value in of_the_parser.items() if value == "True"}
+    # A switch is spelt as in the runs that leave it out.
+    typed = ((n, "True" if v == "true" and lookup_name(n).lstrip("-") in switched_on else v) for n, v in _typed(launch))
+    every = (*variables, *of_configs, *of_the_parser.items(), *typed)
     return {lookup_name(name).lstrip("-"): str(value) for name, value in every if not is_noise_setting(name)}
 
 

@@ -52,8 +52,14 @@ def _labels(rows: Sequence[Row]) -> list[Column]:
     return [("name", names), ("tags", [",".join(map(str, row.summary["tags"] or ())) for row in rows])]
 
 
+def _own_settings(row: Row) -> dict[str, str]:
+    """Without the paths that a test run was given in place of the user's."""
+    folder = row.run.first.summary.get("test_output")
+    return {name: value for name, value in row.settings().items() if not folder or folder not in value}
+
+
 def as_text(rows: Sequence[Row], metrics: Sequence[str] = ()) -> str:
-    summaries, settings = [row.summary for row in rows], [row.settings() for row in rows]
+    summaries, settings = [row.summary for row in rows], list(map(_own_settings, rows))
     nodes = [(len(one["nodes"]), one["expected_nodes"]) for one in summaries]
     columns: list[Column] = [
         ("ID", [one["id"] for one in summaries]),

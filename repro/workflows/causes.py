@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from repro.record.probed import streams_of
 from repro.record.recorder import new_id
 from repro.record.store import Store
 from repro.run.protection.folders import remove_tree
+from repro.workflows.cause_places import Found, located, reseeded
 from repro.workflows.judging import judge
 from repro.workflows.streams import silence
 from repro.workflows.targets import Target
@@ -24,15 +24,10 @@ MOST_STEPS, MOST_SECONDS = 500, 120
 _PINNED = dict.fromkeys((*GENERATORS, "hash"), 1)
 # A small set may have the same order under two hash seeds.
 _MORE_HASH_SEEDS = (("hash", 3), ("hash", 4))
-_UNEXPLAINED = "no seed, hash order, thread count or kernel explains it; look for the clock, `os.urandom` or a race"
-
-
-class Found(NamedTuple):
-    # One of the GENERATORS, "hash", "threads" or "kernel".
-    source: str
-    line: str | None = None
-    # The trainer does seed it, with a number that varies.
-    is_reseeded: bool = False
+_UNEXPLAINED = (
+    "the runs differ also with every seed that repro sees pinned, on one thread and with deterministic kernels; "
+    "look for the clock, a process id, `os.urandom` or a race"
+)
 
 
 class Search(NamedTuple):
@@ -76,6 +71,8 @@ class _Experiments:
     def __init__(self, target: Target, trial: Trial) -> None:
         self._target, self._trial = target, trial
         self._count = 0
+        # The generators that the trainer seeds otherwise in each run.
+        self._reseeded: list[str] = []
 
     def search(self, a: Measured, b: Measured, steps: int, are_alike: bool) -> list[Found]:
         threads = [[stream["threads"] for stream in streams_of(run.record)] for run in (a, b)]
@@ -86,7 +83,7 @@ class _Experiments:
         if (found := self._varied(list(dict.fromkeys(suspects)), ())) is not None:
             return found
         # With other flags, a varying seed is the script's doing.
-        forced = tuple(used) if are_alike else ()
+        forced = tuple(dict.fromkeys(self._reseeded or used)) if are_alike else ()
         if forced and (found := self._varied(list(forced), forced)) is not None:
             return found
         if threads[0] and self._repeats(seeds=_PINNED, forced=forced, one_thread=True):
@@ -107,11 +104,12 @@ class _Experiments:
             varied = self._run(seeds={**_PINNED, name: seed}, forced=forced)
             if self._agree(pinned, varied):
                 continue
-            found.append(Found(name, next(_lines_of(name, pinned, varied), None), bool(forced)))
+            found.append(located(name, pinned.record, varied.record, bool(forced)))
             rest = {**_PINNED, **dict.fromkeys(suspects[number + 1 :], 2), name: seed}
             if self._agree(varied, self._run(seeds=rest, forced=forced)):
                 return found
-            if len(found) == 1 and not self._agree(pinned, self._run(seeds=_PINNED, forced=forced)):
+            if len(found) == 1 and not self._agree(pinned, again := self._run(seeds=_PINNED, forced=forced)):
+                self._reseeded = reseeded(pinned.record, again.record)
                 return None
         return []
 
@@ -128,24 +126,3 @@ class _Experiments:
 
     def _agree(self, a: Measured, b: Measured) -> bool:
         return judge(a, b, self._trial).verdict != "differs"
-
-
-def _lines_of(source: str, pinned: Measured, varied: Measured) -> Iterator[str]:
-    """Where the generator's states part for good. A draw before the trainer's own seed does no harm."""
-    if source == "generator":
-        yield from pinned.record.probe.get("generators", ())
-        return
-    seeds = (run.record.probe.get("seeds", ()) for run in (pinned, varied))
-    given = ([one for one in side if one["generator"] == source and not one["rank"]] for side in seeds)
-    yield from (x["line"] for x, y in zip(*given, strict=False) if x["given"] != y["given"])
-    sides = (
-        [
-            one
-            for one in run.record.probe.get("draws", ())
-            if one["generator"].replace("paddle", "torch") == source and not one["rank"]
-        ]
-        for run in (pinned, varied)
-    )
-    pairs = list(zip(*sides, strict=False))
-    last_equal = max((index for index, (x, y) in enumerate(pairs) if x["state"] == y["state"]), default=-1)
-    yield from (x["line"] for x, _ in pairs[last_equal + 1 :] if not x.get("is_an_import"))

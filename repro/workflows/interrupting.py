@@ -50,8 +50,7 @@ def choose_kill(record: Record, earliest: int | None) -> Kill | None:
 
 def _worth(record: Record, launch: int, last: int) -> Callable[[Checkpoint], tuple[bool, ...]]:
     """Most can go wrong inside an epoch that is not the first. Of equal ones, the earliest leaves most to compare."""
-    stream = next(stream for stream in streams_of(record) if stream["launch"] == launch)
-    begins = [bool(step.get("inputs", {}).get("begins_an_epoch")) for step in steps_in(record, stream)]
+    begins = _epoch_starts(record, launch)
     epochs = list(accumulate(begins))
 
     def worth(one: Checkpoint) -> tuple[bool, ...]:
@@ -59,6 +58,17 @@ def _worth(record: Record, launch: int, last: int) -> Callable[[Checkpoint], tup
         return one.step + 1 < last, one.step > 1, is_inside, is_inside and epochs[one.step] > 1
 
     return worth
+
+
+def _epoch_starts(record: Record, launch: int) -> list[bool]:
+    """For each step, whether it is the first of an epoch."""
+    stream = next(stream for stream in streams_of(record) if stream["launch"] == launch)
+    return [bool(step.get("inputs", {}).get("begins_an_epoch")) for step in steps_in(record, stream)]
+
+
+def epoch_length(record: Record, launch: int) -> int | None:
+    """The steps of the first, where a second one began."""
+    return next((step for step, begins in enumerate(_epoch_starts(record, launch)) if step and begins), None)
 
 
 class Interrupted(NamedTuple):

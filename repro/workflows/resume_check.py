@@ -13,7 +13,7 @@ from repro.record.checkpoints import checkpoints_of
 from repro.record.curves import Comparison, compare_curves
 from repro.record.metrics import first_steps, step_count
 from repro.record.probed import has_fingerprints, streams_of, told
-from repro.workflows.interrupting import MOST_RUNS, Interrupted, Kill, choose_kill, interrupt, steps_of
+from repro.workflows.interrupting import MOST_RUNS, Interrupted, Kill, choose_kill, epoch_length, interrupt, steps_of
 from repro.workflows.resuming import resume_settings, way_of
 from repro.workflows.targets import Target
 from repro.workflows.trials import Measured, Runner, Trial, in_one_place, measure, without_losses
@@ -149,8 +149,9 @@ class _Judging:
     def _started_over(self) -> Verification:
         if not self._broken.asked:
             names = resume_settings(self._unbroken.record, self._launch)
-            fix = f"say how it resumes, as in {_EXAMPLE}" + f"; its parser has {some(names, 3)}" * bool(names)
-            return self._result(Comparison("no-resume", f"cannot test a resume: run again, it starts over; {fix}"))
+            fix = f"say how it resumes, as in {_EXAMPLE}" + f"; it has the setting {some(names, 3)}" * bool(names)
+            told = f"cannot test a resume: the same command starts from the beginning; {fix}"
+            return self._result(Comparison("no-resume", told))
         step = self._saved.step + 1 if self._saved.step else None
         where = {"rank": 0, "what": "parameter", "name": None} if step else None
         evidence = "probe" if step else "log"
@@ -164,7 +165,12 @@ class _Judging:
         last = steps_of(self._unbroken.record, self._launch)
         message = f"the resumed run ends after step {ahead + steps}, and the unbroken one after {last}"
         comparison = Comparison("differs", message, steps, step=min(ahead + steps, last) + 1, evidence="probe")
-        cause = "the schedule was not restored: the run has another number of steps; restore the step and the epoch"
+        extra = ahead + steps - last
+        told = f"it trains {abs(extra)} step{'s' * (abs(extra) > 1)} {'more' if extra > 0 else 'fewer'}"
+        fix = "; restore the step and the epoch"
+        if abs(extra) == epoch_length(self._unbroken.record, self._launch):
+            fix = ", which is one epoch; go on with the epoch after the saved one"
+        cause = f"the schedule was not restored: {told}{fix}"
         return self._result(comparison, [cause], "schedule-not-restored")
 
     def _differing(self, comparison: Comparison, lost: Sequence[Lost]) -> Verification:

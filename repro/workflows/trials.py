@@ -19,6 +19,7 @@ from repro.record.curves import Comparison, Curve, compare_curves
 from repro.record.failure import first_error
 from repro.record.metrics import Points, first_steps
 from repro.record.model import Record, Run
+from repro.record.probed import main_stream
 from repro.record.recorder import new_id
 from repro.record.stack import IN_A_GOLDEN
 from repro.record.store import Store
@@ -110,6 +111,7 @@ def in_one_place(
         messages.note(f"repro: run {number}")
         return work(Runner(target, options, number)), None
     folder, setup = (trial.output or trial.store.outputs()) / new_id(), target.setup
+    options = replace(options, details={**options.details, "test_output": folder.name})
     moves_output = not target.reads_its_output()
 
     def inside(guard: Guard, options: RunOptions) -> T:
@@ -160,7 +162,8 @@ def _fault(record: Record, status: int, points: Points, number: int) -> Comparis
             return Comparison(
                 "failed", f"the operation {name} has no deterministic form; replace it, or do without --deterministic"
             )
-        return Comparison("failed", f"run {number} failed with status {status}: {said}")
+        after = f" after step {stream['steps']}," if (stream := main_stream(record)) else ""
+        return Comparison("failed", f"run {number} failed{after} with status {status}: {said}")
     if not record.plan.launches:
         return Comparison(
             "no-losses", f"run {number} launched nothing; --launcher names a launcher that repro does not know"

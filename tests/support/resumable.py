@@ -136,3 +136,30 @@ for step in range(done + 1, 13):
         with open(latest, "w") as file:
             file.write(path)
 """
+# An ordinary loop over epochs, which saves at the end of each.
+BY_EPOCH = """
+import os, random, sys
+import numpy as np, torch
+stack, init = sys.argv[1].split(","), sys.argv[3:]
+torch.manual_seed(0), np.random.seed(0), random.seed(0)
+xs, model, own = torch.randn(12, 4), torch.nn.Linear(4, 1), torch.Generator().manual_seed(0)
+class Rows:
+    __len__ = lambda _: 12
+    __getitem__ = lambda _, at: xs[at] + ("augment" in stack) * (np.random.rand() + random.random())
+"unseeded" in stack and own.seed()
+how = dict(num_workers=1, persistent_workers=True) if "persistent" in stack else {}
+loader = torch.utils.data.DataLoader(Rows(), 4, True, generator=own if "own" in stack else None, **how)
+optimizer, first = torch.optim.Adam(model.parameters()), 0
+if init:
+    saved = torch.load(init[0])
+    model.load_state_dict(saved["model"]), optimizer.load_state_dict(saved["optimizer"])
+    first = saved["epoch"] + ("repeats" not in stack)
+    "forgets" in stack or (torch.set_rng_state(saved["torch"]), own.set_state(saved["own"]))
+for epoch in range(first, 3):
+    for batch in loader:
+        loss = model(batch).square().mean()
+        loss.backward(), optimizer.step(), optimizer.zero_grad()
+    print(f"Epoch {epoch + 1}/3 | train_loss {loss.item():.6f}")
+    states = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "own": own.get_state()}
+    torch.save({**states, "epoch": epoch, "torch": torch.get_rng_state()}, "last.pt")
+"""

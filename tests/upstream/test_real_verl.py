@@ -46,7 +46,7 @@ def test_it_learns_and_repeats_and_the_probe_changes_no_weight(trained):
     (bare,) = project.path.glob("checkpoint/*/global_step_16/model_world_size_2_rank_1.pt")
     # The finished run's checkpoint is there, and neither test run resumes from it.
     verified = succeeded(project.repro("verify", *COMMAND)).stdout
-    assert verified.startswith("identical over 16 steps: each loss") and "2 rank(s)" in verified
+    assert verified.startswith("identical over 16 steps: each loss") and "2 ranks" in verified
     probed = next(project.path.glob(f".repro/outputs/*/*/global_step_16/{bare.name}"))
     assert tensors_in(probed) == tensors_in(bare) != []
 

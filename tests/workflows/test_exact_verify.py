@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.project import succeeded
+from tests.support.resumable import BY_EPOCH
 from tests.support.runs import listed, shown, verdict
 from tests.support.tools import need_package
 from tests.support.trainers import LOOP, PYTHON, ranks
@@ -102,6 +103,49 @@ def test_the_cause_with_no_framework(project, value, causes, told):
     found = of_plain(project, f"for step in 1, 2:\n    print('step', step, 'loss', {value})")
     assert (found["cause"], len(found["causes"]), found["evidence"]) == (causes[0], len(causes), "log")
     assert told in found["causes"][0]
+
+
+IN_A_WORKER = """import multiprocessing, numpy as np
+np.random.seed(0)
+def load(_):
+    {}
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    for step, loss in enumerate(pool.map(load, range(2))):
+        print("step", step, "loss", loss)
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "cause", "told"),
+    [
+        (
+            "np.random.seed(time.time_ns() % 99991); return np.random.rand()",
+            "numpy",
+            "torch.initial_seed()",
+        ),
+        ("random.seed(); return random.random()", "python", "is seeded from the system, first at train.py:6"),
+        ("return np.random.default_rng().random()", "generator", "[0, epoch, index]"),
+        ("return np.random.default_rng(time.time_ns()).random()", "generator", "a seed that differs between runs"),
+    ],
+)
+def test_a_cause_in_a_worker_gets_its_line_and_a_seed_that_does_not_repeat_the_numbers(project, line, cause, told):
+    found = of_plain(project, IN_A_WORKER.format(line))
+    assert found["cause"] == f"unseeded-{cause}" and told in found["causes"][0] and "train.py:6" in found["causes"][0]
+
+
+@pytest.mark.cpu
+def test_a_loaders_own_generator_with_no_fixed_seed(project):
+    need_package("torch"), project.write("train.py", BY_EPOCH)
+    found = verdict(project, *PYTHON, "own,unseeded")
+    assert found["cause"] == "unseeded-generator" and "the loader's `generator` gets a seed" in found["causes"][0]
+
+
+def test_the_folders_of_two_test_runs_are_no_difference(project):
+    project.write("train.py", TWO_STEPS), project.write("base.yaml", "out_dir: runs\n")
+    runs = verdict(project, *PYTHON, "--config", "base.yaml", "--log_dir", "logs")["runs"]
+    assert succeeded(project.repro("diff", *runs)).stdout.startswith("No difference.")
+    assert json.loads(project.repro("diff", "--format=json", *runs).stdout)["code"]["files"] == []
+    assert "base.yaml" not in project.repro("runs").stdout
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from repro.record.checkpoints import checkpoints_of
 from repro.workflows.resuming import filled, with_resuming
 from tests.support.project import assert_refused
 from tests.support.protection import at_level
-from tests.support.resumable import HUGGING_FACE, HUGGING_FACE_FLAGS, LIGHTNING, OWN_LOOP, PLAIN
-from tests.support.runs import listed, verdict
+from tests.support.resumable import BY_EPOCH, HUGGING_FACE, HUGGING_FACE_FLAGS, LIGHTNING, OWN_LOOP, PLAIN
+from tests.support.runs import listed, shown, verdict
 from tests.support.tools import need_package, upstream
 from tests.support.trainers import PYTHON, ranks
 
@@ -65,6 +65,25 @@ def test_a_fault_of_one_rank_is_named_and_its_save_is_a_folder(project, next_por
     found = verdict(project, *INIT, *ranks(2, next_port()), "--batch=4", "--dropout=0.1", "--fault=rng of rank 1")
     assert (found["cause"], found["first_difference"]) == ("rng-not-restored", {"rank": 1, "what": "rng", "name": None})
     assert found["resume"]["with"] == "--init step6"
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    ("stack", "cause", "told"),
+    [
+        ("forgets", "rng", "set them before the loader's iterator is made"),
+        ("augment", "rng", "NumPy's global generator and Python's `random` are in other states"),
+        ("own,forgets", "data", "the sampler's own `generator` is in another state"),
+        ("own,persistent", "rng", "`persistent_workers=True`"),
+        ("repeats", "schedule", "it trains 3 steps more, which is one epoch; go on with the epoch after the saved one"),
+    ],
+    ids=lambda value: value.partition(" ")[0],
+)
+def test_the_advice_fits_a_resume_at_the_end_of_an_epoch(project, stack, cause, told):
+    need_package("torch"), project.write("train.py", BY_EPOCH)
+    found = verdict(project, *INIT, *PYTHON, stack)
+    assert found["cause"] == f"{cause}-not-restored" and told in found["causes"][0]
+    assert [point["step"] for point in shown(project)["metrics"]] == [1, 2, 3][stack != "repeats" :]
 
 
 @pytest.mark.cpu

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import inspect
 import sys
+import time
 from typing import Any, Callable, Hashable, Sequence
 
 from .collectives import answer_requests
@@ -15,6 +17,7 @@ from .steps import Steps
 from .torch_shards import Shards
 
 Function = Callable[..., Any]
+_EXIT_PAUSE_SECONDS = 0.05
 
 
 class Torch(Framework):
@@ -254,6 +257,9 @@ def follow(torch: Any, steps: Steps, probe: Probe) -> None:
     wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", next_batch)
     wrap(scalers, "step", scaled_step)
     answer_requests(torch, probe, steps.health)
+    if probe.options.is_a_test:
+        # A rank aborts if Python exits while a thread of gloo waits to free a collective, which leaves no verdict.
+        atexit.register(time.sleep, _EXIT_PAUSE_SECONDS)
     if steps.is_full:
         wrap(scalers, "scale", scale)
     if probe.options.has_details:

@@ -1,7 +1,9 @@
 """`assert_reproducible`, `assert_resumes` and `assert_trains_alike` in a user's own tests."""
 
+import re
 import sys
 
+from tests.support.project import succeeded
 from tests.support.resumable import PLAIN
 
 TESTS = f"""
@@ -32,6 +34,11 @@ def test_they_fail_with_the_commands_explanation_and_skip_without_their_device(p
     assert "cause: Python's `random` has no fixed seed, first at train.py:" in told
     assert "after the resume, the curves differ first at step 5" in told
     assert "cannot compare the gradients" in told
+    assert "`deterministic=True`" in told
+    shown = project.run(
+        "sh", "-c", re.search(r"To see a run: (.*)", told)[1].replace(" repro ", f" {sys.executable} -m repro ")
+    )
+    assert "train.py" in succeeded(shown).stdout
     assert not (project.path / "out").exists() and not (project.path / ".repro").exists()
     required = project.run(sys.executable, "-m", "pytest", "-m", "npu", "--require-device", "npu", env=hidden)
     assert "1 failed" in required.stdout

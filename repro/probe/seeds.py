@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import weakref
 import zlib
 from collections import Counter
 from typing import Any, Callable
@@ -12,6 +13,7 @@ from .imports import wrap
 from .state import Probe, calling_line, rank_by_variables
 
 _MOST_NOTED, _MOST_OF_A_LINE = 20, 20
+_NONE = (lambda: None, None)
 
 
 class Seeds:
@@ -22,6 +24,8 @@ class Seeds:
         self._lineage: list[int] = []
         self._counts: Counter[str] = Counter()
         self._noted: Counter[str | None] = Counter()
+        # A `random.Random()` may get its seed on the next line.
+        self._last_unseeded: tuple[Callable[[], Any], str | None] = _NONE
         self._seeds_at: Counter[str | None] = Counter()
         self._seeders: dict[Callable[[int], Any], str] = {}
 
@@ -88,6 +92,9 @@ class Seeds:
         # The names of temporary files must stay unique.
         maker = sys._getframe(2).f_back
         is_for_a_file = maker and maker.f_globals.get("__name__") == "tempfile"
+        if a is not None and self._last_unseeded[0]() is generator:
+            self._probe.safely(self._probe.events.write, {"event": "seeded", "line": self._last_unseeded[1]})
+        self._last_unseeded = (weakref.ref(generator), calling_line()) if a is None else _NONE
         if not is_for_a_file and self._replaces(a):
             a = self._next_number("generator")
         seed(generator, a, version)

@@ -65,7 +65,10 @@ def seen_so_far(
     for event in events_in(options.folder, "events"):
         by_kind.setdefault(event.get("event", ""), []).append(event)
     written = dict.fromkeys(event["path"] for event in by_kind.get("written", ()))
-    generators = [one for one in by_kind.get("generator", ()) if one["line"] and not one["is_in_an_import"]]
+    harmless = {None, *(one["line"] for one in by_kind.get("seeded", ()))}
+    generators = [
+        one for one in by_kind.get("generator", ()) if not (one["line"] in harmless or one["is_in_an_import"])
+    ]
     document = {
         "level": options.level,
         "processes": len(_files(options.folder, "events")),

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from repro.launch.roles import words_of
+from repro.messages import some
 from repro.probe.random_states import TOLD
 from repro.record.model import Record
 from repro.record.probed import main_stream
@@ -28,11 +31,16 @@ _FOR_A_WORKER = "a seed that follows from the run's own, such as `torch.initial_
 _NO_SEED = ("None", "none", "-1", "")
 
 
+def places(lines: Sequence[str], record: Record) -> str:
+    return some([line.removeprefix(f"{record.summary['workdir']}/") for line in lines], 3)
+
+
 def explained(found: Found, record: Record) -> tuple[str, str]:
     """Its code, and a sentence."""
     if found.source in _OTHERS:
         return _OTHERS[found.source]
-    place = f", first at {found.line.removeprefix(record.summary['workdir'] + '/')}" if found.line else ""
+    place = f", first at {places([found.line], record)}" if found.line else ""
+    place += f", and also at {places(found.others, record)}" * bool(found.others)
     settings = {name: value for own in record.probe.get("settings", {}).values() for name, value in own.items()}
     name = min((name for name in settings if words_of(name)[-1:] == ("seed",)), key=len, default=None)
     seed = "0" if name is None or settings[name] in _NO_SEED else f"<its {name}>"

@@ -18,6 +18,8 @@ class Found(NamedTuple):
     # In a worker or for each sample, where one fixed seed would give the same numbers each time.
     is_repeated: bool = False
     is_a_loaders: bool = False
+    # Where further generators are made with no seed. The runs do not tell which one matters.
+    others: tuple[str, ...] = ()
 
 
 def reseeded(a: Record, b: Record) -> list[str]:
@@ -51,8 +53,10 @@ def located(source: str, pinned: Record, varied: Record, is_seeded: bool) -> Fou
         call = next((one for one in _varying_seeds(pinned, varied) if one["generator"] == source), None)
         return _at(call, "varies", pinned) if call else Found(source, seed="varies")
     if source == "generator":
-        line = next(iter(pinned.probe.get("generators", ())), None)
-        return Found(source, line, is_repeated=line in pinned.probe.get("repeated_generators", ()))
+        line, *others = pinned.probe.get("generators") or [None]
+        return Found(
+            source, line, is_repeated=line in pinned.probe.get("repeated_generators", ()), others=tuple(others)
+        )
     unseeded = (one for one in pinned.probe.get("seeds", ()) if one["generator"] == source and one["given"] is None)
     if call := next(unseeded, None):
         return _at(call, "system", pinned)

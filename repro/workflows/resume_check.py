@@ -13,6 +13,7 @@ from repro.record.checkpoints import checkpoints_of
 from repro.record.curves import Comparison, compare_curves
 from repro.record.metrics import first_steps, step_count
 from repro.record.probed import has_fingerprints, streams_of, told
+from repro.workflows.advice import places
 from repro.workflows.interrupting import MOST_RUNS, Interrupted, Kill, choose_kill, epoch_length, interrupt, steps_of
 from repro.workflows.resuming import resume_settings, way_of
 from repro.workflows.targets import Target
@@ -177,8 +178,14 @@ class _Judging:
         where = comparison.first_difference
         if lost and lost[0].part == "rng" and where and where["what"] == "loss":
             comparison = comparison._replace(first_difference={**where, "what": "rng"})
-        causes = [one.told for one in lost] or [_UNEXPLAINED]
+        causes = [one.told for one in lost] or [self._unexplained()]
         return self._result(self._worded(comparison), causes, lost[0].code if lost else "unknown")
+
+    def _unexplained(self) -> str:
+        record = self._resumed.record
+        if not (lines := record.probe.get("generators")):
+            return _UNEXPLAINED
+        return f"{_UNEXPLAINED}. It makes a generator with no seed at {places(lines, record)}"
 
     @staticmethod
     def _worded(comparison: Comparison) -> Comparison:

@@ -157,7 +157,7 @@ if init:
     "forgets" in stack or (torch.set_rng_state(saved["torch"]), own.set_state(saved["own"]))
 for epoch in range(first, 3):
     for batch in loader:
-        loss = model(batch).square().mean()
+        loss = model(batch).square().mean() * (np.random.default_rng().random() if "masks" in stack else 1)
         loss.backward(), optimizer.step(), optimizer.zero_grad()
     print(f"Epoch {epoch + 1}/3 | train_loss {loss.item():.6f}")
     states = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "own": own.get_state()}

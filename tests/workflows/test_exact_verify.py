@@ -93,6 +93,12 @@ def test_a_varying_number_of_threads_is_the_cause(project):
     [
         ("random.random()", ["unseeded-python"], "train.py:4;"),
         ("random.Random().random()", ["unseeded-generator"], "train.py:4;"),
+        ("(own := random.Random()).seed(0) or (\nrandom.Random().random())", ["unseeded-generator"], "at train.py:5;"),
+        (
+            "random.Random().random() + (\nrandom.Random().random())",
+            ["unseeded-generator"],
+            "4, and also at train.py:5;",
+        ),
         ("__import__('numpy').random.default_rng().random()", ["unseeded-generator"], "train.py:4;"),
         ("sum(i * int(n) for i, n in enumerate(set(map(str, range(99))))) / 7", ["hash-order"], "PYTHONHASHSEED"),
         ("random.random() + hash('a') % 9999", ["hash-order", "unseeded-python"], "PYTHONHASHSEED"),

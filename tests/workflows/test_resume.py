@@ -87,6 +87,13 @@ def test_the_advice_fits_a_resume_at_the_end_of_an_epoch(project, stack, cause, 
 
 
 @pytest.mark.cpu
+def test_a_generator_that_only_deterministic_seeds_is_named_after_a_resume(project):
+    need_package("torch"), project.write("train.py", BY_EPOCH)
+    found = verdict(project, "--deterministic", *INIT, *PYTHON, "masks")
+    assert found["cause"] == "unknown" and "makes a generator with no seed at train.py:21" in found["causes"][0]
+
+
+@pytest.mark.cpu
 @pytest.mark.parametrize(("version", "cause"), [("1.14.0", "data-not-restored"), ("1.15.0", None)])
 def test_accelerates_real_bug_is_found_with_no_help(project, version, cause):
     project.write("train.py", HUGGING_FACE)

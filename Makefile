@@ -10,8 +10,9 @@ PIP_INSTALL := $(VENV)/bin/python $(INSTALL)
 demo: $(VENV)/.torch
 	@echo "Training a tiny model with the zipformer recipe ..."
 	@$(VENV)/bin/repro zipformer --smoke >$(VENV)/demo.log 2>&1 || { cat $(VENV)/demo.log; exit 1; }
-	@$(VENV)/bin/repro show last
+	@$(VENV)/bin/repro show last | sed -n '/^status/p; /^started/p; /^probe/p; /^$$/,$$p'
 	@printf '%s\n' '' 'Next, after `. $(VENV)/bin/activate`:' \
+		'  repro show last                          # all that was recorded' \
 		'  repro verify python examples/train.py    # finds a planted bug' \
 		'  repro run python YOUR_TRAINER.py         # or torchrun ..., or your script' \
 		'  repro --help'

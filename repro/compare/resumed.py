@@ -104,11 +104,12 @@ def _inputs(x: Event, y: Event, place: str) -> Iterator[Lost]:
     other_data = a["digest"] != b["digest"] or x["batch"].split()[-1:] != y["batch"].split()[-1:]
     begins = a["begins_an_epoch"] and b["begins_an_epoch"]
     own = [use for use in ("sampler", "workers") if begins and a["loader"][use] != b["loader"][use]]
-    is_shuffled_by_chance = a["loader"]["sampler"] is not None or "sampler" in a["draws"]
+    is_shuffled_anew = begins and (a["loader"]["sampler"] is not None or "sampler" in a["draws"])
+    other_draws = is_shuffled_anew if other_samples else has_samples and other_data
     has_new_workers = a["loader"]["is_reused"] and not b["loader"]["is_reused"]
     if other_samples and "sampler" in own:
         yield Lost("data", step, f"the order of the data was not restored: {_own_generator('sampler', step, place)}")
-    elif has_new_workers and (is_shuffled_by_chance and begins if other_samples else other_data):
+    elif has_new_workers and other_draws:
         yield Lost("rng", step, f"the random state of the data was not restored at step {step}{place}: {_PERSISTENT}")
     elif other_samples and begins and random["sampler"]:
         yield _random(x, random["sampler"], "sampler", place)

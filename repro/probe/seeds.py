@@ -13,7 +13,6 @@ from .imports import wrap
 from .state import Probe, calling_line, rank_by_variables
 
 _MOST_NOTED, _MOST_OF_A_LINE = 20, 20
-_NONE = (lambda: None, None)
 
 
 class Seeds:
@@ -25,7 +24,8 @@ class Seeds:
         self._counts: Counter[str] = Counter()
         self._noted: Counter[str | None] = Counter()
         # A `random.Random()` may get its seed on the next line.
-        self._last_unseeded: tuple[Callable[[], Any], str | None] = _NONE
+        self._last_unseeded: tuple[weakref.ref[Any], str | None] | None = None
+        self._seeded_later: set[str | None] = set()
         self._seeds_at: Counter[str | None] = Counter()
         self._seeders: dict[Callable[[int], Any], str] = {}
 
@@ -92,12 +92,17 @@ class Seeds:
         # The names of temporary files must stay unique.
         maker = sys._getframe(2).f_back
         is_for_a_file = maker and maker.f_globals.get("__name__") == "tempfile"
-        if a is not None and self._last_unseeded[0]() is generator:
-            self._probe.safely(self._probe.events.write, {"event": "seeded", "line": self._last_unseeded[1]})
-        self._last_unseeded = (weakref.ref(generator), calling_line()) if a is None else _NONE
+        self._probe.safely(self._note_a_later_seed, generator, a is not None)
         if not is_for_a_file and self._replaces(a):
             a = self._next_number("generator")
         seed(generator, a, version)
+
+    def _note_a_later_seed(self, generator: Any, has_a_seed: bool) -> None:
+        earlier = self._last_unseeded
+        self._last_unseeded = None if has_a_seed else (weakref.ref(generator), calling_line())
+        if has_a_seed and earlier and earlier[0]() is generator and earlier[1] not in self._seeded_later:
+            self._seeded_later.add(earlier[1])
+            self._probe.events.write({"event": "seeded", "line": earlier[1]})
 
     def _numpy(self, module: Any) -> None:
         self._seed_by(module, "seed", "numpy")

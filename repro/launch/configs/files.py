@@ -89,7 +89,9 @@ def _with_likely_fix(problem: Problem, text: str, ending: str) -> Problem:
     """A parser says what it expected, and not what an editor or a web page has left in the file."""
     if problem.code != "config-syntax" or problem.fix:
         return problem
-    nearby = "\n".join(text.split("\n")[max(0, problem.line - 2) : problem.line])
+    # From Python 3.13 on, a trailing comma is reported on its own line, and its bracket may be on the next.
+    last = problem.line + (ending == ".json")
+    nearby = "\n".join(text.split("\n")[max(0, problem.line - 2) : last])
     fixes = (*_FIXES, *(_JSON_FIXES if ending == ".json" else ()))
     return problem._replace(fix=next((fix for pattern, fix in fixes if re.search(pattern, nearby)), None))
 

@@ -100,6 +100,14 @@ CAUSES = (
         "source its `set_env.sh` before the launch, and check that the Ascend driver is installed",
     ),
     Cause(
+        "open-files",
+        "exception",
+        r"Too many open files",
+        r"received 0 items of ancdata",
+        "the process has too many open files",
+        "raise `ulimit -n`; a batch from a loader's worker keeps a file open, so `clone()` those that you keep",
+    ),
+    Cause(
         "truncated-checkpoint",
         "exception",
         r"failed finding central directory|MetadataIncompleteBuffer|incomplete metadata, file not fully covered",

@@ -53,6 +53,8 @@ class _Crash:
             return self._killed(self._signal)
         if self._has_lost_a_worker():
             return self._known(LOST_WORKER, is_sure=False)
+        if self._error.message.startswith("EOFError") and "/torch/serialization.py" in "".join(self._error.context):
+            return self._known(BY_NAME["truncated-checkpoint"], is_sure=False)
         if re.match(r"(ModuleNotFound|Import)Error\b", self._error.message):
             return self._not_imported()
         return self._found("exception", self._what_happened(), [*self._error.context, *self._error.more[:5]])

@@ -102,6 +102,7 @@ class Health:
 
 def _telling_frames(frames: Sequence[Any]) -> list[str]:
     """The user's last two, the call that they made, and where it failed. The log has them all."""
+    frames = [frame for frame in frames if os.path.dirname(frame.filename) != os.path.dirname(__file__)]
     own = [at for at, frame in enumerate(frames) if not is_library(frame.filename)][-2:]
     kept = sorted({*own, *(at + 1 for at in own[-1:]), len(frames) - 1} & set(range(len(frames))))
     places = (frames[at] for at in kept)

@@ -118,6 +118,26 @@ def test_a_loaders_worker_that_ends_without_a_word(project):
     rows = "class Rows:\n  __len__, __getitem__ = lambda _: 9, lambda _, at: os._exit(3) if at == 5 else at\n"
     found = crashed(project, f"import os, torch\n{rows}list(torch.utils.data.DataLoader(Rows(), num_workers=1))")
     assert "Likely cause: a DataLoader worker crashed or was killed" in found["message"]
+    context = "\n".join(shown(project)["error"]["context"])
+    assert "/dataloader.py" in context and "/probe/" not in context
+
+
+@pytest.mark.cpu
+def test_an_empty_checkpoint(project):
+    need_package("torch")
+    found = crashed(project, "import torch\nopen('last.pt', 'w').close()\ntorch.load('last.pt')")
+    assert "Likely cause: a checkpoint is cut short" in found["message"]
+
+
+@pytest.mark.parametrize(
+    ("source", "told"),
+    [
+        ("resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))\n[open(__file__) for _ in range(99)]", ". Cause: "),
+        ("raise RuntimeError('received 0 items of ancdata')", "Likely cause: "),
+    ],
+)
+def test_too_many_open_files(project, source, told):
+    assert f"{told}the process has too many open files" in crashed(project, f"import resource\n{source}")["message"]
 
 
 def test_an_earlier_warning_is_not_taken_for_the_cause(project):

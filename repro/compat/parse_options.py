@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from repro.compat.sourcing import source
 from repro.errors import ReproError
-from repro.plan.environment import EnvChange, apply_changes
+from repro.plan.environment import EnvChange, apply_changes, is_variable_name
 
 _BOOLEANS = ("true", "false")
 _PRINTF = {r"\n": "\n", r"\t": "\t", r"\r": "\r", r"\\": "\\", r"\e": "\033", r"\033": "\033", "%%": "%", "%s": ""}
@@ -37,10 +37,6 @@ class ParsedOptions(NamedTuple):
     positional: tuple[str, ...]
     # What config files exported, and options that named an environment variable.
     env_changes: tuple[EnvChange, ...]
-
-
-def is_variable_name(name: str) -> bool:
-    return name.isascii() and name.isidentifier()
 
 
 def parse_options(

@@ -23,9 +23,13 @@ class EnvChange:
     if_exists: str | None = None
 
 
+def is_variable_name(name: str) -> bool:
+    return name.isascii() and name.isidentifier()
+
+
 def env_override(assignment: str) -> EnvChange:
     name, equals, value = assignment.partition("=")
-    if not (equals and name.isascii() and name.isidentifier()):
+    if not equals or not is_variable_name(name):
         # What was typed may be a secret, so it is not repeated.
         raise ReproError("--env takes NAME=VALUE, with a name of letters, digits and underscores")
     return EnvChange("set", name, value)

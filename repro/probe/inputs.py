@@ -9,7 +9,7 @@ from typing import Any, Sequence
 
 from .fingerprint import Fingerprints
 from .framework import Framework
-from .random_states import random_states
+from .random_states import digest_of_states, random_states
 from .sketches import Sketches, Summary
 
 _MOST_SAMPLES, _MOST_INTEGERS, _BUCKETS, _MOST_AHEAD = 4096, 1 << 18, 61, 4096
@@ -33,7 +33,7 @@ class _Epoch:
 
 def _state_of(generator: Any) -> int | None:
     is_of_torch = hasattr(generator, "initial_seed")
-    return zlib.crc32(bytes(generator.get_state().tolist())) if is_of_torch else None
+    return digest_of_states([generator.get_state()]) if is_of_torch else None
 
 
 class Inputs:

@@ -37,4 +37,9 @@ def digest_of(module: Any) -> int:
         return zlib.crc32(pickle.dumps(module.get_rng_state()))
     devices = (getattr(module, kind, None) for kind in ("cuda", "npu"))
     states = [module.get_rng_state(), *(one.get_rng_state() for one in devices if one and one.is_initialized())]
+    return digest_of_states(states)
+
+
+def digest_of_states(states: list[Any]) -> int:
+    """Of torch's generators."""
     return zlib.crc32(b"".join(ctypes.string_at(state.data_ptr(), state.numel()) for state in states))

@@ -62,7 +62,11 @@ FORMATS = (
     Format("plain", rf"(?i){_IN_AN_EPOCH}{STEP_WORD}(?:{_STEP}).{{0,200}}?{_LOSS_WORD}{_LOSS}", is_general=True),
     Format("plain, loss first", rf"(?i){_LOSS_WORD}{_LOSS}.{{0,200}}?{STEP_WORD}{_STEP}", is_general=True),
     Format(
-        "by epoch", rf"(?i)(?<![a-z])epoch\W{{0,3}}{_STEP}.{{0,60}}?{_LOSS_WORD}{_LOSS}", Priority.MEANS, True, True
+        "by epoch",
+        rf"(?i)(?<![a-z])epoch\W{{0,3}}{_STEP}.{{0,60}}?{_LOSS_WORD}{_LOSS}",
+        Priority.MEANS,
+        is_general=True,
+        counts_epochs=True,
     ),
 )
 # The names of a point's other figures, each with its unit.

@@ -15,8 +15,11 @@ torchrun --master_addr 127.0.0.1 --master_port 29617 train.py $ARGS --output_dir
 """.format(flags=" ".join(f"--setting-{number} {number}" for number in range(60)))
 # The same runner, with no check and no record.
 BARE = """\
-import os, pathlib, repro.cli.run, repro.run.script
-repro.run.script.run_script("train.sh", [], pathlib.Path.cwd(), os.environ, check=False)
+import os, pathlib, repro.cli.run
+from repro.run.observer import RunOptions
+from repro.run.script import start_script
+from repro.trace.setup import Setup
+start_script(Setup("train.sh", [], pathlib.Path.cwd(), os.environ), "train.sh", RunOptions(check=False))
 """
 # Both Pythons load the probe, as a real launcher and its worker do. torch would import these modules too.
 SLEEPS = """\

@@ -79,7 +79,7 @@ def main(argv: list[str]) -> int:
 
         run_options = limited(run_options, options.steps, target.setup.environ)
     run_options = _with_restarts(options, run_options, target.setup.environ)
-    return with_watchdog(lambda: target.run(run_options)[0])
+    return with_watchdog(lambda: target.run(run_options)[0], may_leave=True)
 
 
 def _restarts(text: str) -> int:

@@ -43,7 +43,7 @@ def ask_schedulers(runs: Sequence[Run]) -> None:
 
 def add_run_options(parser: argparse.ArgumentParser, probe: str = "light") -> None:
     add = parser.add_argument
-    add("--grace", metavar="SECONDS", type=seconds, help="time to stop after a signal (default: 20)")
+    add("--grace", metavar="SECONDS", type=seconds, help="kill the run so long after it is asked to stop")
     add("--stall-timeout", metavar="SECONDS", type=seconds, help="stop a run that makes no progress for so long")
     add("--stop-on-nan", action="store_true", help="end the run with status 1 once its loss is not finite")
     add("--deterministic", action="store_true", help="seed torch or Paddle, and set the device's switches")

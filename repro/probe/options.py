@@ -7,8 +7,8 @@ from typing import Mapping, NamedTuple
 
 VARIABLE = "REPRO_PROBE"
 LEVELS = ("off", "light", "full", "modules")
-# In the folder of the streams: a rank has reached the limit of steps; and its launch has ended since.
-STOPPED, ENDED = "stopped", "ended"
+# In the folder of the streams: a rank has reached the limit of steps.
+STOPPED = "stopped"
 # In the private folder: each rank is to write down its last collectives.
 STACKS_WANTED = "stacks-wanted"
 # A gradient scaler skips a step whose loss has overflowed, but does not mend so many in a row.

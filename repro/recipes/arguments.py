@@ -25,7 +25,7 @@ HARNESS_OPTIONS = {
     "workdir": ("DIR", "The checkout to run in (default: the current directory)"),
     "env": ("NAME=VALUE", "Set a variable, over any export of the recipe; may be repeated"),
     "config": ("FILE", "A shell file that sets options as variables; may be repeated"),
-    "grace": ("SECONDS", "Time that the trainer gets to stop after Ctrl-C or SIGTERM (default: 20)"),
+    "grace": ("SECONDS", "Kill the trainer so long after Ctrl-C or SIGTERM (default: never)"),
     "stall-timeout": ("SECONDS", "Stop the run when it makes no progress for so long, and say where each rank stands"),
     "stop-on-nan": (None, "Stop the run at the first loss that is not finite"),
     "max-restarts": ("N", "Start again from the last checkpoint, after a stall or a killed worker"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import signal
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,6 +14,8 @@ from pathlib import Path
 from repro import messages
 from repro.compat.programs import find_program
 from repro.errors import ReproError
+from repro.launch.job import job_of
+from repro.launch.launchers import Kind
 from repro.plan import Background, CatchUp, Chmod, Command, Download, Echo, Launch, Mkdir, Plan, Step, Summary, Ulimit
 from repro.plan.environment import apply_changes
 from repro.plan.secrets import mask_argv, mask_text, secret_values
@@ -23,7 +26,7 @@ from repro.run.output import Logs
 from repro.run.permissions import Snapshot
 from repro.run.signals import Stopped, raising_on_stop
 from repro.run.summary import summarise
-from repro.run.supervisor import Outcome, supervise
+from repro.run.supervisor import Leftovers, Outcome, Program, supervise
 
 
 def execute(plan: Plan, environ: Mapping[str, str], grace: float | None = None, check: bool = True) -> int:
@@ -54,7 +57,7 @@ class _Execution:
     def __init__(
         self, plan: Plan, environ: Mapping[str, str], observer: LaunchObserver, unfolds: bool, check: bool
     ) -> None:
-        self._check = check
+        self._check, self._is_a_plain_command = check, observer.is_a_plain_command
         self._plan, self._environ, self._observer, self._unfolds = plan, environ, observer, unfolds
         self._workdir = plan.launches[0].cwd if plan.launches else os.getcwd()
         self._snapshots: dict[Chmod, Snapshot] = {}
@@ -203,14 +206,22 @@ class _Execution:
         self._observer.secrets.add(secret_values(step.argv, environ))
         if "PWD" in environ and os.path.realpath(environ["PWD"]) != os.path.realpath(step.cwd):
             environ["PWD"] = step.cwd
-        raise_core_limit = isinstance(step, Launch) and step.raise_core_limit
-        # A helper such as `ray start` is there to leave a daemon.
-        unfinished = bool if isinstance(step, Command) and not step.log and not step.replaces else None
-        logs = Logs(step.log, step.error_log, step.appends) if isinstance(step, Launch) else Logs(step.log)
-        if isinstance(step, Launch) and step.output:
+        started = Program(program, step.argv, step.cwd, environ, status_of=self._status_of)
+        if isinstance(step, Command):
+            # A helper such as `ray start` is there to leave a daemon, also in a test run.
+            return supervise(started._replace(leftovers=Leftovers.DAEMONS), Logs(step.log), self._observer)
+        is_a_launcher = job_of(step, {}).launcher.kind is Kind.RANKS
+        started = started._replace(is_a_launcher=is_a_launcher, raises_core_limit=step.raise_core_limit)
+        if step.output:
             redirected = ["sh", "-c", 'exec "$@" >"$0"', step.output, str(program), *step.argv[1:]]
-            return supervise(Path("/bin/sh"), redirected, step.cwd, environ, logs, self._observer)
-        return supervise(program, step.argv, step.cwd, environ, logs, self._observer, raise_core_limit, unfinished)
+            started = started._replace(path=Path("/bin/sh"), argv=redirected)
+        return supervise(started, Logs(step.log, step.error_log, step.appends), self._observer)
+
+    def _status_of(self, outcome: Outcome) -> int:
+        """A recipe stands for a script, which would have died of the signal. torchrun reports every signal as 1."""
+        if outcome.stop_signal and outcome.status in (0, 1, 128 + signal.SIGKILL) and not self._is_a_plain_command:
+            return 128 + outcome.stop_signal
+        return outcome.status
 
 
 def _where_logged(step: Launch | Command) -> str:

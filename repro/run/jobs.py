@@ -13,9 +13,7 @@ from repro.plan.bash_form import as_bash, in_memory
 from repro.run.observer import LaunchObserver
 from repro.run.output import move_aside
 from repro.run.script import run_in_bash
-
-# This bash leads a process group of its own.
-_STOP_JOBS_AT_FAILURE = """trap '(($?)) && { trap "" TERM; kill 0 $(jobs -p) 2>/dev/null; }' EXIT\n"""
+from repro.run.supervisor import Leftovers
 
 
 def in_turns(steps: Sequence[Step]) -> Iterator[Step | list[Step]]:
@@ -43,11 +41,11 @@ def run_together(steps: Sequence[Step], target: str, environ: Mapping[str, str],
     stops_a_job = any(
         isinstance(step, Command) and re.search(r"\bp?kill(all)?\b", " ".join(step.argv)) for step in steps
     )
-    handle = in_memory(_STOP_JOBS_AT_FAILURE * stops_a_job + as_bash(steps, environ))
+    handle = in_memory(as_bash(steps, environ))
     try:
         argv = [find_bash(), "-c", f'eval "$(</proc/{os.getpid()}/fd/{handle})"', target]
         launchers = [os.path.basename(launch.argv[0]) for launch in launches]
-        # Bash has waited for the jobs, so a launch that still runs is the orphan of a killed one.
-        return run_in_bash(argv, target, Path.cwd(), environ, launchers, observer, awaits_launches=not stops_a_job)
+        leftovers = Leftovers.SERVERS if stops_a_job else Leftovers.KEPT
+        return run_in_bash(argv, target, Path.cwd(), environ, launchers, observer, leftovers)
     finally:
         os.close(handle)

@@ -30,13 +30,14 @@ from repro.run.redactor import Secrets
 from repro.run.restarting import Restarter, Restarts
 from repro.run.trackers import offline_variables
 from repro.run.watch import Alarm, Watch
+from repro.run.watchdog import is_watchdog_killed
 from repro.settings import load_settings
 
 if TYPE_CHECKING:
     from repro.check.preflight import Preflight
     from repro.run.protection.guard import Guard
 
-# Slurm and Kubernetes kill 30 s after their SIGTERM, and we must have cleaned up by then.
+# Slurm and Kubernetes kill 30 s after their SIGTERM.
 DEFAULT_GRACE_SECONDS = 20
 STALLED_STATUS = 124
 _MOST_FOLLOWED = 64
@@ -69,6 +70,8 @@ class RunOptions:
     gives_the_run_id: bool = True
     stops_on_nan: bool = False
     restarter: Restarter | None = None
+    # Its status after a signal is the trainer's own.
+    is_a_plain_command: bool = False
 
 
 class LaunchObserver:
@@ -78,7 +81,8 @@ class LaunchObserver:
         """`plan` has no steps where they become known as the run goes. `passed` are a script's arguments."""
         self._plan, self._environ, self._options = plan, environ, run_options
         self._workdir = Path(plan.workdir or os.getcwd())
-        self.grace = DEFAULT_GRACE_SECONDS if run_options.grace is None else run_options.grace
+        self.grace, self.is_a_plain_command = run_options.grace, run_options.is_a_plain_command
+        self.is_a_test = run_options.is_a_test or bool(run_options.guard)
         self.secrets = Secrets({*plan.secrets, *secret_values(run_options.command, environ)})
         self._passed, self.guard = passed, run_options.guard
         self.recorder: Recorder | None = None
@@ -88,7 +92,7 @@ class LaunchObserver:
         self.launch_count = 0
         self._followers: dict[str, Follower] = {}
         self._lock, self._follow_lock = threading.Lock(), threading.Lock()
-        self._parent = os.getppid()
+        self._gaps: list[str] = []
         self._watch = Watch(Ranks(""), None, run_options.stall_timeout, False, str)
         self._restarts: Restarts | None = None
         self._nan_step: int | None = None
@@ -117,8 +121,7 @@ class LaunchObserver:
             )
             self.secrets.on_new = self.recorder.log.erase if self.recorder.log else None
         asked = deterministic(self._options.probe) if self._options.deterministic else self._options.probe
-        is_a_test = self._options.is_a_test or bool(self.guard)
-        asked = asked._replace(is_a_test=is_a_test, notes_lines=not self._plan.launches)
+        asked = asked._replace(is_a_test=self.is_a_test, notes_lines=not self._plan.launches)
         asked = asked._replace(checks_losses=self._options.stops_on_nan)
         with ExitStack() as stack:
             self._probing = stack.enter_context(probing(asked, self.recorder.folder if self.recorder else None))
@@ -131,7 +134,7 @@ class LaunchObserver:
                 self._restarts = Restarts(self._options.restarter, self.recorder, self._probing, ranks, self._note)
             if self.recorder and self._options.gives_the_run_id:
                 self._for_each_launch["REPRO_RUN_ID"] = self.recorder.id
-            if is_a_test:
+            if self.is_a_test:
                 folder = stack.enter_context(TemporaryDirectory(prefix="repro-", ignore_cleanup_errors=True))
                 self._for_each_launch |= offline_variables(folder)
             return self._status_of(work)
@@ -171,7 +174,10 @@ class LaunchObserver:
                 self._act_on(alarm)
 
     def _finish(self, recorder: Recorder, status: int) -> None:
-        word, details = self._status_word(status), {"overlapped": self.overlapped, "stopped_on_nan": self._nan_step}
+        word = self._status_word(status)
+        details: dict[str, Any] = {"overlapped": self.overlapped, "stopped_on_nan": self._nan_step}
+        if self._gaps:
+            details["incomplete"] = self._gaps[0]
         recorder.finish(word, status, details, self._probing.options, folds_the_log=not self._options.is_a_test)
         if not recorder.folder:
             return
@@ -201,7 +207,7 @@ class LaunchObserver:
         if self.reason == "refused" or (self._has_refused and not self._has_launched):
             return "refused"
         if self.was_stopped:
-            return "killed" if os.getppid() != self._parent else "stopped"
+            return "killed" if is_watchdog_killed() else "stopped"
         return "failed" if status else "succeeded"
 
     def admit(self, planned: Launch) -> Launch | None:
@@ -258,10 +264,6 @@ class LaunchObserver:
             self._restarts.launches[self.launch_count] = launch
         return self._probing.added_to(launch, job)
 
-    @property
-    def may_restart(self) -> bool:
-        return bool(self._restarts)
-
     def restarted(self, number: int, status: int) -> Launch | None:
         """The launch that goes on after that one has failed."""
         if not self._restarts or self.reason or self.was_stopped:
@@ -305,8 +307,12 @@ class LaunchObserver:
                 is_enough = self._options.is_enough(output) and not self._probing.counts_steps
                 self.reason = "enough" if is_enough else self.reason
 
-    def should_stop(self) -> bool:
-        """Called several times a second while a program runs."""
+    def excuse_the_pause(self) -> None:
+        """Time in which the run is suspended is not a stall."""
+        self._watch.hear(b"")
+
+    def look(self) -> None:
+        """Set `reason` if the run is to be ended. Call it several times a second while a program runs."""
         self._follow()
         self._note_refusal()
         self._ask_if_enough(b"")
@@ -316,7 +322,6 @@ class LaunchObserver:
             self.recorder.beat()
         if not self.reason and (alarm := self._watch.look()):
             self._act_on(alarm)
-        return bool(self.reason)
 
     def _act_on(self, alarm: Alarm) -> None:
         if alarm.reason == "stalled":
@@ -333,6 +338,16 @@ class LaunchObserver:
     def _note(self, line: str) -> None:
         messages.note(f"repro: {line}")
         self.keep(os.fsencode(f"repro: {line}\n"))
+
+    def note_a_gap(self, gap: str) -> None:
+        """Say once what is off for lack of storage, and mark the record as incomplete."""
+        if gap not in self._gaps:
+            self._gaps.append(gap)
+            messages.warn(gap)
+
+    def tell_that_it_goes_on(self) -> None:
+        recorded = f", recorded as {self.recorder.id}" if self.recorder and self.recorder.folder else ""
+        messages.note(f"repro: the script has ended, and its launches go on in the background{recorded}")
 
     def tell(self, error: str) -> None:
         messages.error(error)

@@ -15,7 +15,7 @@ import repro.probe
 from repro.devices.kinds import KINDS
 from repro.launch.job import Job
 from repro.plan import EnvChange, Launch
-from repro.probe.options import ENDED, GENERATORS, STOPPED, VARIABLE, Options
+from repro.probe.options import GENERATORS, STOPPED, VARIABLE, Options
 
 _SITE = Path(repro.probe.__file__).absolute().with_name("site")
 _OF_LIBRARIES = {
@@ -64,10 +64,10 @@ class Probing:
         return bool(may_stop) and self._has(STOPPED)
 
     def is_run_over(self) -> bool:
-        """Its launch has ended, or should have."""
+        """Tell whether a launch that the probe has stopped should have ended by now."""
         if not self._stopped_at and self.has_stopped:
             self._stopped_at = time.monotonic()
-        return bool(self._stopped_at and (self._has(ENDED) or time.monotonic() - self._stopped_at > _EXIT_SECONDS))
+        return bool(self._stopped_at and time.monotonic() - self._stopped_at > _EXIT_SECONDS)
 
     def _has(self, marker: str) -> bool:
         return os.path.exists(os.path.join(self.options.folder, marker))

@@ -1,92 +1,69 @@
-"""Choosing the processes that get a signal, so that each trainer gets it once and can still print."""
+"""Choosing the processes that get a signal which came to `repro` alone."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from contextlib import suppress
-from functools import cached_property
+import signal
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from repro.run.pipes import writers_by_reader
-from repro.run.process_tree import Process, Processes, ancestors, send, with_descendants
+from repro.run.signals import is_detached
+from repro.trace.process_tree import Process, process_of
+from repro.trace.witness import CHECKPOINT_SIGNALS
+
+# A shell does not act on these while it waits, since a terminal would have sent them to its commands too.
+_OF_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
 
 class Recipients:
-    """A run's processes at one moment. `leader` is the program that we started, or 0."""
+    def __init__(self, processes: Mapping[int, Process], program: int, launches: Collection[int]) -> None:
+        """`processes` are the run's, each after its parent. `launches` are those that pass a script's through."""
+        self.processes, self._program = processes, program
+        self._launches = [pid for pid in launches if pid in processes]
 
-    def __init__(self, processes: Processes, leader: int) -> None:
-        self.processes, self._leader = processes, leader
-        self._parents = {process.parent for process in processes.values()}
+    def of(self, number: int) -> list[int]:
+        """Return the program, as if the signal had been sent to it, unless it could make no use of it."""
+        program = process_of(self._program)
+        if number in _OF_THE_KEYBOARD:
+            return list(dict.fromkeys([self._program, *self.attached_launches()]))
+        if number in CHECKPOINT_SIGNALS and program and not (program.handles(number) or program.ignores(number)):
+            return self._handling(number) or [self._program]
+        return [self._program]
 
-    @cached_property
-    def pass_throughs(self) -> set[int]:
-        """Each is the parent of one launch of a script."""
-        return {pid for pid, process in self.processes.items() if _is_pass_through(process)}
+    def attached_launches(self) -> list[int]:
+        return self._with_their_shells(pid for pid in self._launches if not is_detached(self.processes[pid]))
 
-    @cached_property
-    def timeouts(self) -> set[int]:
-        """`timeout` would send the signal twice more, also to the readers in its group. It ends with its child."""
-        return {pid for pid, process in self.processes.items() if process.name == "timeout" and pid in self._parents}
+    def program_and_launches(self) -> list[int]:
+        program = [self._program] if self._program in self.processes else []
+        return list(dict.fromkeys([*program, *self._with_their_shells(self._launches)]))
 
-    @cached_property
-    def first(self) -> set[int]:
-        """The groups of the program and its launches. A launcher passes the signal to the workers in other groups."""
-        groups = {self._leader, *(self.processes[pid].group for pid in self.pass_throughs | self.timeouts)}
-        return {pid for pid, process in self.processes.items() if process.group in groups}
+    def attached(self) -> set[int]:
+        """Return all but what the job has detached. A launch counts also under `nohup`."""
+        launched = {pid for pid, process in self.processes.items() if process.parent in self._launches}
+        attached = {pid for pid, process in self.processes.items() if not is_detached(process)}
+        return {*attached, *launched, *self.program_and_launches()}
 
-    @cached_property
-    def readers(self) -> set[int]:
-        """Those whose writers still run. The trainer of `yes | python train.py` is not one."""
-        writers = writers_by_reader(self.processes)
-        writers.pop(self._leader, None)
-        launches = with_descendants(self.pass_throughs, self.processes)
-        starters = {parent.pid for pid in self.pass_throughs for parent in ancestors(pid, self.processes)}
-        trainers = (launches | starters) - _downstream(launches, writers)
-        return with_descendants(writers.keys() - trainers, self.processes)
+    def outside_launches(self) -> list[Process]:
+        inside = self.inside(self._launches)
+        return [process for pid, process in self.processes.items() if pid not in inside]
 
-    def handling(self, number: int) -> set[int]:
-        """Those with a handler, except for a worker whose launcher has one."""
-        handlers = {pid for pid, process in self.processes.items() if process.handles(number)}
-        handlers -= self.pass_throughs | self.timeouts
-        chosen = handlers & self.first
-        for worker in sorted(handlers - self.first):
-            for parent in ancestors(worker, self.processes):
-                if parent.pid in handlers:
-                    break
-                if parent.pid in self.first:
-                    chosen.add(worker)
-                    break
-        return chosen
+    def inside(self, pids: Iterable[int]) -> set[int]:
+        """Return these with their descendants."""
+        found = set(pids)
+        for pid, process in self.processes.items():
+            if process.parent in found:
+                found.add(pid)
+        return found
 
-    def send(self, pids: Collection[int], number: int) -> None:
-        chosen = [process for pid, process in self.processes.items() if pid in pids and pid not in self.timeouts]
-        # A pass-through must know of our signal before its launch ends, and before the script repeats the signal.
-        chosen.sort(key=lambda process: process.pid not in self.pass_throughs)
-        left_out = {process.group for pid, process in self.processes.items() if pid not in pids or pid in self.timeouts}
-        # A signal to a whole group also reaches a child that was forked since the listing.
-        whole = {self._leader} - left_out
-        for target in dict.fromkeys(-process.group if process.group in whole else process.pid for process in chosen):
-            send(target, number)
+    def _with_their_shells(self, launches: Iterable[int]) -> list[int]:
+        """The shells come first, so that none goes on to its next line."""
+        chosen = {pid for launch in launches for pid in (launch, *self._ancestors(launch))}
+        return [pid for pid in self.processes if pid in chosen]
 
+    def _ancestors(self, pid: int) -> Iterator[int]:
+        while (pid := self.processes[pid].parent) in self.processes:
+            yield pid
 
-def pass_on(number: int, processes: Processes, leader: int) -> None:
-    """For a signal that is not meant to end anything. If nothing handles it, it has its usual effect."""
-    recipients = Recipients(processes, leader)
-    chosen = recipients.handling(number) or recipients.first - recipients.readers
-    above = {parent.pid for pid in chosen for parent in ancestors(pid, processes)}
-    recipients.send(chosen | (above & recipients.pass_throughs), number)
-
-
-def _is_pass_through(process: Process) -> bool:
-    # Reading the command line of a process that is stuck in a driver may block.
-    if process.threads > 1 or process.state == "D":
-        return False
-    with suppress(OSError, IndexError), open(f"/proc/{process.pid}/cmdline", "rb") as file:
-        return file.read().split(b"\0")[3].endswith(b"/trace/pass_through.py")
-    return False
-
-
-def _downstream(sources: set[int], writers: dict[int, set[int]]) -> set[int]:
-    found: set[int] = set()
-    while more := {reader for reader in writers.keys() - found if writers[reader] & (sources | found)}:
-        found |= more
-    return found
+    def _handling(self, number: int) -> list[int]:
+        """Return the launched processes that have a handler, but for a worker whose launcher has one too."""
+        launched = self.inside(self._launches or [self._program]) - set(self._launches)
+        handlers = {pid for pid in launched & self.processes.keys() if self.processes[pid].handles(number)}
+        return [pid for pid in handlers if handlers.isdisjoint(self._ancestors(pid))]

@@ -1,102 +1,78 @@
-"""Running in two processes, so that one can clean up when the other is killed outright."""
+"""Running in two processes: the one that the user started only relays signals, and its child does the work.
+
+So the work can end the launches and finish the record when the first is killed, and can go on when the first has left.
+"""
 
 from __future__ import annotations
 
+import mmap
 import os
 import signal
 import sys
-import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from repro.errors import guarded
-from repro.run.process_tree import ProcessTree, end_with_parent, send
-from repro.run.signals import PASSED_ON, STOP_SIGNALS
-from repro.run.stopping import POLL_SECONDS, Stop
-from repro.run.terminal import ASKING, LOAN_SECONDS, Terminal, controlling_terminal, leave_the_job, suspend_self
+from repro.trace.process_tree import process_of, send, signal_at_parents_end
+from repro.trace.witness import FORWARDED
 
-_CLEAN_UP_SECONDS = 5
-_SUSPENDING = (signal.SIGTSTP, *ASKING)
+_SI_KERNEL = 0x80
 
 
-def with_watchdog(work: Callable[[], int]) -> int:
-    """`work` runs in a child. If we are killed, it gets SIGTERM and stops the run in good order.
+@dataclass
+class _Watchdog:
+    pid: int
+    # Two bytes that both processes see: whether the watchdog is to leave, and with which status.
+    parting: mmap.mmap
+    may_leave: bool
 
-    Signals and the terminal are left as they were.
+
+# Set in the child.
+_watchdog: _Watchdog | None = None
+
+
+def with_watchdog(work: Callable[[], int], may_leave: bool = False) -> int:
+    """Do `work` in a child, which gets SIGTERM if we are killed.
+
+    `may_leave` is for a real run from the command line, which ends as the job itself would.
     """
     _flush()
-    with controlling_terminal() as terminal, ProcessTree() as tree:
-        wanted = (*STOP_SIGNALS, *PASSED_ON, *(_SUSPENDING if terminal else ()))
-        waited = {signal.SIGCHLD, *(number for number in wanted if signal.getsignal(number) != signal.SIG_IGN)}
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, waited)
-        on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        try:
-            tree.leader = child = os.fork() or _be_the_child(work, mask, has_terminal=bool(terminal))
-            status = _Relay(child, waited, terminal, tree).until_it_ends()
-            if status < 0:
-                stop = Stop(tree.living, child)
-                stop.begin(signal.SIGTERM)
-                stop.finish(_CLEAN_UP_SECONDS, _wait_for)
-            return 128 - status if status < 0 else status
-        finally:
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL if on_child is None else on_child)
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-
-class _Relay:
-    """Passes our signals to the child, and lends it the terminal, as for a breakpoint in a recipe."""
-
-    def __init__(self, child: int, waited: set[signal.Signals], terminal: Terminal | None, tree: ProcessTree) -> None:
-        self._child, self._waited, self._terminal, self._tree = child, waited, terminal, tree
-        self._is_asking = False
-
-    def until_it_ends(self) -> int:
-        while True:
-            changed, status = os.waitpid(self._child, os.WNOHANG | os.WUNTRACED)
-            if changed and not os.WIFSTOPPED(status):
-                return os.waitstatus_to_exitcode(status)
-            if self._terminal:
-                self._share(self._terminal, os.WSTOPSIG(status) if changed else 0)
-            self._pass_on(self._next_signal())
-
-    def _share(self, terminal: Terminal, paused_by: int) -> None:
-        if paused_by == signal.SIGTSTP and terminal.borrower:
-            terminal.take_back()
-            send(-terminal.job, paused_by)
-        elif paused_by in ASKING or self._is_asking:
-            self._is_asking = not terminal.lend(self._child)
-            if self._is_asking and paused_by:
-                send(-terminal.job, paused_by)
-        elif terminal.borrower:
-            terminal.take_back_if_unused(self._tree.in_our_session().values())
-
-    def _next_signal(self) -> int:
-        if self._is_asking or (self._terminal and self._terminal.borrower):
-            received = signal.sigtimedwait(self._waited, LOAN_SECONDS)
-            return received.si_signo if received else signal.SIGCHLD
-        return signal.sigwait(self._waited)
-
-    def _pass_on(self, number: int) -> None:
-        if number in _SUSPENDING:
-            os.kill(self._child, signal.SIGTSTP)
-            suspend_self(number)
-        elif number != signal.SIGCHLD:
-            os.kill(self._child, number)
-        if number in STOP_SIGNALS or (number in _SUSPENDING and not self._is_asking):
-            send(-self._child, signal.SIGCONT)
-
-
-def _be_the_child(work: Callable[[], int], mask: set[int | signal.Signals], has_terminal: bool) -> int:
-    status = 1
+    waited = {signal.SIGCHLD, *FORWARDED}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, waited)
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    watchdog = _Watchdog(os.getpid(), mmap.mmap(-1, 2), may_leave)
     try:
-        # Out of reach of a signal to the caller's whole group.
-        if has_terminal:
-            leave_the_job()
-            # So that we can write to the terminal after `stty tostop`.
-            mask = {*mask, signal.SIGTTOU}
-        else:
-            os.setsid()
-        end_with_parent()
+        child = os.fork() or _be_the_child(work, mask, watchdog)
+        return _relay(child, waited, watchdog)
+    finally:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL if on_child is None else on_child)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _relay(child: int, waited: set[int], watchdog: _Watchdog) -> int:
+    parting, has_had_ctrl_c = watchdog.parting, False
+    while not parting[0]:
+        ended, status = os.waitpid(child, os.WNOHANG)
+        if ended:
+            code = os.waitstatus_to_exitcode(status)
+            parting[:] = bytes([1, 128 - code if code < 0 else code])
+        elif (received := signal.sigwaitinfo(waited)).si_signo != signal.SIGCHLD:
+            has_had_ctrl_c |= (received.si_signo, received.si_code) == (signal.SIGINT, _SI_KERNEL)
+            os.kill(child, received.si_signo)
+    if watchdog.may_leave and has_had_ctrl_c and parting[1] == 128 + signal.SIGINT:
+        # A shell's loop goes on after Ctrl-C unless its child has died of it.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+        signal.raise_signal(signal.SIGINT)
+    return parting[1]
+
+
+def _be_the_child(work: Callable[[], int], mask: set[int | signal.Signals], watchdog: _Watchdog) -> int:
+    global _watchdog
+    _watchdog, status = watchdog, 1
+    try:
+        signal_at_parents_end(signal.SIGTERM)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         # A launch waits for an answer while the record's threads are busy.
         sys.setswitchinterval(0.001)
@@ -110,13 +86,52 @@ def _be_the_child(work: Callable[[], int], mask: set[int | signal.Signals], has_
         os._exit(status)
 
 
+@contextmanager
+def outside_the_group() -> Iterator[None]:
+    """Leave the caller's process group to the job meanwhile, so that we outlive a SIGKILL to all of it."""
+    group = os.getpgrp()
+    # A group outside our PID namespace has no number, and could not be joined again.
+    if not (_watchdog and group):
+        yield
+        return
+    # With this blocked, we can write to the terminal also after `stty tostop`.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTTOU})
+    os.setpgid(0, 0)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            os.setpgid(0, group)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def may_release_the_caller() -> bool:
+    return bool(_watchdog and _watchdog.may_leave)
+
+
+def release_the_caller(status: int) -> None:
+    """Let the process that the user started end with this status, while we go on in the background."""
+    if _watchdog:
+        _flush()
+        signal_at_parents_end(0)
+        with open(os.devnull, "r+b") as nowhere:
+            for stream in (0, 1, 2):
+                os.dup2(nowhere.fileno(), stream)
+        _watchdog.parting[1] = status
+        _watchdog.parting[0] = 1
+        send(_watchdog.pid, signal.SIGCHLD)
+
+
+def is_watchdog_killed() -> bool:
+    return bool(_watchdog and not _watchdog.parting[0] and os.getppid() != _watchdog.pid)
+
+
+def is_suspended() -> bool:
+    """Tell whether the job is paused, as by Ctrl-Z."""
+    process = process_of(_watchdog.pid) if _watchdog else None
+    return bool(process and process.state == "T")
+
+
 def _flush() -> None:
     with suppress(OSError):
         sys.stdout.flush()
-
-
-def _wait_for(condition: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not (holds := condition()) and time.monotonic() < deadline:
-        time.sleep(POLL_SECONDS)
-    return holds

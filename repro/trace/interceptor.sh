@@ -164,6 +164,8 @@ _repro_look() {
 _repro_arm() {
   local name=${1-} base=${1-}
   base=${base##*/}
+  # A script that has deleted our folder, or has outlived it, goes on as under plain bash.
+  [[ ! $_repro_is_optional || -e $_repro_session/stub ]] || return 0
   # A relative name would mislead after a `cd`.
   [[ $name != @(source|.) || ${2-/} == /* || ! $2 ]] || _repro_files[$2]=$PWD/$2
   [[ $name ]] && ! declare -F -- "$name" >/dev/null || return 0
@@ -173,8 +175,6 @@ _repro_arm() {
       _repro_define "$name" _repro_intercept
   elif [[ $_repro_wrappers == *" $base "* ]]; then
     _repro_define "$name" _repro_unwrap
-  elif [[ $base == pkill ]]; then
-    _repro_define "$name" _repro_pkill
   else
     ! _repro_front_of "$name" "$BASH_COMMAND" || _repro_define "$name" _repro_follow
     [[ $_repro_mode == run ]] || _repro_arm_for_trace "$@"
@@ -287,8 +287,6 @@ _repro_watch() {
   if [[ $1 == */* && $_repro_forgiven == *' failures '* ]]; then _repro_forgive "$@"; else _repro_call "$@"; fi
 }
 _repro_limit() { builtin "$@" 2>/dev/null || _repro_record limit "$@"; }
-# `pkill -P $!` passes pass_through.py by and reaches its child, so it is told here.
-_repro_pkill() { printf '%s ' "${@//[!0-9]/ }" >>"$_repro_session/pkilled"; builtin command "$@"; }
 _repro_forgive() { _repro_call "$@" || :; }
 
 _repro_intercept() {
@@ -350,6 +348,13 @@ _repro_before_exec() {
   fi
 }
 
+# Bash shields a background program from Ctrl-C, and a background function only from SIGQUIT.
+_repro_keep_ignoring() {
+  local IFS=$' \t' _repro_name _repro_mask
+  while read -r _repro_name _repro_mask && [[ $_repro_name != SigIgn: ]]; do :; done <"/proc/$BASHPID/status"
+  ((!(16#${_repro_mask: -1} & 4))) || [[ $(trap -p QUIT) ]] || trap '' INT QUIT
+}
+
 # _repro_start INDEX WORDS: runs the words, with _repro_front before the one at INDEX, unless that is 0.
 _repro_start() {
   local _repro_index=$1
@@ -364,6 +369,7 @@ _repro_start() {
     builtin "$@"
   elif ((BASHPID != _repro_pid)) && [[ $1 != command && $- == *T* ]]; then
     # In a pipeline or the background this shell was forked for the command, and $! must be the program.
+    [[ $_repro_mode == trace ]] || _repro_keep_ignoring
     builtin exec "$@"
   else
     builtin command "$@"

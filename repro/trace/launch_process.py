@@ -1,31 +1,30 @@
-"""The parent of a script's launch: it forwards signals, and ends the workers of a dead launcher.
+"""The parent of a script's launch: it passes signals on, and ends a dead launcher's ranks."""
 
-pass_through.py imports it under `python -I -S`, so it imports nothing from repro, and `signal` without its enums.
-"""
+from __future__ import annotations
 
 import _signal as signal  # type: ignore[import-not-found]
-import ctypes
 import os
 import sys
 import time
+from collections.abc import Callable
 
-_FORWARDED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_SI_KERNEL = 0x80
-_CHECKPOINT_REQUESTS = {signal.SIGUSR1, signal.SIGUSR2}
+from repro.trace.held_pipes import HeldPipes
+from repro.trace.orphaned_ranks import RANKS_SECONDS, OrphanedRanks
+from repro.trace.process_tree import ProcessTree, process_of, send, signal_at_parents_end
+from repro.trace.witness import FORWARDED, STOP_SIGNALS, Witness
+
+_WAITED = {*FORWARDED, signal.SIGCHLD}
+_LOOK_SECONDS = 0.1
 # A script's trap repeats the runner's signal within this time.
 _REPEAT_SECONDS = 2
-_LAST_CHANCE_SECONDS, _POLL_SECONDS, _RUNNER_SECONDS, _SCRIPT_SECONDS = 3, 0.05, 10, 0.5
-_LIBC = ctypes.CDLL(None)
+_RUNNER_SECONDS = 10
 
 
-def _become(argv: list[str], environ: dict[str, str], mask: set[int]) -> int:
-    # `kill -9 $!` reaches only our parent.
-    _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+def become(argv: list[str], environ: dict[str, str]) -> int:
+    """Replace this process by the program."""
     # Python ignores these, and a program expects otherwise.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     try:
         os.execvpe(argv[0], argv, environ)
     except OSError as error:
@@ -33,136 +32,78 @@ def _become(argv: list[str], environ: dict[str, str], mask: set[int]) -> int:
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
-def _children() -> set[int]:
-    """Those that have ended are reaped first."""
-    try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        return set()
-    return {int(name) for name in os.listdir("/proc") if name.isdigit() and _parent_of(name) == os.getpid()}
-
-
-def _parent_of(pid: str) -> int:
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as stat:
-            return int(stat.read().rpartition(b")")[2].split()[1])
-    except (OSError, IndexError):
-        return 0
-
-
-def _is_our_timeout(pid: int) -> bool:
-    """It signals its whole group."""
-    if not pid == os.getppid() == os.getpgrp():
-        return False
-    with open(f"/proc/{pid}/comm", "rb") as name:
-        return name.read() == b"timeout\n"
-
-
-def _keep_output_open() -> None:
-    """A scheduler signals every process, `tee` too. With a reader left, a print does not break off the checkpoint."""
-    for link in ("/proc/self/fd/1", "/proc/self/fd/2"):
-        try:
-            if os.readlink(link).startswith("pipe:"):
-                os.open(link, os.O_RDONLY | os.O_NONBLOCK)
-        except OSError:
-            pass
-
-
 class Launch:
-    def __init__(self, runner: int) -> None:
-        self._runner = runner
-        self._from_runner: dict[int, float] = {}
-        self.is_stopped_by_script = self.is_stopped_by_runner = False
-        # Such as the `tee` of `> >(tee log)`.
-        self._earlier = _children()
-        # The workers of a dead launcher become our children.
-        _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-        self._waited = {*_FORWARDED, signal.SIGCHLD}
-        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._waited)
+    def __init__(self, tree: ProcessTree, runner: int, is_runner_killed: Callable[[], bool]) -> None:
+        self._tree, self._runner, self._is_runner_killed = tree, runner, is_runner_killed
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _WAITED)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        self._pipes = HeldPipes()
+        # When the runner sent each signal, and the signals that came from anyone else.
+        self._from_runner: dict[int, float] = {}
+        self._from_others: set[int] = set()
 
-    def start(self, argv: list[str], environ: dict[str, str]) -> None:
-        self._pid = os.fork() or _become(argv, environ, self._mask)
+    def has_had(self, numbers: tuple[int, ...] = STOP_SIGNALS) -> bool:
+        heeded = {number for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
+        return not heeded.isdisjoint({*self._from_runner, *self._from_others})
 
-    def wait(self) -> int:
-        """Negative for a signal."""
-        while (ended := os.waitpid(-1, os.WNOHANG))[0] != self._pid:
-            if not ended[0] and (number := self._to_forward(signal.sigwaitinfo(self._waited))):
-                os.kill(self._pid, number)
+    def run(self, argv: list[str], environ: dict[str, str]) -> int:
+        """Return the program's status, which is negative for a signal."""
+        self._ranks = OrphanedRanks(self._tree, environ)
+        self._tree.leader = os.fork() or self._start(argv, environ)
+        self._witness = Witness(argv, self._tree)
+        while not (ended := os.waitpid(self._tree.leader, os.WNOHANG))[0]:
+            self._wait(self._tree.leader)
         # The signal that ended it may be waiting for us too.
-        while received := signal.sigtimedwait(_FORWARDED, 0):
-            self._to_forward(received)
+        self._from_others |= {self._witness.look(), *signal.sigpending()}
+        self._witness.close()
+        self._pipes.look(self.has_had())
         return os.waitstatus_to_exitcode(ended[1])
 
-    def end_workers(self, grace: float, patience: float) -> None:
-        """They have `patience` seconds to end by themselves. Their own children become ours in turn."""
-        term_at = time.monotonic() + patience
-        kill_at = term_at + max(grace, _LAST_CHANCE_SECONDS)
-        told: set[int] = set()
-        while not self.is_stopped_by_runner and (workers := _children() - self._earlier):
-            now = time.monotonic()
-            if now > kill_at + _LAST_CHANCE_SECONDS:
-                return
-            if now > kill_at:
-                _send(workers, signal.SIGKILL)
-            elif now >= term_at:
-                _send(workers - told, signal.SIGTERM)
-                told |= workers
-            if received := signal.sigtimedwait(self._waited, _POLL_SECONDS):
-                self._to_forward(received)
+    def _start(self, argv: list[str], environ: dict[str, str]) -> int:
+        # `kill -9 $!` reaches only our parent.
+        signal_at_parents_end(signal.SIGKILL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+        return become(argv, environ)
 
-    def _to_forward(self, received: signal.struct_siginfo) -> int | None:
-        number, sender = received.si_signo, received.si_pid
-        if number == signal.SIGCHLD:
-            return None
-        is_stop = number not in _CHECKPOINT_REQUESTS
-        if is_stop and sender != self._runner:
-            _keep_output_open()
-        # The runner and the terminal signal the launch themselves.
-        if sender == self._runner or received.si_code == _SI_KERNEL:
-            self._from_runner[number] = time.monotonic()
-            self.is_stopped_by_runner |= is_stop
-            return None
-        is_repeat = number in self._from_runner and time.monotonic() - self._from_runner[number] < _REPEAT_SECONDS
-        if is_repeat or signal.getsignal(number) == signal.SIG_IGN:
-            return None
-        self.is_stopped_by_script = True
-        return None if _is_our_timeout(sender) else number
+    def _wait(self, program: int) -> None:
+        """Wait a moment, and pass on to `program` what comes meanwhile. It is 0 once the program has ended."""
+        received = signal.sigtimedwait(_WAITED, _LOOK_SECONDS)
+        self._from_others.add(self._witness.look())
+        if not received:
+            self._ranks.look()
+            self._pipes.look(self.has_had())
+            if self._is_runner_killed() and signal.SIGTERM not in self._from_runner:
+                self._pass_on(signal.SIGTERM, self._runner, program)
+        elif received.si_signo != signal.SIGCHLD:
+            self._pass_on(received.si_signo, received.si_pid, program)
+        elif received.si_pid != program:
+            self._tree.living()
 
+    def _pass_on(self, number: int, sender: int, program: int) -> None:
+        now = time.monotonic()
+        if sender == self._runner:
+            is_repeat = number in self._from_others
+            self._from_runner[number] = now
+        else:
+            is_repeat = now - self._from_runner.get(number, -_REPEAT_SECONDS) < _REPEAT_SECONDS
+            self._from_others.add(number)
+        if program and not is_repeat and not self._witness.has_seen(number):
+            send(program, number)
 
-def _await_the_runner_after_the_last_step(probe: str) -> None:
-    """The probe has stopped the trainer early, so the script must not go on to use its output."""
-    import json
+    def end_ranks(self, is_a_launcher: bool, grace: float | None) -> None:
+        """Send SIGTERM to the ranks that the launch has left, and wait for them."""
+        ranks = self._ranks.find(is_a_launcher)
+        for pid in ranks:
+            send(pid, signal.SIGTERM)
+        deadline = time.monotonic() + (RANKS_SECONDS if grace is None else grace)
+        while (ranks := set(filter(process_of, ranks))) and time.monotonic() < deadline:
+            self._wait(0)
+        for pid in ranks if grace is not None else ():
+            send(pid, signal.SIGKILL)
+        self._pipes.look(self.has_had())
 
-    folder = json.loads(probe).get("folder")
-    if folder and os.path.exists(f"{folder}/stopped"):
-        open(f"{folder}/ended", "w").close()
-        parent = os.getppid()
-        signal.sigtimedwait({signal.SIGTERM}, _RUNNER_SECONDS)
-        # The script gets its signal after us, and must not run its next line meanwhile.
-        deadline = time.monotonic() + _SCRIPT_SECONDS
-        while os.getppid() == parent and time.monotonic() < deadline:
-            time.sleep(0.01)
-
-
-def _send(pids: set[int], number: int) -> None:
-    for pid in pids:
-        try:
-            os.kill(pid, number)
-        except PermissionError:
-            continue
-
-
-def run(launch: Launch, argv: list[str], environ: dict[str, str]) -> int:
-    launch.start(argv, environ)
-    code = launch.wait()
-    may_stop_it = any(name in environ.get("REPRO_PROBE", "") for name in ('"steps"', '"kill_at_'))
-    if may_stop_it and not launch.is_stopped_by_runner:
-        _await_the_runner_after_the_last_step(environ["REPRO_PROBE"])
-    if code:
-        was_stopped_by_script = launch.is_stopped_by_script
-        # After a failure, a helper may still be uploading the logs.
-        launch.end_workers(float(os.environ.get("_REPRO_GRACE", 0)), _LAST_CHANCE_SECONDS if code > 0 else 0)
-        launch.is_stopped_by_script = was_stopped_by_script
-    return code
+    def await_the_runner(self) -> None:
+        """Keep the script from its next line until the runner has ended it."""
+        deadline = time.monotonic() + _RUNNER_SECONDS
+        while signal.SIGTERM not in self._from_runner and time.monotonic() < deadline:
+            self._wait(0)

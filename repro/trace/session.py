@@ -6,12 +6,12 @@ import os
 import shlex
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from repro.compat.private_folder import private_folder
 from repro.compat.programs import find_bash
 from repro.trace import programs
 
@@ -101,6 +101,7 @@ def open_session(
     restraints: Restraints | None = None,
 ) -> Iterator[Session]:
     """`forgiven` names the lacks that a trace goes on past: a kind of event, `kind:name`, "failures" or "variables"."""
+    is_optional = mode == "run" and not restraints
     restraints = restraints or Restraints()
     kinds = dict.fromkeys((*programs.LAUNCHERS, *launchers, *restraints.launchers), "launch")
     wrappers = [*programs.WRAPPERS]
@@ -111,6 +112,7 @@ def open_session(
     bash = find_bash()
     settings: dict[str, object] = {
         "mode": mode,
+        "is_optional": "yes" if is_optional else "",
         "intercepted": f" {' '.join(kinds)} ",
         "wrappers": f" {' '.join(wrappers)} ",
         "forgiven": f" {' '.join(forgiven)} ",
@@ -125,9 +127,7 @@ def open_session(
     }
     # Events hold environments, and so secrets, which should not reach a disk.
     has_another_bash = os.path.realpath(bash) != os.path.realpath("/bin/bash")
-    is_usable = os.access("/dev/shm", os.W_OK) and not (has_another_bash and _forbids_programs("/dev/shm"))
-    in_memory = "/dev/shm" if is_usable else None
-    folder = Path(tempfile.mkdtemp(prefix="repro-", dir=in_memory)).resolve()
+    folder = private_folder(holds_programs=has_another_bash)
     try:
         session = Session(folder, environ)
         session.events.mkdir()
@@ -150,13 +150,11 @@ def open_session(
             for name in kinds:
                 (session.bin / name).symlink_to(scripts / "stub.sh")
             session.environ["PATH"] = f"{session.bin}:{environ.get('PATH', os.defpath)}"
+        elif "BASH_ENV" in environ:
+            session.environ["_REPRO_USERS_BASH_ENV"] = environ["BASH_ENV"]
         yield session
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _forbids_programs(folder: str) -> bool:
-    return bool(os.statvfs(folder).f_flag & os.ST_NOEXEC)
 
 
 def _scripts_for(bash: str, folder: Path) -> Path:

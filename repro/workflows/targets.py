@@ -167,6 +167,9 @@ class CommandTarget(Target):
         launch = Launch(tuple(words), str(setup.cwd), tuple(changes))
         return Plan(self.name, (launch,), secrets=secrets, workdir=str(setup.cwd))
 
+    def run(self, options: RunOptions) -> tuple[int, LaunchObserver]:
+        return super().run(replace(options, is_a_plain_command=True))
+
     def check(self, static: bool, ignored: frozenset[str]) -> Verdict:
         verdict = super().check(static, ignored)
         if self.name in HANDS_OVER:

@@ -17,9 +17,10 @@ from tests.support.tools import need_package
 
 # Like torchrun, it has a worker in another session. That one ignores SIGTERM.
 WAITS = """
-import os, signal, time
-if not (worker := os.fork()):
-    os.setsid(), signal.signal(signal.SIGTERM, signal.SIG_IGN), time.sleep(300)
+import os, signal, subprocess, time
+ignoring = lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN)
+worker = subprocess.Popen(["/bin/sleep", "300"], env={"RANK": "1"}, start_new_session=True, preexec_fn=ignoring).pid
+time.sleep(0.3)
 print("step 1 loss 2.5", flush=True)
 open("pids.tmp", "w").write(f"{os.getpid()} {worker}"), os.rename("pids.tmp", "pids")
 time.sleep(300)
@@ -55,12 +56,12 @@ def test_after_a_signal_no_worker_is_left_and_the_record_is_true(project, number
     assert (shown(project)["status"], shown(project)["last_loss"]) == (status, "2.5")
 
 
-def test_when_the_inner_process_is_killed_the_outer_cleans_up(project):
+def test_when_the_inner_process_is_killed_the_launches_end(project):
     process = start(project, WAITS.replace("signal.SIG_IGN", "signal.SIG_DFL"))
     wait_until(lambda: (project.path / "pids").exists() and stored(project, "log.txt").read_text())
     os.kill(json.loads(stored(project, "run.json").read_text())["process"]["pid"], signal.SIGKILL)
     assert finish(process).returncode == 137
-    assert survivors(project) == []
+    wait_until(lambda: survivors(project) == [])
     assert (shown(project)["status"], shown(project)["metrics"][0]["loss"]) == ("lost", 2.5)
 
 

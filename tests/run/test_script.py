@@ -39,7 +39,7 @@ def run(project, script, *args, **details):
         ("torchrun 7 || exit 1", 7),
         ("torchrun 0; torchrun 5; torchrun 6; true", 5),
         ("torchrun crash | cat", 137),
-        ("nohup torchrun late > t.log 2>&1 &", 6),
+        ("torchrun late > t.log 2>&1 &", 6),
         ("deepspeed -m t | cat", 127),
         ("torchrun 0 | tee t.log", 0),
         ("torchrun 0; exit 4", 4),

@@ -8,7 +8,7 @@ import pytest
 from tests.support.project import RETOOL, ZIPFORMER, assert_refused, finish, wait_until
 from tests.support.tools import need_package
 
-# Like torchrun, it starts its worker in another session. The worker's parent then exits.
+# Like torchrun, it starts its worker in another session.
 LAUNCHER = """
 import os, signal, sys, time
 def note(name, text):
@@ -16,12 +16,9 @@ def note(name, text):
     os.rename(name + ".tmp", name)
 if os.fork() == 0:
     os.setsid()
-    if os.fork() == 0:
-        {worker}
-        note("worker.pid", os.getpid())
-        time.sleep(300)
-    os._exit(0)
-os.wait()
+    {worker}
+    note("worker.pid", os.getpid())
+    time.sleep(300)
 while not os.path.exists("worker.pid"):
     time.sleep(0.01)
 def stop(number, _):
@@ -76,14 +73,16 @@ def test_processes_that_ignore_the_signal_are_killed(project):
     assert survivors(project) == []
 
 
-def test_a_second_ctrl_c_ends_the_grace(project):
-    process = started(project, "--grace", "9999", worker=STUBBORN, on_signal="pass")
-    process.send_signal(signal.SIGINT)
-    wait_until((project.path / "received").exists)
-    time.sleep(0.6)
-    process.send_signal(signal.SIGINT)
-    assert finish(process, 60).returncode == 130
-    assert survivors(project) == []
+def test_no_signal_leads_to_sigkill_unless_grace_is_given(project):
+    process = started(project, on_signal="os.path.exists('go') and sys.exit(42)")
+    for number in (signal.SIGINT, signal.SIGINT, signal.SIGTERM):
+        (project.path / "received").unlink(missing_ok=True)
+        process.send_signal(number)
+        wait_until((project.path / "received").exists)
+        time.sleep(0.6)
+    project.write("go")
+    process.terminate()
+    assert finish(process, 60).returncode == 42
 
 
 def test_a_crashed_launchers_workers_are_ended(project):
@@ -93,11 +92,14 @@ def test_a_crashed_launchers_workers_are_ended(project):
 
 
 def test_nohup_holds_and_checkpoint_requests_pass_through(project):
-    process = started(project, on_signal="sys.exit(0)", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    process = started(project, on_signal="number == 10 and sys.exit(7)", preexec_fn=ignore_hang_ups)
     process.send_signal(signal.SIGHUP)
     process.send_signal(signal.SIGUSR1)
-    assert finish(process).returncode == 0
-    assert (project.path / "received").read_text() == str(int(signal.SIGUSR1))
+    assert_refused(finish(process), "the trainer ended with status 7", status=7)
+
+
+def ignore_hang_ups():
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
 
 def test_no_process_is_left_when_we_are_killed(project):

@@ -76,6 +76,14 @@ def test_ctrl_c_reaches_a_trainer_behind_tee_once(project, shell):
     source += "except KeyboardInterrupt:\n time.sleep(1); print('saved')"
     project.write("train.py", source), project.write("train.sh", f"{sys.executable} train.py | tee log")
     shell.type(f"{REPRO} run train.sh\n"), shell.expect("started"), shell.type("\x03"), shell.expect("saved")
+    shell.expect("recorded as")
+
+
+def test_ctrl_c_ends_a_shells_loop(project, shell):
+    project.write("train.py", "import time\nprint('started', flush=True); time.sleep(60)")
+    shell.type(f"for n in 1 2; do {REPRO} run {sys.executable} train.py; done\n")
+    shell.expect("started")
+    shell.type("\x03")
     shell.ends_with(130)
 
 

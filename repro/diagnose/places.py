@@ -17,6 +17,7 @@ _LAUNCHERS = (
 _HELPERS = ("multiprocessing/resource_tracker.py", "_inductor/compile_worker", "/wandb/")
 _LIBRARIES = ("/site-packages/", "/dist-packages/", "/lib/python3", "/repro/probe/", "<")
 _JOINING = ("init_process_group", "_rendezvous", "init_parallel_env")
+_IN_NATIVE_CODE = "native code that holds the GIL (with py-spy on PATH, its line is shown)"
 _MOST_FRAMES, _MOST_GROUPS = 3, 12
 Process = Mapping[str, Any]
 
@@ -178,7 +179,8 @@ def _place(process: Process, workdir: str) -> Place:
     called = [function for path, _, function in inner if path.endswith("distributed_c10d.py")]
     if not waits_in and called and not awaits:
         waits_in = Collective(called[-1])
-    return Place(waits_in, _shown(frames, workdir), awaits)
+    unknown = (_IN_NATIVE_CODE,) if process.get("holds_the_gil") else ()
+    return Place(waits_in, _shown(frames, workdir) or unknown, awaits)
 
 
 def _shown(frames: Sequence[Sequence[Any]], workdir: str) -> tuple[str, ...]:

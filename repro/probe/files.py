@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import sys
 from collections import Counter
-from contextlib import suppress
-from functools import partial
-from typing import Any, Callable
+from contextlib import contextmanager, suppress
+from typing import Any, Callable, Iterator
 
+from .caches import hf_home, home_of, named_caches
 from .health import Health
 from .imports import wrap
 from .saves import Saves
@@ -20,28 +20,37 @@ EVENTS_LIMIT_BYTES = 4 << 20
 _MOST_REMEMBERED = 20_000
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib", "/usr/share/", "/usr/local/cuda", "/lib/", "/run/", "/bin/")
 _WRITING = os.O_WRONLY | os.O_RDWR
-# These open their file in native code. Each has the place of its path among the arguments.
-_NATIVE = (
-    ("torch", "save", 1, True),
-    ("safetensors.torch", "save_file", 1, True),
-    ("safetensors.torch", "load_file", 0, False),
-    ("pyarrow.parquet", "read_table", 0, False),
+# What libraries pass between processes.
+_IN_SHARED_MEMORY = tuple(
+    f"/dev/shm/{name}" for name in ("torch_", "sem.", "psm_", "pym-", "nccl-", "cuda.", "paddle_")
 )
+_TEMPORARY = ("torchinductor_", "torchelastic_", "pymp-", "ray/")
 
 
 class Files:
     def __init__(self, probe: Probe, health: Health) -> None:
-        self._probe, self._health, self.saves = probe, health, Saves(probe)
+        self._probe, self._health, self.saves = probe, health, Saves(probe, health)
         self._seen: set[tuple[str, bool]] = set()
         self._counts: Counter[str] = Counter()
         self._folders: tuple[str, ...] = ()
-        home = os.path.expanduser("~")
         environments = [f"{prefix}/{part}/" for prefix in (sys.prefix, sys.base_prefix) for part in ("lib", "bin")]
         ours = [f"{folder}/" for folder in (probe.options.folder, probe.options.private) if folder]
-        self._passed = (*_SYSTEM, *environments, f"{home}/.cache/", f"{home}/.config/", *ours)
+        caches = [f"{os.path.abspath(folder)}/" for folder in named_caches(os.environ)]
+        # `TRITON_CACHE_DIR=.` does not make the project a cache.
+        caches = [folder for folder in caches if not f"{os.getcwd()}/".startswith(folder)]
+        temporary = [f"{os.environ.get('TMPDIR', '/tmp').rstrip('/')}/{name}" for name in _TEMPORARY]
+        logins = [f"{hf_home(os.environ)}/{name}" for name in ("token", "stored_tokens", ".")]
+        settings = f"{home_of(os.environ)}/.config/"
+        self._passed = (*environments, *ours, *caches, *temporary, *logins, settings, *_IN_SHARED_MEMORY)
         self._is_full = False
 
+    def _is_passed(self, path: str) -> bool:
+        is_the_systems = path.startswith(_SYSTEM) and not path.startswith("/dev/shm/")
+        return is_the_systems or path.startswith(self._passed) or is_library(path)
+
     def install(self) -> None:
+        attempt = self._probe.even_if_off
+
         def on_event(event: str, arguments: tuple[Any, ...]) -> None:
             if event == "open":
                 path, mode, flags = arguments
@@ -49,16 +58,61 @@ class Files:
                 is_written = bool(flags & _WRITING and (flags & os.O_CREAT or mode is None))
                 self.note(path, is_written)
                 if is_written and not flags & os.O_APPEND:
-                    self._probe.safely(self._note_saved, path)
+                    attempt(self._of_a_save, self.saves.opening, path)
             elif event == "os.rename":
-                self._probe.safely(self._note_saved, arguments[1], False, arguments[0])
+                attempt(self._renaming, *arguments[:2])
+            elif event in ("os.kill", "os.killpg"):
+                attempt(self.saves.settle)
             elif event == "sys.excepthook":
                 self._note_error(*arguments[1:])
 
         sys.addaudithook(on_event)
-        for name, function, place, is_written in _NATIVE:
-            noting = partial(self._before_native, place, is_written)
-            self._probe.after_import(name, partial(wrap, name=function, wrapper=noting))
+        # These open their file in native code.
+        after_import = self._probe.after_import
+        after_import("torch", lambda torch: self._follow_torch(torch.serialization))
+        after_import("safetensors.torch", self._follow_safetensors)
+        after_import("pyarrow.parquet", lambda module: wrap(module, "read_table", self._reading))
+
+    def _follow_torch(self, serialization: Any) -> None:
+        """`torch.save` itself stays as it is, since pickle and TorchScript know it by its identity."""
+
+        @contextmanager
+        def writing(open_writer: Callable[[Any], Any], file: Any) -> Iterator[Any]:
+            with self._writing_state(file), open_writer(file) as writer:
+                yield writer
+
+        wrap(serialization, "_open_zipfile_writer", writing)
+
+    def _follow_safetensors(self, module: Any) -> None:
+        def saving(save_file: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            with self._writing_state(args[1] if args[1:] else kwargs.get("filename")):
+                return save_file(*args, **kwargs)
+
+        wrap(module, "save_file", saving)
+        wrap(module, "load_file", self._reading)
+
+    def _reading(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self.note(args[0] if args else kwargs.get("filename", kwargs.get("source")), False)
+        return read(*args, **kwargs)
+
+    @contextmanager
+    def _writing_state(self, file: Any) -> Iterator[None]:
+        path, is_done = file if hasattr(file, "__fspath__") else getattr(file, "name", file), False
+        self.note(path, True)
+        self._probe.even_if_off(self._of_a_save, self.saves.write_state, path, None)
+        try:
+            yield
+            is_done = True
+        finally:
+            self._probe.even_if_off(self._of_a_save, self.saves.write_state, path, is_done)
+
+    def _of_a_save(self, note: Callable[..., None], given: Any, *more: Any) -> None:
+        path = _absolute(given)
+        if path and not self._is_passed(path) and "/__pycache__/" not in path:
+            note(path, *more)
+
+    def _renaming(self, source: Any, target: Any) -> None:
+        self._of_a_save(lambda path: self.saves.renaming(_absolute(source), path), target)
 
     def _note_error(self, *error: Any) -> None:
         """A loader's signal handler may raise once more meanwhile, and then Python would print no traceback."""
@@ -66,24 +120,6 @@ class Files:
             with suppress(Exception):
                 self._probe.safely(self._health.note_error, *error)
                 return
-
-    def _before_native(
-        self, place: int, is_written: bool, function: Callable[..., Any], /, *args: Any, **kwargs: Any
-    ) -> Any:
-        file = args[place] if place < len(args) else kwargs.get("f", kwargs.get("filename"))
-        self.note(file, is_written)
-        if is_written:
-            self._probe.safely(
-                self._note_saved, file if hasattr(file, "__fspath__") else getattr(file, "name", file), True
-            )
-        return function(*args, **kwargs)
-
-    def _note_saved(self, given: Any, holds_state: bool = False, renamed_from: Any = "") -> None:
-        with suppress(OSError, TypeError):
-            path, source = (os.path.abspath(os.fsdecode(one)) for one in (given, renamed_from))
-            if not (is_library(path) or path.startswith(self._passed) or "/__pycache__/" in path or self._is_full):
-                self.saves.add(path, holds_state, source)
-                self._health.beat()
 
     def note(self, path: object, is_written: bool) -> None:
         if isinstance(path, (str, bytes, os.PathLike)) and not self._is_full:
@@ -101,14 +137,9 @@ class Files:
                     self.note(os.readlink(link), False)
 
     def _note(self, given: Any, is_written: bool) -> None:
-        path = os.fsdecode(given)
-        if is_library(path):
+        if is_library(os.fsdecode(given)) or not (path := _absolute(given)):
             return
-        try:
-            path = os.path.abspath(path)
-        except OSError:
-            return
-        if path.startswith(self._passed) or (not is_written and path.startswith(self._folders)):
+        if self._is_passed(path) or (not is_written and path.startswith(self._folders)):
             return
         if "/__pycache__/" in path:
             if is_written or not path.endswith(".pyc"):
@@ -144,3 +175,10 @@ class Files:
     def _write(self, event: dict[str, Any]) -> None:
         self._is_full = len(self._seen) > _MOST_REMEMBERED or self._probe.events.size() > EVENTS_LIMIT_BYTES
         self._probe.events.write({"event": "too-many-files"} if self._is_full else event)
+
+
+def _absolute(given: Any) -> str:
+    """Return the path, or nothing for a descriptor, or where the working directory is gone."""
+    with suppress(OSError, TypeError):
+        return os.path.abspath(os.fsdecode(given))
+    return ""

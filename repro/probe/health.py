@@ -1,23 +1,26 @@
-"""What the runner needs to tell a hang or a crash: this process's progress, its stacks on request, and its last error.
+"""What the runner needs to tell a hang or a crash: this process's progress, its stack on request, and its last error.
 
-A process registers by a file that it keeps open. The runner signals only one that still has that file, and the signal
-is one that a process ignores unless it has a handler.
+A process registers by a file that it keeps open.
 """
 
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
-import faulthandler
 import json
 import os
 import struct
 import sys
 import time
+from _thread import get_ident
 from collections import deque
-from typing import Any, Sequence
+from contextlib import suppress
+from typing import Any, Callable, Sequence
 
+from .hidden_thread import start_hidden_thread
+from .stacks import StackAnswers
 from .state import Probe, is_library, rank_by_variables
 
+# A process ignores it unless it has a handler.
 SIGNAL = _signal.SIGURG
 # The fields are those of the runner's `Beat`.
 BEAT = struct.Struct("<dqdqqq")
@@ -29,6 +32,7 @@ class Health:
         self._probe = probe
         self._errors = probe.new_stream("errors", is_private=True)
         self.has_scaler = False
+        self._look: Callable[[], None] = lambda: None
         self._begin()
 
     def _begin(self) -> None:
@@ -36,30 +40,60 @@ class Health:
         self._intervals: deque[float] = deque(maxlen=_MOST_INTERVALS)
         self._step, self._stepped_at, self._usual, self._nan_step = 0, 0.0, 0.0, 0
         self._begun = 0
+        self._main_thread, self._has_a_thread = get_ident(), False
 
-    def path(self, ending: str) -> str:
-        return os.path.join(self._probe.options.private, f"{self._probe.options.launch}-{os.getpid()}.{ending}")
+    def path(self, ending: str, pid: int = 0) -> str:
+        name = f"{self._probe.options.launch}-{pid or os.getpid()}.{ending}"
+        return os.path.join(self._probe.options.private, name)
 
-    def install(self) -> None:
+    def install(self, look: Callable[[], None]) -> None:
+        """`look` is called several times a second, from the hidden thread."""
+        self._look = look
         # On another node, the folder is not there.
         if os.access(self._probe.options.private, os.W_OK):
             self._probe.safely(self._register, False)
-            os.register_at_fork(after_in_child=lambda: self._probe.safely(self._register, True))
+            self._probe.safely(self._start_the_thread)
+            os.register_at_fork(after_in_child=self._after_a_fork)
+
+    def _after_a_fork(self) -> None:
+        self._begin()
+        # A child that is about to start a program, or to enter a namespace, must have no second thread.
+        caller = sys._getframe().f_back
+        if caller and caller.f_globals.get("__name__", "").startswith(("multiprocess", "billiard")):
+            self._probe.even_if_off(self._register, True)
+            self._probe.even_if_off(self._start_the_thread)
 
     def _register(self, is_forked: bool) -> None:
-        self._begin()
         descriptor = os.open(self.path("stack"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
-        faulthandler.register(SIGNAL, descriptor, all_threads=True, chain=True)
+        if self._probe.options.may_be_signalled:
+            import faulthandler
+
+            faulthandler.register(SIGNAL, descriptor, all_threads=True, chain=True)
         world = os.environ.get("WORLD_SIZE", "")
         place = {"rank": rank_by_variables(), "world": int(world) if world.isdecimal() else None}
         header = {"descriptor": descriptor, "parent": os.getppid(), "is_forked": is_forked, **place}
         os.write(descriptor, json.dumps(header).encode() + b"\n")
 
+    def _start_the_thread(self) -> None:
+        self._has_a_thread = True
+        answers = StackAnswers(self._probe.options.private, self.path("answer"), self._main_thread)
+        start_hidden_thread([answers.look, self._look])
+
+    def step_of_the_trainer(self) -> tuple[int, bool]:
+        """Return the last step, and whether it is that of our parent, for whom we may be saving."""
+        if self._page is None:
+            with suppress(OSError, struct.error), open(self.path("beat", os.getppid()), "rb") as file:
+                return BEAT.unpack(file.read())[1] or self._probe.options.steps_before, True
+        return self._step or self._probe.options.steps_before, False
+
     def begin_training(self) -> None:
         """From now on, a process that only prints counts as stalled."""
-        if self._page is None and os.path.exists(self.path("stack")):
+        if self._page is None and os.access(self._probe.options.private, os.W_OK):
             import mmap
 
+            if not self._has_a_thread:
+                self._register(True)
+                self._start_the_thread()
             with open(self.path("beat"), "w+b", 0) as file:
                 file.write(bytes(BEAT.size))
                 self._page = mmap.mmap(file.fileno(), BEAT.size)

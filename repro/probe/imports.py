@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import operator
 import sys
+from types import MethodType, ModuleType
 from typing import Any, Callable
 
 Action = Callable[[Any], None]
@@ -45,12 +47,45 @@ class AfterImport:
         return spec
 
 
-def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """`wrapper` gets the original function, and then the arguments."""
+def wrap(owner: Any, name: str, wrapper: Callable[..., Any], is_traced: Callable[[], bool] | None = None) -> Any:
+    """Replace a function, and return the replacement. `wrapper` gets the original, and then the arguments.
+
+    While `is_traced` holds, a compiler reads the call, and must find only the original.
+    """
     original = getattr(owner, name)
 
     @functools.wraps(original)
     def replacement(*args: Any, **kwargs: Any) -> Any:
+        if is_traced is not None and is_traced():
+            return original(*args, **kwargs)
         return wrapper(original, *args, **kwargs)
 
-    setattr(owner, name, replacement)
+    # pickle finds a function by these two names, and must arrive at the same object.
+    if isinstance(owner, type):
+        replacement.__module__, replacement.__qualname__ = owner.__module__, f"{owner.__qualname__}.{name}"
+    elif isinstance(owner, ModuleType):
+        replacement.__module__, replacement.__qualname__ = owner.__name__, name
+    is_pickled_by_value = isinstance(owner, type) and (owner.__module__ == "__main__" or "<" in owner.__qualname__)
+    if is_pickled_by_value or not isinstance(owner, (type, ModuleType)):
+        setattr(owner, name, _PickledAsTheOriginal(replacement))
+    else:
+        setattr(owner, name, replacement)
+    return replacement
+
+
+class _PickledAsTheOriginal:
+    """A replacement in an object that is pickled with all that it holds, as the trainer's own classes are."""
+
+    __wrapped__: Any
+
+    def __init__(self, replacement: Any) -> None:
+        vars(self).update(vars(replacement), __name__=replacement.__name__, _call=replacement)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return vars(self)["_call"](*args, **kwargs)
+
+    def __get__(self, instance: Any, _: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        return operator.getitem, ((self.__wrapped__,), 0)

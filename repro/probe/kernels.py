@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from .imports import wrap
 from .options import Options
 
 
@@ -14,7 +15,7 @@ def pin_kernels(torch: Any, options: Options) -> None:
         return
     if options.one_thread:
         torch.set_num_threads(1)
-        torch.set_num_threads = lambda _: None
+        wrap(torch, "set_num_threads", lambda *_: None)
     if options.deterministic_kernels:
         # With warn_only, attention would keep its faster backward pass, which is not deterministic.
         torch.use_deterministic_algorithms(True)

@@ -8,7 +8,6 @@ import sys
 import time
 from typing import Any, Callable, Hashable, Sequence
 
-from .collectives import answer_requests
 from .framework import Framework, Shard
 from .imports import wrap
 from .names import top_modules
@@ -30,6 +29,8 @@ class Torch(Framework):
         self.scaler: Any = None
         self.autocast_formats: set[str] = set()
         self._shards = Shards()
+        # Unlike `is_compiling`, it is true only in code that Dynamo traces, and not in other threads meanwhile.
+        self.is_compiling = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", lambda: False)
 
     def is_tensor(self, value: Any) -> bool:
         return isinstance(value, self._torch.Tensor)
@@ -213,7 +214,7 @@ def _allows_tf32(settings: Any) -> bool:
 
 
 def follow(torch: Any, steps: Steps, probe: Probe) -> None:
-    framework = Torch(torch)
+    framework = steps.compiled.framework = Torch(torch)
     # Dynamo must neither trace a hook, nor be loaded for its sake.
     uncompiled = getattr(torch, "_disable_dynamo", lambda function: function)
 
@@ -228,6 +229,9 @@ def follow(torch: Any, steps: Steps, probe: Probe) -> None:
     around_backward, note_batch = outside_graphs(steps.backward), outside_graphs(steps.batch)
 
     def backward(original: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        # `torch.autograd.grad` comes this way too.
+        if not kwargs.get("accumulate_grad", True):
+            return original(tensors, *args, **kwargs)
         losses = tensors if isinstance(tensors, (list, tuple)) else [tensors]
         return around_backward(framework, losses, lambda: original(tensors, *args, **kwargs))
 
@@ -249,20 +253,46 @@ def follow(torch: Any, steps: Steps, probe: Probe) -> None:
 
     around_scaled_step = outside_graphs(steps.scaled_step)
     scalers = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
-    hooks = sys.modules["torch.optim.optimizer"]
-    hooks.register_optimizer_step_pre_hook(uncompiled(lambda optimizer, *_: steps.before_step(framework, optimizer)))
-    hooks.register_optimizer_step_post_hook(uncompiled(lambda optimizer, *_: steps.after_step(framework, optimizer)))
-    wrap(hooks.Optimizer, "__init__", made)
-    wrap(torch.autograd, "backward", backward)
+    _follow_optimizers(framework, steps, outside_graphs)
+    wrap(torch.optim.Optimizer, "__init__", made)
+    # TorchScript and Dynamo know the public function by its identity. Before torch 2.3 there is no other.
+    has_private = hasattr(torch.autograd, "_engine_run_backward")
+    wrap(torch.autograd, "_engine_run_backward" if has_private else "backward", backward)
     wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", next_batch)
     wrap(scalers, "step", scaled_step)
-    answer_requests(torch, probe, steps.health)
     if probe.options.is_a_test:
         # A rank aborts if Python exits while a thread of gloo waits to free a collective, which leaves no verdict.
         atexit.register(time.sleep, _EXIT_PAUSE_SECONDS)
     if steps.is_full:
-        wrap(scalers, "scale", scale)
+        wrap(scalers, "scale", scale, framework.is_compiling)
     if probe.options.has_details:
         from .torch_details import follow_details
 
         follow_details(torch, framework, steps, probe, outside_graphs)
+
+
+def _follow_optimizers(framework: Torch, steps: Steps, outside_graphs: Callable[[Function], Function]) -> None:
+    is_compiling, compiled = framework.is_compiling, steps.compiled
+    note_before, note_after = outside_graphs(steps.before_step), outside_graphs(steps.after_step)
+
+    def may_break_the_graph() -> bool:
+        """Only the full probe needs to, for the gradients, and only where the trainer allows it."""
+        tracer = sys.modules["torch._dynamo.symbolic_convert"].InstructionTranslator.current_tx()
+        return steps.is_full and not (tracer.one_graph or getattr(tracer, "error_on_graph_break", False))
+
+    # Dynamo calls it as it traces. This is `torch.compiler.assume_constant_result`, which would load Dynamo.
+    vars(may_break_the_graph)["_dynamo_marked_constant"] = True
+
+    def before_step(optimizer: Any, *_: Any) -> None:
+        if not is_compiling() or may_break_the_graph():
+            note_before(framework, optimizer)
+
+    def after_step(optimizer: Any, *_: Any) -> None:
+        if not is_compiling() or may_break_the_graph():
+            note_after(framework, optimizer)
+        else:
+            compiled.optimizer = optimizer
+
+    hooks = sys.modules["torch.optim.optimizer"]
+    hooks.register_optimizer_step_pre_hook(before_step)
+    hooks.register_optimizer_step_post_hook(after_step)

@@ -9,8 +9,8 @@ VARIABLE = "REPRO_PROBE"
 LEVELS = ("off", "light", "full", "modules")
 # In the folder of the streams: a rank has reached the limit of steps.
 STOPPED = "stopped"
-# In the private folder: each rank is to write down its last collectives.
-STACKS_WANTED = "stacks-wanted"
+# In the private folder: each process is to write down its stack; and nothing that the probe put there has been lost.
+STACKS_WANTED, INTACT = "stacks-wanted", "intact"
 # A gradient scaler skips a step whose loss has overflowed, but does not mend so many in a row.
 MOST_SKIPPED_STEPS = 10
 # What an experiment can pin. Each takes a seed.
@@ -55,6 +55,10 @@ class Options(NamedTuple):
     notes_lines: bool = False
     # Nothing is posted to an experiment tracker.
     is_a_test: bool = False
+    # The file that lists the uploads which a test run has held back.
+    held_uploads: str = ""
+    # A process that gives no answer may get a signal for its stack, once --stall-timeout has condemned the run.
+    may_be_signalled: bool = False
     # The launch that the limit, the kill and the checkpoint are for. None is for all.
     only_launch: int | None = None
 

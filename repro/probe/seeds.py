@@ -121,7 +121,10 @@ class Seeds:
         manual_seed = torch.manual_seed
         self._seed_by(torch, "manual_seed", "torch")
         if "torch" in self._seeds:
-            torch.seed = torch.random.seed = lambda: manual_seed(self._next_number("torch")).initial_seed()
+            for owner in (torch, torch.random):
+                wrap(owner, "seed", lambda _: manual_seed(self._next_number("torch")).initial_seed())
+            # TorchScript knows it by its identity.
+            torch.jit._builtins._register_builtin(torch.manual_seed, "aten::manual_seed")
         if self._probe.options.finds_draws:
             wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__init__", self._before_an_epoch)
 

@@ -31,6 +31,10 @@ def start() -> None:
         from .kernels import pin_kernels
 
         probe.after_import("torch", lambda torch: pin_kernels(torch, options))
+    if options.held_uploads:
+        from .uploads import hold_back_uploads
+
+        hold_back_uploads(probe)
     if not probe.is_on:
         return
     from . import files, health, lines, parsers, steps, trackers
@@ -46,7 +50,7 @@ def start() -> None:
         probe.after_import(name, follow)
     parsers.Parsers(probe).install()
     if not options.parses_only:
-        own_health.install()
+        own_health.install(opened.saves.settle)
         opened.install()
         trackers.follow_trackers(probe)
         printed = lines.Lines(probe)

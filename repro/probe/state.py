@@ -31,13 +31,18 @@ class Probe:
         self.events = self.new_stream("events")
 
     def new_stream(self, kind: str, is_private: bool = False) -> Stream:
+        return Stream(self.new_path(kind, is_private))
+
+    def new_path(self, kind: str, is_private: bool = False) -> str:
         name = f"{self.options.launch}-{time.time_ns()}-{os.getpid()}.{kind}"
-        return Stream(os.path.join(self.options.private if is_private else self.options.folder, name))
+        return os.path.join(self.options.private if is_private else self.options.folder, name)
 
     def safely(self, work: Callable[..., Any], *args: Any) -> Any:
         """None where the probe is off, or has just failed."""
-        if not self.is_on:
-            return None
+        return self.even_if_off(work, *args) if self.is_on else None
+
+    def even_if_off(self, work: Callable[..., Any], *args: Any) -> Any:
+        """For what a stall and a restart are judged by, which must outlast a full stream."""
         try:
             return work(*args)
         except Exception as error:
@@ -47,9 +52,13 @@ class Probe:
             return None
 
     def switch_off(self, reason: str) -> None:
-        self.is_on = False
-        with suppress(OSError):
-            self.events.write({"event": "off", "rank": rank_by_variables(), "reason": reason[:500]})
+        if self.is_on:
+            self.is_on = False
+            # The store may be what has failed.
+            event = {"event": "off", "rank": rank_by_variables(), "reason": reason[:500]}
+            for stream in (self.events, self.new_stream("events", is_private=True)):
+                with suppress(OSError):
+                    stream.write(event)
 
     def after_import(self, name: str, action: Callable[[Any], None]) -> None:
         def act(module: Any) -> None:

@@ -25,6 +25,13 @@ if TYPE_CHECKING:
 DETAIL_LIMIT_BYTES, LIMIT_BYTES = 64 << 20, 256 << 20
 
 
+class CompiledStep:
+    """What a compiled step leaves behind. Dynamo repeats an assignment after each run of the graph, with no break."""
+
+    framework: Framework
+    optimizer: Any = None
+
+
 class Steps:
     """A step is the outermost call of an optimizer's `step`. Where there is no optimizer, it is a backward pass."""
 
@@ -37,17 +44,19 @@ class Steps:
         self.on_last_step: Callable[[], None] = lambda: None
         self._first_states: dict[str, int] = {}
         self._details: Details | None = None
+        self.compiled = CompiledStep()
         self._begin()
         os.register_at_fork(after_in_child=self._begin)
         probe.on_job.append(self._begin)
         files.saves.after_a_save = self._after_a_save
-        atexit.register(probe.safely, files.saves.close)
+        atexit.register(files.saves.settle)
+        files.saves.before_a_file = self.catch_up
+        atexit.register(probe.even_if_off, self.catch_up)
         if self.is_full:
             self._note_first_states()
 
     def _begin(self) -> None:
         self._count, self._step_depth, self._backward_depth = self._probe.options.steps_before, 0, 0
-        self._files.saves.step = self._count
         self._has_had_a_backward = self._has_found_a_nan = self._is_under_a_scaler = False
         # The losses that are still to be checked, and how many steps in a row have had one that is not finite.
         self._unchecked: list[Any] = []
@@ -69,7 +78,7 @@ class Steps:
     def add_optimizer(self, framework: Framework, optimizer: Any) -> None:
         self._has_optimizer = True
         self._optimizers[id(optimizer)] = optimizer
-        self._probe.safely(self.health.begin_training)
+        self._probe.even_if_off(self.health.begin_training)
         self.in_detail(framework, lambda details: None)
 
     def in_detail(self, framework: Framework, note: Callable[[Details], None]) -> None:
@@ -83,6 +92,7 @@ class Steps:
 
     def before_step(self, framework: Framework, optimizer: Any) -> None:
         if not self._step_depth:
+            self.catch_up()
             self._stop_if_due()
             if self.is_full:
                 self._probe.safely(lambda: self._contents_of(framework).before_step(optimizer))
@@ -101,6 +111,8 @@ class Steps:
     def backward(self, framework: Framework, losses: Sequence[Any], backward: Callable[[], Any]) -> Any:
         # Activation checkpointing has backward passes of its own inside the trainer's.
         if not self._backward_depth:
+            self.catch_up()
+            self._probe.even_if_off(self._files.saves.settle)
             self._stop_if_due()
             self._has_had_a_backward = True
             self.health.note_backward(self._count + 1)
@@ -120,7 +132,14 @@ class Steps:
             self._finish(framework, None)
         return result
 
+    def catch_up(self) -> None:
+        """Count a step that was taken inside a compiled graph, where no hook can run."""
+        if (optimizer := self.compiled.optimizer) is not None:
+            self.compiled.optimizer = None
+            self._finish(self.compiled.framework, optimizer)
+
     def batch(self, framework: Framework, batch: Any) -> None:
+        self.catch_up()
         if self._probe.options.parses_only:
             self._stop_if_due()
         self.health.beat()
@@ -180,14 +199,13 @@ class Steps:
     def _finish(self, framework: Framework, optimizer: Any) -> None:
         self._count += 1
         self._probe.safely(self._write_step, framework, optimizer)
-        self._probe.safely(self.health.note_step, self._count)
+        self._probe.even_if_off(self.health.note_step, self._count)
         if self._unchecked:
             self._probe.safely(self._check_losses, self._count)
         is_killed, saves = self._count == self._probe.options.kill_at_step, self._files.saves
         if is_killed and self._probe.options.awaits_saves:
             saves.await_background()
-        self._probe.safely(saves.close)
-        saves.step = self._count
+        self._probe.even_if_off(saves.go_on)
         if is_killed:
             self._kill()
         if self._count == self._limit:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 from typing import Any
+
+# Every rank has streams of its own.
+_SHARE_OF_THE_FREE, _CHECKED_BYTES = 0.01, 1 << 15
 
 
 class Stream:
@@ -12,9 +16,13 @@ class Stream:
 
     def __init__(self, path: str) -> None:
         self._path, self._descriptor, self._inode = path, -1, -1
+        self._checked_at = 0
 
     def write(self, event: dict[str, Any]) -> None:
-        self.size()
+        if (size := self.size()) - self._checked_at > _CHECKED_BYTES:
+            self._checked_at, disk = size, os.statvfs(self._path)
+            if disk.f_blocks and size > disk.f_bavail * disk.f_frsize * _SHARE_OF_THE_FREE:
+                raise OSError(errno.ENOSPC, "the disk is nearly full, and the job needs what is left")
         os.write(self._descriptor, json.dumps(event, separators=(",", ":")).encode() + b"\n")
 
     def size(self) -> int:

@@ -72,8 +72,8 @@ def follow_details(
     for name, wrapper in wrappers.items():
         wrap(iterators, name, wrapper)
     if probe.options.level == "modules":
-        wrap(torch.autocast, "__enter__", entering)
-        wrap(torch.nn.utils, "clip_grad_norm_", clipping)
+        wrap(torch.autocast, "__enter__", entering, framework.is_compiling)
+        wrap(torch.nn.utils, "clip_grad_norm_", clipping, framework.is_compiling)
         probe.after_import(
             "torch.distributed.fsdp", lambda fsdp: wrap(fsdp.FullyShardedDataParallel, "clip_grad_norm_", clipping)
         )

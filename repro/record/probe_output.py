@@ -13,6 +13,7 @@ from typing import Any
 
 from repro.plan.secrets import MASK, is_secret, mask_argv, mask_text
 from repro.probe.options import STOPPED, Options
+from repro.record.saves import Save, saves_from
 
 MOST_WRITTEN, _MOST_ERRORS = 1000, 20
 _OF_A_NAN = ("launch", "rank", "step", "what", "name")
@@ -23,8 +24,12 @@ Event = dict[str, Any]
 def events_in(folder: str, kind: str) -> Iterator[Event]:
     """In the order of the launches, and then of the processes' starts."""
     for path in _files(folder, kind):
-        with suppress(OSError), path.open("rb") as file:
-            yield from ({**event, "launch": _launch_of(path)} for event in map(parsed, file) if event)
+        yield from _events_of(path)
+
+
+def _events_of(path: Path) -> Iterator[Event]:
+    with suppress(OSError), path.open("rb") as file:
+        yield from ({**event, "launch": _launch_of(path)} for event in map(parsed, file) if event)
 
 
 def parsed(line: bytes) -> Event | None:
@@ -36,7 +41,7 @@ def parsed(line: bytes) -> Event | None:
 
 
 def _files(folder: str, kind: str) -> list[Path]:
-    return sorted(Path(folder).glob(f"[0-9]*.{kind}"), key=lambda path: (_launch_of(path), path.name))
+    return sorted(Path(folder).glob(f"[0-9]*.{kind}") if folder else (), key=lambda path: (_launch_of(path), path.name))
 
 
 def _launch_of(path: Path) -> int:
@@ -64,6 +69,7 @@ def seen_so_far(
     by_kind: dict[str, list[Event]] = {}
     for event in events_in(options.folder, "events"):
         by_kind.setdefault(event.get("event", ""), []).append(event)
+    reasons_for_off = [*by_kind.get("off", ()), *events_in(options.private, "events")]
     written = dict.fromkeys(event["path"] for event in by_kind.get("written", ()))
     harmless = {None, *(one["line"] for one in by_kind.get("seeded", ()))}
     generators = [
@@ -73,13 +79,13 @@ def seen_so_far(
         "level": options.level,
         "processes": len(_files(options.folder, "events")),
         "stopped": os.path.exists(f"{options.folder}/{STOPPED}"),
-        "off": list(dict.fromkeys(mask_text(one["reason"], secrets) for one in by_kind.get("off", ()))),
+        "off": list(dict.fromkeys(mask_text(one["reason"], secrets) for one in reasons_for_off)),
         "has_scaler": "scaler" in by_kind,
         "not_finite": [{name: one[name] for name in _OF_A_NAN} for one in by_kind.get("not-finite", ())],
         "errors": list(_errors(options.private, lambda text: mask_text(real(text), secrets))),
         "settings": _settings(options.private, secrets, real),
         "written": [mask_text(real(path), secrets) for path in list(written)[:MOST_WRITTEN]],
-        "saves": _saves(by_kind.get("saved", []), lambda path: mask_text(real(path), secrets)),
+        "saves": [save.as_document(lambda path: mask_text(real(path), secrets)) for save in _saves(options.private)],
         "trainers": {str(one["launch"]): [one["library"], one["parameter"]] for one in by_kind.get("trainer", ())},
         "jobs": list(_jobs(options.private, secrets, real)),
         "trackers": list(_trackers(by_kind, lambda text: mask_text(real(text), secrets))),
@@ -102,17 +108,8 @@ def _errors(private: str, shown: Callable[[str], str]) -> Iterator[Event]:
             yield {**{name: event[name] for name in ("launch", "rank", "time")}, **texts}
 
 
-def _saves(events: list[Event], shown: Callable[[str], str]) -> list[Event]:
-    """What all the ranks wrote after one step is one save."""
-    saves: dict[tuple[int, int, int], Event] = {}
-    for event in events:
-        key = event["launch"], event["step"], 0 if event["step"] else event["number"]
-        new = {"launch": key[0], "step": key[1], "number": key[2], "files": {}, "states": [], "is_in_background": False}
-        save = saves.setdefault(key, new)
-        save["files"] |= {shown(path): size for path, size in event["files"].items()}
-        save["states"] = sorted({*save["states"], *map(shown, event["states"])})
-        save["is_in_background"] |= event["is_in_background"]
-    return [saves[key] for key in sorted(saves)][-MOST_WRITTEN:]
+def _saves(private: str) -> list[Save]:
+    return saves_from((_launch_of(path), list(_events_of(path))) for path in _files(private, "save"))
 
 
 def _streams(folder: str) -> Iterator[Event]:

@@ -27,6 +27,7 @@ from repro.run.permissions import Snapshot
 from repro.run.signals import Stopped, raising_on_stop
 from repro.run.summary import summarise
 from repro.run.supervisor import Leftovers, Outcome, Program, supervise
+from repro.trace.programs import UPLOADERS
 
 
 def execute(plan: Plan, environ: Mapping[str, str], grace: float | None = None, check: bool = True) -> int:
@@ -208,6 +209,11 @@ class _Execution:
             environ["PWD"] = step.cwd
         started = Program(program, step.argv, step.cwd, environ, status_of=self._status_of)
         if isinstance(step, Command):
+            if (uploads := self._observer.uploads) and program.name in UPLOADERS:
+                words = [*uploads.front, str(program), *step.argv[1:]]
+                started = started._replace(path=Path(words[0]), argv=words)
+            elif uploads:
+                started = started._replace(environ=apply_changes(uploads.path_changes(environ), environ))
             # A helper such as `ray start` is there to leave a daemon, also in a test run.
             return supervise(started._replace(leftovers=Leftovers.DAEMONS), Logs(step.log), self._observer)
         is_a_launcher = job_of(step, {}).launcher.kind is Kind.RANKS

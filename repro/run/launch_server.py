@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import marshal
 import os
+import signal
 import socket
 import sys
 import threading
@@ -20,7 +21,7 @@ from repro.plan import Launch
 from repro.plan.environment import apply_changes, changes_between, own_variables
 from repro.run.observer import LaunchObserver
 from repro.run.signals import is_detached
-from repro.trace.process_tree import process_of
+from repro.trace.process_tree import Process, process_of
 
 
 @dataclass
@@ -114,7 +115,7 @@ class LaunchServer:
     ) -> None:
         observer, process = self._observer, process_of(own.pid)
         order: dict[str, Any] = {"runner": os.getpid(), "is_detached": bool(process and is_detached(process))}
-        admitted = self._admit(own)
+        admitted = self._admit(own, process)
         while admitted:
             order |= {"grace": observer.grace, "is_a_launcher": job_of(admitted, {}).launcher.kind is Kind.RANKS}
             changed = apply_changes(admitted.env[len(own.launch.env) :], environ)
@@ -123,12 +124,12 @@ class LaunchServer:
         # The probe has stopped the trainer early, so the script must not go on to use its output.
         connection.sendall(marshal.dumps({**order, "ends_the_script": observer.has_had_its_steps()}))
 
-    def _admit(self, own: ScriptLaunch) -> Launch | None:
+    def _admit(self, own: ScriptLaunch, process: Process | None) -> Launch | None:
         with self._lock:
             others = (one for one in list(self._connections.values()) if one is not own)
             self._observer.overlapped |= any(one.number and one.status is None for one in others)
             try:
-                admitted = self._observer.admit(own.launch)
+                admitted = self._observer.admit(own.launch, self._observer.overlapped or not _is_awaited(process))
             except Exception:
                 # A fault of ours must not leave the script waiting.
                 sys.excepthook(*sys.exc_info())
@@ -148,3 +149,9 @@ class LaunchServer:
             own.status, own.was_signalled = status, was_signalled
             self._observer.note_end(number, status, time.time())
             return None
+
+
+def _is_awaited(launch: Process | None) -> bool:
+    """Tell whether the script itself has started it, and in the foreground. Bash shields any other from Ctrl-C."""
+    shell = process_of(launch.parent) if launch else None
+    return bool(launch and shell and shell.parent == os.getpid() and not launch.ignores(signal.SIGINT))

@@ -29,6 +29,7 @@ from repro.run.ranks import Ranks
 from repro.run.redactor import Secrets
 from repro.run.restarting import Restarter, Restarts
 from repro.run.trackers import offline_variables
+from repro.run.uploads import HeldUploads
 from repro.run.watch import Alarm, Watch
 from repro.run.watchdog import is_watchdog_killed
 from repro.settings import load_settings
@@ -92,7 +93,8 @@ class LaunchObserver:
         self.launch_count = 0
         self._followers: dict[str, Follower] = {}
         self._lock, self._follow_lock = threading.Lock(), threading.Lock()
-        self._gaps: list[str] = []
+        self._gap = ""
+        self.uploads: HeldUploads | None = None
         self._watch = Watch(Ranks(""), None, run_options.stall_timeout, False, str)
         self._restarts: Restarts | None = None
         self._nan_step: int | None = None
@@ -121,22 +123,27 @@ class LaunchObserver:
             )
             self.secrets.on_new = self.recorder.log.erase if self.recorder.log else None
         asked = deterministic(self._options.probe) if self._options.deterministic else self._options.probe
-        asked = asked._replace(is_a_test=self.is_a_test, notes_lines=not self._plan.launches)
+        asked = asked._replace(is_a_test=self.is_a_test, may_be_signalled=bool(self._options.stall_timeout))
         asked = asked._replace(checks_losses=self._options.stops_on_nan)
         with ExitStack() as stack:
-            self._probing = stack.enter_context(probing(asked, self.recorder.folder if self.recorder else None))
+            if self.is_a_test:
+                folder = stack.enter_context(TemporaryDirectory(prefix="repro-", ignore_cleanup_errors=True))
+                self._for_each_launch |= offline_variables(folder)
+                self.uploads = stack.enter_context(HeldUploads(folder, self._real, self.secrets))
+                asked = asked._replace(held_uploads=self.uploads.list_path)
+            record = self.recorder.folder if self.recorder else None
+            self._probing = stack.enter_context(probing(asked, record, self.note_lost_storage))
             ranks, limits = (
                 Ranks(self._probing.options.private),
                 (self._options.stall_timeout, self._options.stops_on_nan),
             )
             self._watch = Watch(ranks, self.recorder, *limits, self._real)
-            if self._options.restarter and self.recorder and self.recorder.folder:
+            if self._options.restarter and self.recorder and record and self._probing.options.private:
                 self._restarts = Restarts(self._options.restarter, self.recorder, self._probing, ranks, self._note)
+            elif self._options.restarter and not self._gap:
+                messages.warn("--max-restarts is off, since it needs the run's record")
             if self.recorder and self._options.gives_the_run_id:
                 self._for_each_launch["REPRO_RUN_ID"] = self.recorder.id
-            if self.is_a_test:
-                folder = stack.enter_context(TemporaryDirectory(prefix="repro-", ignore_cleanup_errors=True))
-                self._for_each_launch |= offline_variables(folder)
             return self._status_of(work)
 
     def _status_of(self, work: Callable[[], int]) -> int:
@@ -144,6 +151,7 @@ class LaunchObserver:
         try:
             status = work()
             self._note_refusal()
+            self._note_a_lost_folder()
             self.has_had_its_steps()
             self._look_a_last_time(status)
             status = {
@@ -176,8 +184,8 @@ class LaunchObserver:
     def _finish(self, recorder: Recorder, status: int) -> None:
         word = self._status_word(status)
         details: dict[str, Any] = {"overlapped": self.overlapped, "stopped_on_nan": self._nan_step}
-        if self._gaps:
-            details["incomplete"] = self._gaps[0]
+        if self._gap:
+            details["incomplete"] = self._gap
         recorder.finish(word, status, details, self._probing.options, folds_the_log=not self._options.is_a_test)
         if not recorder.folder:
             return
@@ -210,10 +218,10 @@ class LaunchObserver:
             return "killed" if is_watchdog_killed() else "stopped"
         return "failed" if status else "succeeded"
 
-    def admit(self, planned: Launch) -> Launch | None:
-        """The launch as it should start, or None."""
+    def admit(self, planned: Launch, may_overlap: bool = False) -> Launch | None:
+        """Return the launch as it should start, or None. `may_overlap` is whether others may run beside it."""
         try:
-            return self._admitted(planned)
+            return self._admitted(planned, may_overlap)
         except ReproError as error:
             self._refuse(error)
             return None
@@ -227,7 +235,7 @@ class LaunchObserver:
         if self.guard and not self.refusal and (error := self.guard.refusal()):
             self._refuse(error)
 
-    def _admitted(self, planned: Launch) -> Launch | None:
+    def _admitted(self, planned: Launch, may_overlap: bool) -> Launch | None:
         run_options = self._options
         self._note_refusal()
         if self.refusal and self.guard:
@@ -259,10 +267,12 @@ class LaunchObserver:
         if run_options.stall_timeout or run_options.is_enough or run_options.stops_on_nan or self._restarts:
             # Into a pipe, Python writes only every 8 KB, which would look like silence.
             launch = replace(launch, env=(*launch.env, EnvChange("set", "PYTHONUNBUFFERED", "1")))
+        if self.uploads:
+            launch = replace(launch, env=(*launch.env, *self.uploads.path_changes(job.environ)))
         launch = self.guard.as_started(launch) if self.guard else launch
         if self._restarts:
             self._restarts.launches[self.launch_count] = launch
-        return self._probing.added_to(launch, job)
+        return self._probing.added_to(launch, job, may_overlap)
 
     def restarted(self, number: int, status: int) -> Launch | None:
         """The launch that goes on after that one has failed."""
@@ -315,6 +325,7 @@ class LaunchObserver:
         """Set `reason` if the run is to be ended. Call it several times a second while a program runs."""
         self._follow()
         self._note_refusal()
+        self._note_a_lost_folder()
         self._ask_if_enough(b"")
         if not self.reason and self._probing.is_run_over():
             self.reason = "enough"
@@ -322,6 +333,10 @@ class LaunchObserver:
             self.recorder.beat()
         if not self.reason and (alarm := self._watch.look()):
             self._act_on(alarm)
+
+    def _note_a_lost_folder(self) -> None:
+        if not self._watch.ranks.is_intact:
+            self.note_lost_storage(f"{os.path.dirname(self._probing.options.private)} was emptied or is full")
 
     def _act_on(self, alarm: Alarm) -> None:
         if alarm.reason == "stalled":
@@ -339,11 +354,13 @@ class LaunchObserver:
         messages.note(f"repro: {line}")
         self.keep(os.fsencode(f"repro: {line}\n"))
 
-    def note_a_gap(self, gap: str) -> None:
-        """Say once what is off for lack of storage, and mark the record as incomplete."""
-        if gap not in self._gaps:
-            self._gaps.append(gap)
-            messages.warn(gap)
+    def note_lost_storage(self, reason: str) -> None:
+        """Say once what is off for lack of a temporary folder, and mark the record as incomplete."""
+        if not self._gap:
+            options = {"--stall-timeout": self._options.stall_timeout, "--max-restarts": self._options.restarter}
+            off = ", ".join([*(name for name in options if options[name]), "the stacks"])
+            self._gap = f"{reason}, so {off} and the watch over later launches may be off"
+            messages.warn(f"{self._gap}; the run goes on")
 
     def tell_that_it_goes_on(self) -> None:
         recorded = f", recorded as {self.recorder.id}" if self.recorder and self.recorder.folder else ""

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import repro.probe
+from repro.compat.private_folder import private_folder
 from repro.devices.kinds import KINDS
 from repro.launch.job import Job
 from repro.plan import EnvChange, Launch
-from repro.probe.options import GENERATORS, STOPPED, VARIABLE, Options
+from repro.probe.options import GENERATORS, INTACT, STOPPED, VARIABLE, Options
 
 _SITE = Path(repro.probe.__file__).absolute().with_name("site")
 _OF_LIBRARIES = {
@@ -38,13 +38,13 @@ class Probing:
         self._launches = 0
         self._stopped_at: float | None = None
 
-    def added_to(self, launch: Launch, job: Job) -> Launch:
+    def added_to(self, launch: Launch, job: Job, may_overlap: bool) -> Launch:
         self._launches += 1
-        return self.with_options(self.options.for_launch(self._launches), launch, job)
+        return self.with_options(self.options.for_launch(self._launches)._replace(notes_lines=may_overlap), launch, job)
 
     @staticmethod
     def with_options(options: Options, launch: Launch, job: Job) -> Launch:
-        if options.level == "off" and not (options.seeds or options.deterministic_kernels):
+        if options.level == "off" and not (options.seeds or options.deterministic_kernels or options.held_uploads):
             return launch
         values = {**_switches(options, job), VARIABLE: options.as_text()}
         changes = [EnvChange("set", name, value) for name, value in values.items()]
@@ -74,19 +74,29 @@ class Probing:
 
 
 @contextmanager
-def probing(options: Options, record: Path | None) -> Iterator[Probing]:
+def probing(options: Options, record: Path | None, on_failure: Callable[[str], None]) -> Iterator[Probing]:
     """The streams go into the record, which other nodes may see too."""
     with ExitStack() as stack:
         if options.level != "off" and not options.folder:
             try:
-                private = tempfile.mkdtemp(prefix="repro-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
+                private = private_folder()
                 stack.callback(shutil.rmtree, private, ignore_errors=True)
-                folder = (record or Path(private)) / "probe"
-                folder.mkdir()
-                options = options._replace(folder=str(folder), private=private)
-            except OSError:
+                # Unlike an empty file, this shows that there is room.
+                (private / INTACT).write_text("\n")
+                options = options._replace(folder=str(_folder_for_streams(record, private)), private=str(private))
+            except OSError as error:
+                on_failure(f"no temporary folder can be written ({error.strerror})")
                 options = options._replace(level="off")
         yield Probing(options)
+
+
+def _folder_for_streams(record: Path | None, private: Path) -> Path:
+    if record:
+        with suppress(OSError):
+            (record / "probe").mkdir()
+            return record / "probe"
+    (private / "probe").mkdir()
+    return private / "probe"
 
 
 def _switches(options: Options, job: Job) -> dict[str, str]:

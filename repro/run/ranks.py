@@ -6,17 +6,18 @@ import json
 import os
 import re
 import signal
+import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from repro.probe.health import BEAT, SIGNAL
-from repro.probe.options import STACKS_WANTED
+from repro.probe.options import INTACT, STACKS_WANTED
 
 # The first look into torch's flight recorder imports modules.
-_ANSWER_SECONDS, _POLL_SECONDS = 5, 0.05
+_ANSWER_SECONDS, _SIGNAL_SECONDS, _POLL_SECONDS = 5, 1, 0.05
 _FRAME = re.compile(r'  File "(.*)", line ([0-9]+) in (.*)')
 
 
@@ -35,6 +36,10 @@ class Registered(NamedTuple):
     launch: int
     pid: int
     header: dict[str, Any]
+
+    @property
+    def answer(self) -> Path:
+        return self.path.with_suffix(".answer")
 
     def is_alive(self) -> bool:
         """Another program with its number, or one that it has become, does not have the file."""
@@ -66,6 +71,11 @@ class Ranks:
         self._known: dict[Path, Registered] = {}
         self.last_beats: dict[int, Beat] = {}
 
+    @property
+    def is_intact(self) -> bool:
+        """Tell whether the folder still has all that the processes put there."""
+        return not self._folder or (self._folder / INTACT).exists()
+
     def living(self) -> list[Registered]:
         for path in self._folder.glob("*.stack") if self._folder else ():
             with suppress(OSError, ValueError), path.open("rb") as file:
@@ -78,6 +88,7 @@ class Ranks:
                 self._note_beat(process)
                 if not os.path.exists(f"/proc/{pid}"):
                     path.unlink()
+                    process.answer.unlink(missing_ok=True)
         return list(self._known.values())
 
     def _note_beat(self, process: Registered) -> Beat | None:
@@ -93,45 +104,56 @@ class Ranks:
         for process in self.living():
             process.send(signal.SIGKILL)
 
-    def stacks(self) -> list[dict[str, Any]]:
-        """The run goes on."""
+    def stacks(self, is_condemned: bool) -> list[dict[str, Any]]:
+        """Ask each process's hidden thread. Only a run that is about to be ended gets a signal, which may crash it."""
         processes = self.living()
         if not self._folder or not processes:
             return []
         with suppress(OSError):
-            sizes = [process.path.stat().st_size for process in processes]
             for process in processes:
-                process.path.with_suffix(".collectives").unlink(missing_ok=True)
-                process.send(SIGNAL)
+                process.answer.unlink(missing_ok=True)
             (self._folder / STACKS_WANTED).write_text("")
-            deadline = time.monotonic() + _ANSWER_SECONDS
-            while time.monotonic() < deadline:
-                time.sleep(_POLL_SECONDS)
-                if all(map(_has_answered, processes, sizes)):
-                    break
-            return list(map(_state, processes, sizes))
+            _await(lambda: all(one.answer.exists() or not one.is_alive() for one in processes), _ANSWER_SECONDS)
+            return [{**_place(process), **_answer_of(process, is_condemned)} for process in processes]
         return []
 
 
-def _has_answered(process: Registered, size: int) -> bool:
-    is_a_rank = process.path.with_suffix(".joined").exists()
-    has_all = process.path.stat().st_size > size and (
-        not is_a_rank or process.path.with_suffix(".collectives").exists()
-    )
-    return has_all or not process.is_alive()
+def _await(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
 
 
-def _state(process: Registered, size: int) -> dict[str, Any]:
+def _place(process: Registered) -> dict[str, Any]:
     beat, header = process.beat(), process.header
-    state = {"pid": process.pid, "launch": process.launch, "step": beat and beat.step, "begun": beat and beat.begun}
-    state |= {name: header[name] for name in ("rank", "world", "parent", "is_forked")}
+    place = {"pid": process.pid, "launch": process.launch, "step": beat and beat.step, "begun": beat and beat.begun}
+    return place | {name: header[name] for name in ("rank", "world", "parent", "is_forked")}
+
+
+def _answer_of(process: Registered, is_condemned: bool) -> dict[str, Any]:
     with suppress(OSError, ValueError):
-        state |= json.loads(process.path.with_suffix(".collectives").read_bytes())
+        return dict(json.loads(process.answer.read_bytes()))
+    frames = _by_py_spy(process.pid) or (_by_a_signal(process) if is_condemned else [])
+    return {"frames": frames, "holds_the_gil": process.is_alive()}
+
+
+def _by_py_spy(pid: int) -> list[list[Any]]:
+    with suppress(OSError, ValueError, LookupError, subprocess.SubprocessError):
+        argv = ["py-spy", "dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(pid)]
+        threads = json.loads(subprocess.run(argv, capture_output=True, timeout=_ANSWER_SECONDS).stdout)
+        main = next((one for one in threads if one["os_thread_id"] == pid), threads[-1])
+        return [[frame["filename"], frame["line"], frame["name"]] for frame in main["frames"]]
+    return []
+
+
+def _by_a_signal(process: Registered) -> list[list[Any]]:
     with process.path.open("rb") as file:
-        file.seek(size)
-        threads = file.read().decode(errors="replace").split("\n\n")
-    # The main thread comes last.
-    return {**state, "frames": list(_frames(threads[-1]))}
+        size = file.seek(0, os.SEEK_END)
+        process.send(SIGNAL)
+        _await(lambda: process.path.stat().st_size > size, _SIGNAL_SECONDS)
+        time.sleep(_POLL_SECONDS)
+        # The main thread comes last.
+        return list(_frames(file.read().decode(errors="replace").split("\n\n")[-1]))
 
 
 def _frames(text: str) -> Iterator[list[Any]]:

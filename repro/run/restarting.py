@@ -81,6 +81,9 @@ class Restarts:
         return replace(restart.launch, appends=True), options
 
     def _asked(self, number: int, status: int | None) -> Restart | None:
+        if not self._ranks.is_intact:
+            self._tell("the launch is not restarted, since the probe's notes of its saves have been lost")
+            return None
         record, offset = self._recorder.so_far(self._probing.options, number)
         answer = self._restarter(Failed(self.launches[number], number, status, record, offset))
         if isinstance(answer, str):

@@ -21,8 +21,6 @@ from repro.trace.script_file import bash_command, saving_faults
 from repro.trace.session import open_session
 from repro.trace.setup import Setup
 
-_UNSEEN = "the script's launches run with no check, probe or restart, and a pipe may hide their status"
-
 
 def start_script(setup: Setup, name: str, run_options: RunOptions) -> tuple[int, LaunchObserver]:
     argv, cwd, environ = bash_command(setup), setup.cwd, setup.environ
@@ -46,21 +44,24 @@ def run_in_bash(
     """Return the status of the first launch that failed, else the script's own."""
     program = Program(Path(argv[0]), argv, str(cwd), environ, leftovers=leftovers)
     restraints = observer.guard.restraints if observer.guard else None
+    front = observer.uploads.front if observer.uploads else ()
     with ExitStack() as stack:
         try:
-            session = stack.enter_context(open_session("run", environ, launchers, restraints=restraints))
+            opening = open_session("run", environ, launchers, restraints=restraints, before_uploaders=front)
+            session = stack.enter_context(opening)
             server = stack.enter_context(closing(LaunchServer(session.folder, environ, observer)))
         except OSError as error:
             reason = f"no temporary folder can be written ({error.strerror})"
             if observer.is_a_test:
                 raise ReproError(f"{reason}; free some space in /dev/shm or TMPDIR", 2) from None
-            observer.note_a_gap(f"{reason}, so {_UNSEEN}")
+            observer.note_lost_storage(reason)
             return supervise(program, Logs(), observer).status
 
         def status_of(outcome: Outcome) -> int:
             if not (session.folder / "launches").exists():
-                observer.note_a_gap(f"{session.folder} was deleted during the run, and since then {_UNSEEN}")
-            failed = None if outcome.stopped and outcome.status else server.first_failure()
+                observer.note_lost_storage(f"{session.folder.parent} was emptied")
+            was_ended = outcome.died_of_a_signal or (outcome.stopped and outcome.status)
+            failed = None if was_ended else server.first_failure()
             if failed and failed.number:
                 observer.tell(_failure_line(failed, script, cwd, outcome.status))
             return failed.status or 1 if failed else outcome.status

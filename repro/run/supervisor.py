@@ -36,6 +36,7 @@ class Outcome(NamedTuple):
     status: int
     # The first signal that asked the run to stop, or 0.
     stop_signal: int = 0
+    died_of_a_signal: bool = False
 
     @property
     def stopped(self) -> bool:
@@ -157,7 +158,7 @@ class _Supervision:
         self._take_signals(0)
         self._wait_for(lambda: not self._signals.witness.is_ahead_of_us(), _MOMENT_SECONDS)
         code = self._child.wait()
-        own = Outcome(128 - code if code < 0 else code, self._stop_signal)
+        own = Outcome(128 - code if code < 0 else code, self._stop_signal, code < 0)
         self._observer.was_stopped |= own.stopped
         return own._replace(status=self._program.status_of(own))
 

@@ -12,13 +12,14 @@ from repro import messages
 from repro.probe.options import MOST_SKIPPED_STEPS
 from repro.record.recorder import Recorder
 from repro.record.stacks import STACKS, is_requested
+from repro.run.counters import Counters
 from repro.run.ranks import Beat, Ranks
 from repro.run.resources import Resources
 
 if TYPE_CHECKING:
     from repro.record.log_reader import LogReader
 
-_LOOK_SECONDS, _SAMPLE_SECONDS = 0.25, 1
+_LOOK_SECONDS, _SAMPLE_SECONDS, _SUSPENDED_SECONDS = 0.25, 1, 10
 # A step is slow if it takes so many times the usual one, and at least so long.
 _SLOW_TIMES, _SLOW_SECONDS, _LEAST_STEPS = 20, 10, 4
 
@@ -44,7 +45,7 @@ class Watch:
         self._heard = self._progressed = time.time()
         self._looked = self._sampled = 0.0
         self._beats: list[Beat] = []
-        self._has_warned = False
+        self._has_warned, self._counters = False, Counters()
         self._losses: LogReader | None = None
         self._losses_seen, self._lock = 0, threading.Lock()
         if stops_on_nan:
@@ -55,9 +56,9 @@ class Watch:
     def hear(self, output: bytes) -> None:
         """No output stands for a time that is not a stall, as when the run was suspended."""
         self._heard = time.time()
-        # An evaluation takes no step, and shows that it goes on by a bar or a loss.
-        if not output or (self._beats and (b"%|" in output or b"oss" in output)):
+        if not output:
             self._progressed = self._heard
+        self._counters.hear(output)
         if self._losses:
             with self._lock:
                 self._losses.feed(output)
@@ -66,6 +67,11 @@ class Watch:
         """Called several times a second."""
         if (now := time.time()) - self._looked < _LOOK_SECONDS:
             return None
+        # A scheduler may have suspended us with the job.
+        if now - self._looked > _SUSPENDED_SECONDS:
+            self.hear(b"")
+        if self._counters.has_advanced():
+            self._progressed = self._heard
         self._looked, had_beats, self._beats = now, bool(self._beats), self.ranks.beats()
         if had_beats != bool(self._beats):
             self._progressed = max(self._progressed, self._heard)
@@ -74,7 +80,8 @@ class Watch:
             self._resources.sample(self.ranks.living())
         if self._recorder and self._recorder.folder and is_requested(self._recorder.folder):
             self.save_stacks("asked")
-        return self.nan() or self._stall(now)
+        # With no beats, a quiet trainer would seem to have stalled.
+        return self.nan() or (self._stall(now) if self.ranks.is_intact else None)
 
     def _stall(self, now: float) -> Alarm | None:
         last = (
@@ -126,7 +133,7 @@ class Watch:
         )
 
     def save_stacks(self, reason: str) -> None:
-        processes = self.ranks.stacks()
+        processes = self.ranks.stacks(is_condemned=reason == "stalled")
         for frame in (frame for process in processes for frame in process["frames"]):
             frame[0] = self._real(frame[0])
         if self._recorder:

@@ -11,7 +11,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from repro.errors import guarded
 from repro.trace.process_tree import process_of, send, signal_at_parents_end
@@ -70,7 +70,8 @@ def _relay(child: int, waited: set[int], watchdog: _Watchdog) -> int:
 
 def _be_the_child(work: Callable[[], int], mask: set[int | signal.Signals], watchdog: _Watchdog) -> int:
     global _watchdog
-    _watchdog, status = watchdog, 1
+    # In a process table of our own, it has no id.
+    _watchdog, status = replace(watchdog, pid=os.getppid()), 1
     try:
         signal_at_parents_end(signal.SIGTERM)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

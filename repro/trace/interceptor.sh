@@ -251,6 +251,8 @@ _repro_front_of() {
   _repro_find_language "$1"
   if [[ $_repro_held == *" $base "* ]]; then
     _repro_front=("${_repro_holder[@]}")
+  elif [[ $_repro_uploaders == *" $base "* ]]; then
+    _repro_front=("${_repro_before_uploaders[@]}")
   elif [[ $base == @(sh|dash|xargs) || $_repro_language == sh ]]; then
     _repro_front=("$_repro_session/follow")
   elif [[ $base == find && $2 == *' -exec'* ]]; then

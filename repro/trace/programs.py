@@ -41,3 +41,6 @@ SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
 
 # Their answers differ between machines and days.
 VARYING = ("date", "hostname", "whoami", "id", "uname", "nproc", "shuf")
+
+# A test run holds back those of their calls that would change the Hub or a bucket.
+UPLOADERS = ("aws", "s5cmd", "s3cmd", "gsutil", "ossutil", "obsutil", "hf", "huggingface-cli", "modelscope")

@@ -99,9 +99,13 @@ def open_session(
     probe: Probe | None = None,
     watched: Sequence[str] = (),
     restraints: Restraints | None = None,
+    before_uploaders: Sequence[str] = (),
 ) -> Iterator[Session]:
-    """`forgiven` names the lacks that a trace goes on past: a kind of event, `kind:name`, "failures" or "variables"."""
-    is_optional = mode == "run" and not restraints
+    """`forgiven` names the lacks that a trace goes on past: a kind of event, `kind:name`, "failures" or "variables".
+
+    `before_uploaders` are the words by which a test run starts a program that may upload.
+    """
+    is_optional = mode == "run" and not (restraints or before_uploaders)
     restraints = restraints or Restraints()
     kinds = dict.fromkeys((*programs.LAUNCHERS, *launchers, *restraints.launchers), "launch")
     wrappers = [*programs.WRAPPERS]
@@ -121,6 +125,7 @@ def open_session(
         "examining": "yes" if probe else "",
         **(probe or Probe())._asdict(),
         **{name: f" {' '.join(getattr(restraints, name))} " if getattr(restraints, name) else "" for name in _LISTS},
+        "uploaders": f" {' '.join(programs.UPLOADERS)} " if before_uploaders else "",
         "bash": bash,
         "python": sys.executable,
         "pass_through": _HERE / "pass_through.py",
@@ -135,6 +140,7 @@ def open_session(
         for name, script in (("stub", "stub.sh"), ("follow", "follow.sh"), ("start", "follow.sh")):
             (folder / name).symlink_to(scripts / script)
         lines = [f"_repro_{name}={shlex.quote(str(value))}" for name, value in {**settings, "session": folder}.items()]
+        lines.append(f"_repro_before_uploaders=({shlex.join(before_uploaders)})")
         table = " ".join(f"[{shlex.quote(name)}]={kind}" for name, kind in kinds.items())
         subcommands = " ".join(
             f"[{name}]={shlex.quote(' '.join(words))}" for name, words in programs.SUBCOMMANDS.items()

@@ -17,6 +17,7 @@ from repro.launch.roles import INPUTS, OUTPUTS, Role, words_of
 from repro.launch.settings import Setting
 from repro.plan import Launch
 from repro.run.protection.guard import UNFOLLOWED, Guard
+from repro.run.protection.mirror import is_open
 from repro.trace.programs import HANDS_OVER
 from repro.workflows.fresh_output import FreshOutput, has_known_output
 
@@ -86,7 +87,7 @@ class SafeLaunches:
                 is_a_copy = setting.role is Role.CHECKPOINT and self._guard.is_private(path) and os.path.isfile(path)
                 if is_a_copy and not _scheduler_of(job):
                     continue
-                if path not in configs and os.path.exists(real) and not is_under(real, *self._guard.writable):
+                if path not in configs and os.path.exists(real) and not is_open(real, self._guard.writable):
                     yield setting, self._guard.real(item)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from repro.diagnose.hangs import hang
 from repro.diagnose.places import standing
+from repro.run.counters import Counters
 from tests.support.faulty import write_faulty
 from tests.support.project import assert_refused, finish, succeeded, wait_until
 from tests.support.runs import shown
@@ -104,6 +105,61 @@ def test_a_process_without_the_probe_gets_no_signal(project):
     assert "stacks are not known" in stalled(project, *PYTHON)["message"]
     assert not (project.path / "signalled").exists()
     assert_refused(project.repro("stacks", "last"), "saved no stacks", status=2)
+
+
+@pytest.mark.parametrize(("library", "shown_place"), [("CDLL", "train.py:6"), ("PyDLL", "holds the GIL")])
+def test_asking_for_stacks_sends_no_signal(project, library, shown_place):
+    source = f"""import ctypes, os, signal, threading
+signal.signal(signal.SIGURG, lambda *_: open("signalled", "w"))
+print(len(threading.enumerate()))
+os.mkfifo("fifo")
+open("waiting", "w").close()
+print(ctypes.{library}(None).open(b"fifo", 0) > 0)
+"""
+    project.write("train.py", source)
+    process = project.start_repro("run", *PYTHON)
+    wait_until((project.path / "waiting").exists)
+    assert shown_place in succeeded(project.repro("stacks", "last")).stdout
+    project.write("fifo")
+    assert succeeded(finish(process)).stdout.split() == ["1", "True"]
+    assert not (project.path / "signalled").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "advances"),
+    [
+        ("eval {}/125 accuracy 0.5", True),
+        ("Evaluating:  {}%|###   | 3/9", True),
+        ("generated {} of 500 answers", True),
+        ("{}it [00:01,  9.1it/s]", True),
+        ("validation batch {}", True),
+        ("2027/01/0{} 10:00:00 waiting for the data server", False),
+        ("[12:00:0{}] step 40 loss 0.25, a possible loss of the connection", False),
+        (" 40%|####   | 4/10 [00:0{}<00:09]", False),
+    ],
+)
+def test_only_a_growing_count_is_progress(line, advances):
+    counters, answers = Counters(), []
+    for number in range(1, 4):
+        counters.hear(f"{line.format(number)}\n".encode())
+        answers.append(counters.has_advanced())
+    assert answers[1:] == [advances] * 2
+
+
+@pytest.mark.cpu
+def test_an_evaluation_that_advances_is_no_stall(project):
+    need_package("torch")
+    project.write(
+        "train.py",
+        """import time, torch
+weight = torch.ones(1, requires_grad=True)
+weight.sum().backward()
+for number in range(60):
+    time.sleep(0.2)
+    print(f"eval {number}/60")
+""",
+    )
+    succeeded(project.repro("run", "--stall-timeout=10", *PYTHON))
 
 
 def simulated(rank, name="barrier", number=41, step=40, line=88, **others):

@@ -178,7 +178,7 @@ class Saved:
         for step, files in enumerate(saves, 1):
             states = [f"/{name}" for name in files if not name.endswith((".json", ".txt"))]
             sizes = {f"/{name}": 10 if "sample" in name else 1000 for name in files}
-            save = {"launch": 1, "step": step, "number": 0, "is_in_background": False}
+            save = {"launch": 1, "step": step, "number": 0, "is_in_background": False, "went_on": True}
             self.probe["saves"].append({**save, "files": sizes, "states": states})
 
 

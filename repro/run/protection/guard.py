@@ -8,6 +8,7 @@ import re
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -18,7 +19,8 @@ from repro.errors import ReproError
 from repro.plan import Command, Download, EnvChange, Launch, Mkdir, Plan, Step
 from repro.plan.masking import rewrite_texts
 from repro.run.protection import hold_back
-from repro.run.protection.mirror import Mirror
+from repro.run.protection.folders import own_datasets_cache
+from repro.run.protection.mirror import SHARED_MEMORY, Mirror, is_open
 from repro.run.protection.operands import HELD
 from repro.trace.programs import HANDS_OVER
 from repro.trace.session import Restraints
@@ -40,6 +42,14 @@ class Guard:
         # What the run starts with.
         self.workdir, self.environ = workdir, {**environ, "TMPDIR": temporary}
         self.mirror: Mirror | None = None
+        self.confines_signals = False
+
+    def gaps(self) -> list[str]:
+        """Return what the kernel cannot enforce here, beyond the limits of its level."""
+        gaps = [] if self.confines_signals else ["a signal to another process, such as a script's `kill`"]
+        if self.level == "landlock" and _has_files_in_shared_memory():
+            gaps.append(f"a program's write to the files in {SHARED_MEMORY}")
+        return gaps
 
     def move_into(self, mirror: Mirror) -> None:
         self.mirror = mirror
@@ -55,6 +65,7 @@ class Guard:
             f". {shlex.quote(str(_HERE / 'hold_back.sh'))}",
         ]
         prologue.write_bytes(os.fsencode("\n".join(lines)))
+        self.environ |= own_datasets_cache(self.caller_environ, self._temporary)
         self.environ |= {"BASH_ENV": str(prologue), "PWD": str(self.workdir)}
 
     @property
@@ -86,7 +97,7 @@ class Guard:
         real = os.path.realpath(path)
         if self.mirror:
             return is_under(real, self.mirror.root)
-        return self.level == "overlay" and not is_under(real, *self.writable)
+        return self.level == "overlay" and not is_open(real, self.writable)
 
     def in_mirror(self, launch: Launch) -> Launch:
         if not self.mirror:
@@ -128,3 +139,11 @@ class Guard:
                 log = step.log and mirror.file(step.log, keeps_content=False)
                 return replace(step, argv=(*front, *step.argv), cwd=mirror.folder(step.cwd, fills=True), log=log)
         return step
+
+
+def _has_files_in_shared_memory() -> bool:
+    """Landlock must let a run make files there, and cannot tell the new ones from the old."""
+    with suppress(OSError), os.scandir(SHARED_MEMORY) as entries:
+        staged = (entry for entry in entries if not entry.name.startswith((".", "sem.", "torch_")))
+        return any(os.access(entry, os.W_OK) for entry in staged)
+    return False

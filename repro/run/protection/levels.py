@@ -6,16 +6,18 @@ import os
 import pickle
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar, get_args
 
+from repro import messages
 from repro.errors import ReproError
 from repro.run.protection import overlay
 from repro.run.protection.folders import DEVICES, caches, remove_tree, temporary_folder
 from repro.run.protection.guard import Guard, Level
 from repro.run.protection.mirror import Mirror
+from repro.run.protection.outside_processes import confine_signals, has_signal_scope, in_own_process_table
 from repro.run.protection.writes import Writes, collect_layers, collect_mirror
 from repro.trace.sandbox import kernel, landlock, seccomp
 
@@ -43,6 +45,7 @@ class _Attempt(NamedTuple):
     # For an overlay: where its layers go, and whether it is passed over unless it covers the workdir.
     disk: str = ""
     needs_workdir: bool = False
+    has_own_processes: bool = False
 
 
 class _Unavailable(Exception):
@@ -60,7 +63,7 @@ class Protected(Generic[T]):
 
     def run(self, work: Callable[[Guard], T]) -> T:
         environ, reason = self._scope.environ, ""
-        attempts = list(_attempts(environ, self._folder))
+        attempts = list(_with_process_tables(_attempts(environ, self._folder)))
         with caches(environ, self._workdir) as cached, temporary_folder(environ) as temporary:
             writable = [*DEVICES, *cached, temporary, self._folder, *map(os.path.realpath, self._scope.writable)]
             for attempt in attempts:
@@ -80,18 +83,27 @@ class Protected(Generic[T]):
             stack.callback(remove_tree, scratch)
             answer = stack.enter_context(open(os.memfd_create("answer"), "w+b"))
 
-            def inside() -> int:
-                result: object
-                try:
-                    self._enter(attempt, guard, scratch)
-                    result = work(guard)
-                except ReproError as error:
-                    result = ReproError(guard.real(str(error)), error.status)
-                except _Unavailable as error:
-                    result = error
+            def tell(result: object) -> int:
                 pickle.dump(result, answer)
                 answer.flush()
                 return 0
+
+            def do_the_work() -> int:
+                try:
+                    self._move_in(attempt, guard)
+                    return tell(work(guard))
+                except ReproError as error:
+                    return tell(ReproError(guard.real(str(error)), error.status))
+
+            def give_up(error: OSError) -> int:
+                return tell(_Unavailable(error.strerror))
+
+            def inside() -> int:
+                try:
+                    self._enter(attempt, guard, scratch)
+                except OSError as error:
+                    return give_up(error)
+                return in_own_process_table(do_the_work, give_up) if attempt.has_own_processes else do_the_work()
 
             began = time.time()
             status = self._in_child(inside)
@@ -105,14 +117,16 @@ class Protected(Generic[T]):
         return result
 
     def _enter(self, attempt: _Attempt, guard: Guard, scratch: Path) -> None:
-        try:
-            if attempt.level == "overlay":
-                home = os.path.realpath(self._scope.environ.get("HOME", "/"))
-                overlay.enter(scratch, self._workdir, home, guard.writable, attempt.needs_workdir)
-            elif attempt.level == "landlock":
-                _restrict(guard.writable)
-        except OSError as error:
-            raise _Unavailable(error.strerror) from None
+        if attempt.level == "overlay":
+            home = os.path.realpath(self._scope.environ.get("HOME", "/"))
+            overlay.enter(scratch, self._workdir, home, guard.writable, attempt.needs_workdir)
+        elif attempt.level == "landlock":
+            _restrict(guard.writable)
+        guard.confines_signals = attempt.has_own_processes or confine_signals()
+
+    def _move_in(self, attempt: _Attempt, guard: Guard) -> None:
+        if self._scope.tells_the_level and (gaps := guard.gaps()):
+            messages.note(f"repro: this kernel cannot hold back {', or '.join(gaps)}")
         os.environ["TMPDIR"] = tempfile.tempdir = guard.environ["TMPDIR"]
         if attempt.level != "overlay" and self._scope.needs_mirror:
             try:
@@ -145,6 +159,14 @@ def _attempts(environ: Mapping[str, str], folder: str) -> Iterator[_Attempt]:
         yield from (_Attempt("overlay", disk) for disk in disks)
     if wanted in ("auto", "partial"):
         yield _Attempt("partial")
+
+
+def _with_process_tables(attempts: Iterable[_Attempt]) -> Iterator[_Attempt]:
+    """Where Landlock cannot confine signals, an overlay is first tried with a process table of its own."""
+    for attempt in attempts:
+        if attempt.level == "overlay" and not has_signal_scope():
+            yield attempt._replace(has_own_processes=True)
+        yield attempt
 
 
 def _restrict(writable: Sequence[str]) -> None:

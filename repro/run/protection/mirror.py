@@ -22,6 +22,7 @@ _MOST_COPIED, _MOST_IN_A_TREE = 2000, 500
 _COPIED_BYTES, _CODE_BYTES = 1 << 16, 1 << 20
 # Programs write these anew, so a large one is left out.
 LOG_ENDINGS = (".log", ".out", ".err")
+SHARED_MEMORY = "/dev/shm"
 
 
 class Mirror:
@@ -51,6 +52,8 @@ class Mirror:
         real = os.path.realpath(path)
         if self._takes_writes(real):
             return real
+        if real == SHARED_MEMORY:
+            return self._shared_memory()
         parent, name = os.path.split(os.path.join(os.getcwd(), path).rstrip("/"))
         if name in ("", ".", ".."):
             return self.root if real == "/" else self.folder(real, fills)
@@ -86,8 +89,20 @@ class Mirror:
         is_own = os.path.isfile(place) or (os.path.isdir(place) and not os.path.exists(path))
         return place if is_own else path
 
+    def _shared_memory(self) -> str:
+        """Its parent takes writes, and so has no place here yet."""
+        for real in ("/dev", SHARED_MEMORY):
+            if os.path.islink(self.root + real):
+                _replace_link(self.root + real, real, False)
+        return self.root + SHARED_MEMORY
+
     def _takes_writes(self, real: str) -> bool:
-        return is_under(real, self.root, *self.writable)
+        return is_under(real, self.root) or is_open(real, self.writable)
+
+
+def is_open(real: str, writable: Iterable[str]) -> bool:
+    """Tell whether a write really takes place there. /dev is open for its devices, and not for the files in memory."""
+    return any(is_under(real, one) and not (one == "/dev" and is_under(real, SHARED_MEMORY)) for one in writable)
 
 
 def _replace_link(place: str, target: str, fills: bool) -> None:

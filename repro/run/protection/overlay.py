@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from repro.compat.paths import is_under
+from repro.run.protection.mirror import SHARED_MEMORY, is_open
 from repro.trace.sandbox import kernel, namespaces
 from repro.trace.sandbox.kernel import BIND, MOVE, PRIVATE, READ_ONLY, RECURSIVE, UNBINDABLE
 from repro.trace.sandbox.view import View
@@ -21,7 +22,9 @@ _MOST_SOCKETS = 200
 
 def enter(scratch: Path, workdir: str, home: str, writable: Sequence[str], needs_workdir: bool) -> None:
     """Raises OSError where it cannot; with `needs_workdir`, also where writes in the workdir would be refused."""
-    is_unprivileged = namespaces.unshare(namespaces.NEW_MOUNTS)
+    namespaces.unshare(namespaces.NEW_MOUNTS)
+    # Also the root of a rootless container has only some of the machine's users.
+    is_unprivileged = Path("/proc/self/uid_map").read_text().split() != ["0", "0", str(2**32 - 1)]
     kernel.call("mount", None, "/", None, RECURSIVE | PRIVATE, None)
     own = "userxattr" if is_unprivileged else "redirect_dir=on,metacopy=off"
     # Without `volatile`, the end of the run would wait for the whole disk to be synced.
@@ -35,6 +38,8 @@ def enter(scratch: Path, workdir: str, home: str, writable: Sequence[str], needs
     view.lock_binds()
     for path in sorted(writable):
         _open(view, path)
+        if path == "/dev":
+            _cover_shared_memory(view, scratch)
         if path == "/dev" and is_under(workdir, path):
             view.overlay(workdir)
     for path in _sockets(writable):
@@ -68,6 +73,16 @@ def _open(view: View, path: str) -> None:
     kernel.call("mount", path, place, None, BIND | RECURSIVE, None)
 
 
+def _cover_shared_memory(view: View, scratch: Path) -> None:
+    """Its layer lies in memory too, since a device can pin only that. It is gone with the run."""
+    if os.path.isdir(SHARED_MEMORY) and not os.path.islink(SHARED_MEMORY):
+        disk, layers = os.statvfs(SHARED_MEMORY), scratch / "shared-memory"
+        layers.mkdir()
+        kernel.call("mount", "tmpfs", str(layers), "tmpfs", 0, f"size={disk.f_blocks * disk.f_frsize}")
+        if not view.overlay(SHARED_MEMORY, layers) and not view.overlay(SHARED_MEMORY):
+            raise OSError(errno.EINVAL, f"cannot mount an overlay on {SHARED_MEMORY}")
+
+
 def _sockets(writable: Sequence[str]) -> list[str]:
     """Through an overlay, no daemon answers: neither munge, nor sssd, nor NVIDIA's."""
     found = []
@@ -75,7 +90,7 @@ def _sockets(writable: Sequence[str]) -> list[str]:
         paths = {os.fsdecode(line[line.find(b" /") + 1 : -1]) for line in table if b" /" in line}
         for path in sorted(map(os.path.realpath, paths)):
             with suppress(OSError):
-                if stat.S_ISSOCK(os.stat(path).st_mode) and not is_under(path, *writable):
+                if stat.S_ISSOCK(os.stat(path).st_mode) and not is_open(path, writable):
                     found.append(path)
     return found[:_MOST_SOCKETS]
 

@@ -11,7 +11,7 @@ from repro.trace.sandbox import kernel
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _WRITE_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 13, 1 << 14
 _REMOVE_AND_MAKE = sum(1 << bit for bit in range(4, 13))
-_SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
+_SCOPE_SIGNALS, _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 0b10, 0b11
 TRUNCATE_ABI, SIGNAL_SCOPE_ABI = 3, 6
 
 
@@ -21,6 +21,16 @@ def abi() -> int:
         return kernel.call("syscall", _CREATE_RULESET, None, 0, 1)
     except OSError as error:
         raise OSError(error.errno, f"this kernel offers no Landlock ({os.strerror(error.errno or 0)})") from None
+
+
+def confine_signals() -> None:
+    """Let us and our descendants signal only each other, and restrict nothing else."""
+    attributes = struct.pack("QQQ", 0, 0, _SCOPE_SIGNALS)
+    ruleset = kernel.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
+    try:
+        kernel.call("syscall", _RESTRICT_SELF, ruleset, 0)
+    finally:
+        os.close(ruleset)
 
 
 def restrict(writable: Iterable[str], version: int, isolates: bool) -> None:

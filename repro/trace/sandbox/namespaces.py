@@ -14,11 +14,11 @@ from repro.trace.sandbox.view import View
 
 WRITE_LIMIT_BYTES = 512 << 20
 
-NEW_MOUNTS, _NEW_IPC, _NEW_USER, _NEW_PID, _NEW_NET = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
+NEW_MOUNTS, _NEW_IPC, _NEW_USER, NEW_PID, _NEW_NET = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
 
 
-def unshare(flags: int = NEW_MOUNTS | _NEW_IPC | _NEW_PID | _NEW_NET) -> bool:
-    """Gives whether that took a user namespace. The caller's next child is the first of a new process table."""
+def unshare(flags: int = NEW_MOUNTS | _NEW_IPC | NEW_PID | _NEW_NET) -> None:
+    """Take a user namespace too, where that is needed. The caller's next child is the first of a new process table."""
     user, group = os.geteuid(), os.getegid()
     try:
         # Root needs no user namespace, and in one it could not read other users' files.
@@ -27,8 +27,6 @@ def unshare(flags: int = NEW_MOUNTS | _NEW_IPC | _NEW_PID | _NEW_NET) -> bool:
         kernel.call("unshare", flags | _NEW_USER)
         for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
             Path("/proc/self", name).write_text(text)
-        return True
-    return False
 
 
 def enter(session: Path, written: Iterable[str]) -> None:

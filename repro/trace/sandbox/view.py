@@ -77,8 +77,8 @@ class View:
                     continue
                 kernel.call("mount", None, point, None, REMOUNT | BIND | READ_ONLY | kept, None)
 
-    def overlay(self, folder: str) -> bool:
-        upper, work = (f"{self._scratch}/{next(self._numbers)}" for _ in range(2))
+    def overlay(self, folder: str, scratch: Path | None = None) -> bool:
+        upper, work = (f"{scratch or self._scratch}/{next(self._numbers)}" for _ in range(2))
         os.mkdir(upper)
         os.chmod(upper, stat.S_IMODE(os.stat(folder).st_mode) | 0o700)
         os.mkdir(work)

@@ -1,4 +1,4 @@
-"""What the release stored opens whole."""
+"""What commit 6da253c stored opens whole."""
 
 import json
 import shutil
@@ -10,7 +10,7 @@ import pytest
 
 from repro.plan import EnvChange
 from repro.plan.json_form import load_plan
-from tests.release.released import RELEASE
+from tests.release.released import RELEASE, edit, printed, pytest_in
 from tests.support.project import commands, step, succeeded
 from tests.support.runs import listed, shown
 from tests.support.tools import need_program
@@ -38,23 +38,8 @@ def trainer():
     need_program("python3", "/usr/bin")
 
 
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
-
-
-def printed(project, command, *args, status=0):
-    done = project.repro(command, "--format", "json", *args)
-    assert done.returncode == status, done.stdout + done.stderr
-    return json.loads(done.stdout)
-
-
 def changes(differences):
     return [(one["name"], one["a"], one["b"]) for one in differences]
-
-
-def pytest_in(project, *args):
-    return project.run(sys.executable, "-m", "pytest", "-q", *args)
 
 
 def stored_text(run, name):

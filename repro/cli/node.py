@@ -27,9 +27,7 @@ def add_node_options(parser: argparse.ArgumentParser) -> None:
         help="where the code has changed while the job was in the queue (default: warn)",
     )
     help_ = f"how long the nodes wait for each other before a launch (default: {_NODE_CHECK_SECONDS})"
-    parser.add_argument(
-        "--node-check-timeout", "--meeting-timeout", dest="meeting_timeout", metavar="SECONDS", type=seconds, help=help_
-    )
+    parser.add_argument("--node-check-timeout", metavar="SECONDS", type=seconds, help=help_)
 
 
 def devices_of(options: argparse.Namespace) -> tuple[str, int] | None:
@@ -58,7 +56,7 @@ def main(argv: list[str]) -> int:
     store = Store(setup.cwd, setup.environ)
     run_options, wait = (
         replace(run_options_from(options, ["node", *argv]), store=store),
-        options.meeting_timeout or _NODE_CHECK_SECONDS,
+        options.node_check_timeout or _NODE_CHECK_SECONDS,
     )
     return with_watchdog(
         lambda: run_node(setup, run_options, allocation, devices_of(options), wait, options.if_changed == "fail")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import re
 from typing import NoReturn
 
 from repro.cli.main import COMMANDS
 from repro.errors import ReproError
 
 CANNOT_JUDGE = 2
+_UNIT_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 class Parser(argparse.ArgumentParser):
@@ -35,8 +37,11 @@ def count(text: str) -> int:
 
 
 def age(text: str) -> float:
-    """Seconds, from `90m`, `12h`, `30d` or `2w`."""
-    unit = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}.get(text[-1:].lower())
-    if not unit or not text[:-1].replace(".", "", 1).isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not an age such as 12h or 30d")
-    return float(text[:-1]) * unit
+    """Return the seconds of `90min`, `12h`, `30d` or `2w`."""
+    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,12})?)([a-z]+)", text.lower())
+    if match and match[2] == "m":
+        advice = f"write {match[1]}min for minutes, or {30 * float(match[1]):g}d for months"
+        raise argparse.ArgumentTypeError(f"{text!r} may mean minutes or months; {advice}")
+    if not match or match[2] not in _UNIT_SECONDS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an age such as 90min, 12h, 30d or 2w")
+    return float(match[1]) * _UNIT_SECONDS[match[2]]

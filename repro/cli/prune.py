@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import shutil
 import time
 
 from repro import messages
 from repro.cli.parser import Parser, age
 from repro.cli.run_options import caller_store, current_listing
-from repro.record.model import UNFINISHED, Record
-from repro.record.pruning import StillNeeded, unused_objects, unused_outputs
+from repro.errors import ReproError
+from repro.record import pruning
+from repro.record.model import Record
+from repro.record.store import Store
+from repro.record.text_form import printable
 from repro.run.protection.folders import remove_tree
 
 
@@ -24,39 +26,47 @@ def main(argv: list[str]) -> int:
     if options.older_than is None and options.keep is None:
         parser.error("say which runs, with --older-than AGE or --keep N")
     latest, status = time.time() - (options.older_than or 0), 0
-    runs = current_listing().runs
-    verb, deleted = "would delete" if options.dry_run else "deleted", []
-    for run in runs[: -(options.keep or 0) or None]:
-        if run.summary["started"] > latest or any(one.summary["status"] in UNFINISHED for one in run.records):
-            continue
+    store, runs = caller_store(), current_listing().runs
+    verb = "would delete" if options.dry_run else "deleted"
+    unwanted = [run for run in runs[: -(options.keep or 0) or None] if run.summary["started"] <= latest]
+    going, kept = pruning.prunable(store, runs, unwanted)
+    for identifier, reason in kept.items():
+        messages.note(f"kept {identifier}, since {reason}")
+    deleted: list[Record] = []
+    for run in going:
         try:
-            for node in () if options.dry_run else run.records:
-                shutil.rmtree(str(node.folder))
+            for record in () if options.dry_run else run.records:
+                if foreign := pruning.delete_record(record):
+                    names = messages.some(foreign, 5)
+                    messages.note(printable(f"kept what repro did not write in {record.folder}: {names}"))
             messages.say(f"{verb} {run.id}")
             deleted += run.records
         except OSError as error:
             messages.error(f"cannot delete {run.id}: {error.strerror or error}")
             status = 1
-    _free(deleted, verb, options.dry_run)
-    return status
-
-
-def _free(deleted: list[Record], verb: str, is_dry: bool) -> None:
-    """The store is listed anew, since a run may have started meanwhile."""
-    store, gone = caller_store(), {record.id for record in deleted}
-    runs, unreadable = store.listing()
-    kept = [record for run in runs for record in run.records if record.id not in gone]
-    for folder in unused_outputs(store, kept, deleted):
-        if not is_dry:
+    remaining = list({record for run in runs for record in run.records} - set(deleted))
+    for folder in pruning.unused_outputs(store, remaining, deleted):
+        if not options.dry_run:
             remove_tree(folder)
         messages.note(f"{verb} the test output {folder}")
     try:
-        unused = unused_objects(store, kept, list(unreadable))
-    except StillNeeded as reason:
+        count, size = _free_objects(store, deleted, options.dry_run)
+        if count:
+            messages.note(f"{verb} {count:,} file(s) of snapshots, {size / 1e6:.1f} MB")
+    except pruning.StillNeeded as reason:
         messages.warn(f"the files of snapshots are kept, since {reason}")
-        return
-    size = sum(path.stat().st_size for path in unused)
-    for path in () if is_dry else unused:
-        path.unlink(missing_ok=True)
-    if unused:
-        messages.note(f"{verb} {len(unused):,} file(s) of snapshots, {size / 1e6:.1f} MB")
+    except OSError as error:
+        raise ReproError(f"cannot delete the files of snapshots in {store.home}: {error.strerror}") from None
+    return status
+
+
+def _free_objects(store: Store, deleted: list[Record], is_dry: bool) -> tuple[int, int]:
+    """Return the number of unused objects, and their bytes."""
+    if not is_dry:
+        pruning.remove_dead_holds(store)
+        pruning.bring_back_objects(store)
+    unused = pruning.unused_objects(store, deleted)
+    size = sum(path.stat().st_size for path in unused.values())
+    if unused and not is_dry:
+        pruning.delete_objects(store, unused)
+    return len(unused), size

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,9 +14,11 @@ from repro.cli.parser import CANNOT_JUDGE, Parser
 from repro.cli.run_options import RUN_HELP, add_output_options, add_run_options, caller_store, run_options_from
 from repro.compare.training import compare_training
 from repro.errors import ReproError
+from repro.record.holds import holding
 from repro.record.model import Record, Run
 from repro.record.probed import main_stream
 from repro.record.recorder import new_id
+from repro.record.store import Store
 from repro.run.executor import start_plan
 from repro.run.observer import LaunchObserver, RunOptions
 from repro.run.protection.guard import Guard
@@ -50,12 +53,15 @@ def main(argv: list[str]) -> int:
 def _replay(options: argparse.Namespace, command: list[str]) -> int:
     store = caller_store()
     record = node_of(store.find(options.run), options.run)
-    with replay_of(record, store, caller_environ(), options.workdir, options.restore) as replay:
-        return _start(replay, record, options, command)
+    with (
+        nullcontext(store) if options.dry_run else holding(store, [record.id.partition(":")[0]]) as held,
+        replay_of(record, held, caller_environ(), options.workdir, options.restore) as replay,
+    ):
+        return _start(replay, record, held, options, command)
 
 
-def _start(replay: Replay, record: Record, options: argparse.Namespace, command: list[str]) -> int:
-    store, is_json = caller_store(), options.format == "json"
+def _start(replay: Replay, record: Record, store: Store, options: argparse.Namespace, command: list[str]) -> int:
+    is_json = options.format == "json"
     drift, evidence = replay.drift(store)
     report = {
         "drift": [change._asdict() for change in drift],
@@ -80,7 +86,10 @@ def _start(replay: Replay, record: Record, options: argparse.Namespace, command:
     run_options = run_options_from(options, command, record.probe.get("level", "light"))
     is_deterministic = run_options.deterministic or bool(record.summary.get("deterministic"))
     run_options = replace(
-        run_options, deterministic=is_deterministic, details={**run_options.details, "replay_of": record.id}
+        run_options,
+        store=store,
+        deterministic=is_deterministic,
+        details={**run_options.details, "replay_of": record.id},
     )
     if record.probe.get("stopped") and (stream := main_stream(record)):
         run_options = replace(run_options, probe=run_options.probe._replace(steps=stream["steps"]))

@@ -20,9 +20,10 @@ from repro.record.text_form import printable
 from repro.workflows.relocation import Relocation, inside_of, with_generated_configs
 from repro.workflows.replay import node_of
 from repro.workflows.requirements import ENVIRONMENT, REQUIREMENTS, build_environment, missing_advice, requirement_lines
-from repro.workflows.restoring import OUTSIDE, shortcomings, snapshot_of, write_tree
+from repro.workflows.restoring import OUTSIDE, confine_links, shortcomings, snapshot_of, write_tree
 
 COMMAND = "repro-command.sh"
+_MOST_NAMED_LINKS = 20
 
 
 def main(argv: list[str]) -> int:
@@ -40,6 +41,7 @@ def main(argv: list[str]) -> int:
             )
         tree.mkdir(parents=True, exist_ok=True)
         write_tree(snapshot, tree)
+        links = confine_links(snapshot, tree, (ENVIRONMENT, REQUIREMENTS, COMMAND))
         plan = _plan_in(tree, record, options.venv)
         _write_new(tree / REQUIREMENTS, "".join(f"{line}\n" for line in requirement_lines(record, snapshot)), 0o666)
         _write_new(tree / COMMAND, f"#!/bin/bash\nset -e\n{render_shell(plan, 'bash')}\n", 0o777)
@@ -47,11 +49,16 @@ def main(argv: list[str]) -> int:
         raise ReproError(f"cannot restore to {error.filename or tree}: {error.strerror}", 2) from None
     for line in (*shortcomings(snapshot), *omissions(plan)):
         messages.warn(printable(line))
+    if links:
+        named = messages.some([f"{name} -> {target}" for name, target in links.items()], _MOST_NAMED_LINKS)
+        advice = "where the run only reads through one, make it again with `ln -s`"
+        messages.warn(
+            printable(f"not restored, since a write through the link could leave the folder: {named}; {advice}")
+        )
     version = str(record.provenance["python"].get("version"))
     missing = build_environment(tree, version, environ) if options.venv else []
-    messages.say(
-        f"Restored {len(snapshot.files)} file(s) of {record.id} to {options.folder}, with {REQUIREMENTS} and {COMMAND}."
-    )
+    count = len(snapshot.files) - len(links)
+    messages.say(f"Restored {count} file(s) of {record.id} to {options.folder}, with {REQUIREMENTS} and {COMMAND}.")
     if data := [str(one.get("path")) for one in _data_of(record)]:
         messages.say(printable(f"Data and weights are not stored. The run read {messages.some(data, 5)}."))
     if missing:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +14,7 @@ from repro.errors import ReproError
 from repro.record.details import details_of
 from repro.record.extraction import points_of, training_of
 from repro.record.json_details import json_pieces
+from repro.record.log_masking import without_tokens
 from repro.record.metrics import Series, is_evaluation
 from repro.record.model import Run
 from repro.record.plot import plot
@@ -40,9 +40,9 @@ def main(argv: list[str]) -> int:
             with (
                 node.open("log.txt") as log,
                 suppress(BrokenPipeError),
-                open(sys.stdout.fileno(), "wb", 0, closefd=False) as out,
+                open(sys.stdout.fileno(), "wb", closefd=False) as out,
             ):
-                shutil.copyfileobj(log, out)
+                out.writelines(without_tokens(log))
         return 0
     diagnosis = diagnosis_of(run)
     details = {**details_of(run), "diagnosis": diagnosis and diagnosis._asdict()}

@@ -24,6 +24,7 @@ from repro.plan.environment import env_override
 from repro.recipes import RECIPES, load_recipe
 from repro.recipes.arguments import read_options, split_arguments
 from repro.recipes.kit.options import options_of
+from repro.record.holds import holding
 from repro.record.model import Record
 from repro.run.observer import DEFAULT_GRACE_SECONDS
 from repro.workflows.targets import Target
@@ -35,7 +36,7 @@ _FOR_THE_NODES = (
     "grace",
     "probe",
     "stall_timeout",
-    "meeting_timeout",
+    "node_check_timeout",
     "deterministic",
     "stop_on_nan",
     "no_check",
@@ -117,15 +118,16 @@ def hand_in(
     has_our_files: bool = True,
 ) -> int:
     wait, plan = options.wait, Plan(submission.target, (), workdir=workdir)
-    recorder = jobs.new_recorder(caller_store(), plan, command, caller_environ())
-    snapshot = jobs.snapshot_for(recorder, caller_store(), workdir) if has_our_files else None
-    # Before it is sent, so that no node's record is older.
-    started = time.time()
-    job = send()
-    details = {"scheduler": job, "started": started, "job": {"nodes": submission.nodes}}
-    recorder.start(command, {"status": "submitted", "submission": True, **details, **labels_from(options)})
-    if snapshot:
-        recorder.add_snapshot(snapshot)
+    with holding(caller_store()) as store:
+        recorder = jobs.new_recorder(store, plan, command, caller_environ())
+        snapshot = jobs.snapshot_for(recorder, store, workdir) if has_our_files else None
+        # Before it is sent, so that no node's record is older.
+        started = time.time()
+        job = send()
+        details = {"scheduler": job, "started": started, "job": {"nodes": submission.nodes}}
+        recorder.start(command, {"status": "submitted", "submission": True, **details, **labels_from(options)})
+        if snapshot:
+            recorder.add_snapshot(snapshot)
     (messages.note if wait else messages.say)(f"Submitted {job['name']} job {job['job']}, as the run {recorder.id}")
     if not wait:
         return 0

@@ -24,6 +24,7 @@ from repro.cli.script_options import ScriptParser, setup_from, setup_from_text
 from repro.compare.module_table import module_lines
 from repro.errors import ReproError
 from repro.record.curves import Curve, read_curve, write_curve
+from repro.record.holds import holding
 from repro.record.text_form import printable
 from repro.run.watchdog import with_watchdog
 from repro.workflows.targets import target_of
@@ -98,8 +99,9 @@ def _verify(options: argparse.Namespace, words: list[str], command: list[str]) -
         # Only a golden is replaced, and that is known before two runs are spent.
         if options.save and options.save.exists() and options.save.stat().st_size:
             read_curve(options.save)
-        trial = Trial(run_options_from(options, command, "full"), caller_store(), *how)
-        found = _verification(options, words, trial, golden)
+        with holding(caller_store()) as store:
+            trial = Trial(run_options_from(options, command, "full"), store, *how)
+            found = _verification(options, words, trial, golden)
     except (ReproError, OSError) as error:
         raise ReproError(str(error), CANNOT_JUDGE) from None
     comparison = found.comparison

@@ -8,8 +8,11 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 
 from repro.compat.numbers import is_same_fraction
+from repro.launch.configs.document import TOO_LARGE
 from repro.launch.configs.files import YAML_ENDINGS, ending_of
 from repro.plan import ConfigFile, Launch
+from repro.plan.secret_search import is_written_secret
+from repro.plan.secrets import MASK, mask_source
 
 Found = tuple[str, str | None, str | None]
 # Matching lines takes quadratic time, so in longer texts they are paired by their numbers.
@@ -30,10 +33,15 @@ def config_differences(left: Launch | None, right: Launch | None) -> Iterator[Fo
 
 
 def _of_files(name: str, a: ConfigFile, b: ConfigFile) -> Iterator[Found]:
+    if TOO_LARGE in (a.text, b.text) and a.text.startswith(TOO_LARGE) and b.text.startswith(TOO_LARGE):
+        # A record has only its fingerprint.
+        return
     if a.values is not None and b.values is not None:
         yield from _by_key(name, dict(a.values), dict(b.values))
     elif a.values is None and b.values is None:
-        yield from _by_line(name, a.text.splitlines(), b.text.splitlines())
+        # An earlier release may have left a secret that is masked today.
+        left, right = (mask_source(one.text, one.path) if MASK in a.text + b.text else one.text for one in (a, b))
+        yield from _by_line(name, left.splitlines(), right.splitlines())
     else:
         parsed, broken = "keys and values", "text that does not parse"
         yield (name, broken, parsed) if a.values is None else (name, parsed, broken)
@@ -65,8 +73,13 @@ def _paired(a: Sequence[ConfigFile], b: Sequence[ConfigFile]) -> Iterator[tuple[
 
 def _by_key(name: str, a: dict[str, str], b: dict[str, str]) -> Iterator[Found]:
     for key in {**a, **b}:
-        if key not in a or key not in b or not _is_same(a[key], b[key], name):
+        if key not in a or key not in b or not (_is_same(a[key], b[key], name) or _is_masked(key, a[key], b[key])):
             yield f"{name}: {key}", a.get(key), b.get(key)
+
+
+def _is_masked(key: str, a: str, b: str) -> bool:
+    """Return whether one is the mask, and the other a secret that an earlier release left in clear."""
+    return MASK in (a, b) and is_written_secret(key, b if a == MASK else a)
 
 
 def _is_same(a: str, b: str, name: str) -> bool:

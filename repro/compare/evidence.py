@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from repro.compare.keyed_files import Matched, Provenance, keys_of, matched
 from repro.compare.withheld import incomparable
 from repro.messages import some
 from repro.plan.secret_names import read_name
@@ -17,7 +18,6 @@ _MOST_NAMED = 5
 # Records without the field `others` name no more changed files than this.
 _EARLIER_MOST_FILES = 1000
 _HOW = {"sampled": "by size, date and sampled blocks", "listing": "by names, sizes and dates"}
-Provenance = Mapping[str, Mapping[str, Any]]
 
 
 class Evidence(NamedTuple):
@@ -33,7 +33,7 @@ class Evidence(NamedTuple):
 
 
 def of_runs(a: Record, b: Record) -> Evidence:
-    evidence = of_provenance(a.provenance, b.provenance, a.digests, b.digests)
+    evidence = of_provenance(a.provenance, matched(a.provenance, b.provenance, keys_of(a, b)), a.digests, b.digests)
     evidence.compared[:0] = ["flags", "variables"]
     for record in (a, b):
         add_faults_of(record, evidence)
@@ -51,8 +51,12 @@ def add_faults_of(record: Record, evidence: Evidence) -> None:
         evidence.in_part.append("the job, by one node")
 
 
-def of_provenance(a: Provenance, b: Provenance, first: Digests, second: Digests) -> Evidence:
-    evidence = Evidence(["configs"], [], [])
+def of_provenance(a: Provenance, files: Matched, first: Digests, second: Digests) -> Evidence:
+    evidence, b = Evidence(["configs"], [], []), files.second
+    if files.without_secrets:
+        evidence.in_part.append(f"{some(files.without_secrets, _MOST_NAMED)}, without the secrets in them")
+    if files.unknown:
+        evidence.not_compared.append(f"{some(files.unknown, _MOST_NAMED)}, whose digests need a key that is not here")
     _add_code(a["code"] or {}, b["code"] or {}, evidence)
     for side in (a, b):
         _add_inputs(side["inputs"], evidence)

@@ -51,9 +51,12 @@ def compare_numbers(a: Record, b: Record, last_step: int | None) -> tuple[int, L
 
 def _numbers(record: Record) -> dict[_Key, Counter[str]]:
     numbers: dict[_Key, Counter[str]] = {}
+    cut = record.log_cut
     if record.has("log.txt"):
         with record.open("log.txt") as log:
             for line in islice(iter(lambda: log.readline(LINE_LIMIT_BYTES), b""), MOST_LINES):
+                if cut and log.tell() > cut.offset:
+                    break
                 # A progress bar is drawn again at times that vary.
                 text = plain_text(line).rstrip().rpartition("\r")[2]
                 for key, value in () if "%|" in text else _numbers_in(text):

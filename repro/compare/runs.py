@@ -7,12 +7,13 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from repro.compare.configs import config_differences
+from repro.compare.keyed_files import keys_of, matched
 from repro.compare.plans import command_differences, paired_launches
 from repro.compare.withheld import differing
+from repro.launch.configs.document import TOO_LARGE
 from repro.launch.job import job_of
 from repro.launch.plans import main_launch
 from repro.launch.roles import is_bookkeeping, words_of
@@ -21,7 +22,7 @@ from repro.plan import Launch, Plan
 from repro.plan.masking import reference
 from repro.plan.portable import portable
 from repro.plan.secret_names import read_name
-from repro.record.digests import Digests, Key
+from repro.record.digests import Digests
 from repro.record.model import Record
 from repro.record.noise import is_noise_setting, is_noise_variable
 from repro.record.stack import may_move_a_loss
@@ -50,7 +51,8 @@ class Change(NamedTuple):
 
 
 def changes(a: Record, b: Record) -> list[Change]:
-    of_files = provenance_changes(a.provenance, b.provenance, compared_configs(a.plan, b.plan))
+    second = matched(a.provenance, b.provenance, keys_of(a, b)).second
+    of_files = provenance_changes(a.provenance, second, compared_configs(a.plan, b.plan))
     found = [*_flags(a.plan, b.plan), *config_changes(a.plan, b.plan), *_environment(a, b), *of_files]
     modes = ["" if one.summary.get("deterministic") else None for one in (a, b)]
     found += [Change("flag", "repro --deterministic", modes[0], modes[1])] * (modes[0] != modes[1])
@@ -120,7 +122,8 @@ def compared_configs(a: Plan, b: Plan) -> set[str]:
     launches = (*a.launches, *b.launches)
     if any(launch.configs is None for launch in launches):
         return set()
-    return {config.path for launch in launches for config in launch.configs or ()}
+    configs = [config for launch in launches for config in launch.configs or ()]
+    return {config.path for config in configs} - {config.path for config in configs if config.text == TOO_LARGE}
 
 
 def trainer_environment(record: Record) -> dict[str, str]:
@@ -166,11 +169,10 @@ def _variables_of_other_launches(a: Plan, b: Plan) -> Iterator[Change]:
 
 def _is_digest_of(value: str | None, name: str, other: Record) -> bool:
     """An earlier release may have stored a value of which the other record has the digest."""
-    if value is None or value == reference(name) or not isinstance(other.folder, str):
+    if value is None or value == reference(name):
         return False
     digests = [digest for one, digest in other.digests.values.items() if one[:2] == ("environment", name)]
-    key = Key.read(Path(other.folder).parents[1] / "keys") if digests else None
-    return bool(key and key.digest(value) in digests)
+    return bool(digests) and any(key.digest(value) in digests for key in keys_of(other))
 
 
 def provenance_changes(a: Mapping[str, Any], b: Mapping[str, Any], configs: set[str]) -> Iterator[Change]:

@@ -8,7 +8,7 @@ from repro.compare.alignment import compare_shared, has_resumed, laid_on, steps_
 from repro.compare.alike import compare_values, has_values
 from repro.compare.streams import compare_streams
 from repro.record.curves import Comparison, compare_curves
-from repro.record.extraction import from_log, points_of, source_of
+from repro.record.extraction import before_the_cut, from_log, points_of, source_of
 from repro.record.global_steps import earlier_steps
 from repro.record.metrics import Points, first_steps, step_count
 from repro.record.model import Record, Run
@@ -18,6 +18,8 @@ from repro.record.sweeps import training_in
 
 def compare_training(a: Run, b: Run, is_first_cut: bool = False, rtol: float | None = None) -> Comparison:
     counts = [len(run.summary["trainings"] or ()) for run in (a, b)]
+    if _has_a_gap(a) or _has_a_gap(b):
+        return _with_a_gap(a, b, is_first_cut)
     if any(counts):
         return _of_sweeps(a, b, counts, is_first_cut, rtol)
     ahead = _steps_ahead(a.first, b.first)
@@ -34,6 +36,26 @@ def compare_training(a: Run, b: Run, is_first_cut: bool = False, rtol: float | N
     if probed and not (probed.agrees and curves.verdict == "differs" and not ahead):
         return probed
     return curves._replace(evidence=source_of(a.first))
+
+
+def _has_a_gap(run: Run) -> bool:
+    return any(node.log_cut and source_of(node) == "log" for node in run.nodes)
+
+
+def _with_a_gap(a: Run, b: Run, is_first_cut: bool) -> Comparison:
+    """Where a log has lost its middle, only the probe can tell that two runs agree."""
+    most = min((stream["steps"] for stream in streams_of(a.first)), default=None) if is_first_cut else None
+    if probed := compare_streams(a.first, b.first, most, _steps_ahead(a.first, b.first)):
+        return probed
+    before, after = before_the_cut(a.first), before_the_cut(b.first)
+    shared = min(len(before), len(after))
+    if not shared or a.first.training or b.first.training or before[0].step != after[0].step:
+        return Comparison("incomparable", "the curves cannot be compared, since a stored log is cut")
+    curves = compare_curves(before[:shared], after[:shared])
+    if not curves.agrees:
+        return curves
+    told = f"the first {curves.steps} steps agree; the rest cannot be compared, since a stored log is cut"
+    return curves._replace(verdict="incomparable", message=told)
 
 
 def _of_sweeps(a: Run, b: Run, counts: list[int], is_first_cut: bool, rtol: float | None) -> Comparison:

@@ -45,7 +45,13 @@ _LABELS = _words(
     " addr address host hosts node nodelist endpoints devices dir path"
 )
 _PRIVATE_STARTS = (".env.", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519")
-_PRIVATE_ENDINGS = (".env", ".pem", ".key", ".p12", ".pfx", ".jks", ".keytab", ".ppk")
+_PRIVATE_ENDINGS = (
+    *(".env", ".pem", ".key", ".p12", ".pfx", ".jks", ".keytab", ".ppk", ".password", ".passwd", ".secret", ".token"),
+    "kaggle.json",
+)
+# A file that holds one secret, and is named for it.
+_NAMED_FOR_A_SECRET = r"\.?(?:(?:hf|wandb|api|access|auth|github|openai|db)[-_]){0,2}(?:token|password|secret|api_?key)"
+_NAMED_FOR_A_KEY = r"\.?(?:(?:hf|wandb|api|access|secret|openai)[-_]){1,2}key"
 _PRIVATE_STEMS = _words(
     "netrc _netrc envrc pgpass pypirc npmrc htpasswd s3cfg boto git-credentials credentials secrets kubeconfig"
     " service-account service_account"
@@ -104,4 +110,6 @@ def is_private_file(path: str, named_by: str = "") -> bool:
     stem, _, ending = name.lstrip(".").partition(".")
     if stem in _PRIVATE_STEMS and ending != "py":
         return True
-    return is_secret_name(re.sub(r"[-_](file|path|json)$", "", named_by))
+    if re.fullmatch(rf"(?:{_NAMED_FOR_A_SECRET}|{_NAMED_FOR_A_KEY})(?:\.txt)?", name):
+        return True
+    return is_secret_name(re.sub(r"(?i)[-_](file|path|json)$", "", named_by))

@@ -38,7 +38,7 @@ def secret_spans(text: str, is_code: bool = False) -> Iterator[Span]:
     yield from token_spans(text)
     yield from url_spans(text)
     patterns = (_LITERAL, _DEFAULT, _FLAG) if is_code else (_ASSIGNMENT, _LITERAL, _DEFAULT, _ENTRY, _FLAG)
-    for offset, line in _lines_with_a_hint(text):
+    for offset, line in lines_with_a_hint(text):
         spans = [span for pattern in patterns for span in _named_values(pattern, line)]
         spans += _logins(line)
         spans += (span for span in _random_words(line) if not (is_code and _is_a_class_name(line[span[0] : span[1]])))
@@ -58,11 +58,11 @@ def config_secrets(text: str) -> set[str]:
 
 
 def _values(text: str, *patterns: str) -> set[str]:
-    lines = [line for _, line in _lines_with_a_hint(text)]
+    lines = [line for _, line in lines_with_a_hint(text)]
     return {line[start:end] for line in lines for pattern in patterns for start, end in _named_values(pattern, line)}
 
 
-def _lines_with_a_hint(text: str) -> Iterator[tuple[int, str]]:
+def lines_with_a_hint(text: str) -> Iterator[tuple[int, str]]:
     """Each with its offset. Plain searches pass over the other lines many times faster than a pattern would."""
     # `str.lower` may change the length.
     lowered = text.encode("ascii", "replace").lower().replace(b"\r", b"\n")
@@ -84,9 +84,29 @@ def _named_values(pattern: str, line: str) -> Iterator[Span]:
         if read_name(match["name"]).hint == "none":
             continue
         start, end = _inside_quotes(match)
-        name, value = match["name"], line[start:end]
-        if not _is_reference(value) and not _is_of_a_vocabulary(name, value) and is_secret(name, value):
+        if is_written_secret(match["name"], line[start:end]):
             yield start, end
+
+
+def is_written_secret(name: str, value: str) -> bool:
+    """Return whether a value that a text gives to this name is a secret itself, and no reference to one."""
+    # After `|` or `>`, YAML has the value on the next lines.
+    if is_reference(value) or re.fullmatch(r"[|>][-+]?", value) or _is_of_a_vocabulary(name, value):
+        return False
+    named = read_name(name)
+    # A constant that spells its own name is a header's or a field's, and `PAT` is mostly a pattern.
+    if _letters_of(name).endswith(_letters_of(value)) and re.fullmatch(r"[A-Za-z_-]{5,}", value):
+        return False
+    if named.last == "pat" and not re.fullmatch(r"[\w+/=-]+", value):
+        return False
+    is_short_for_password = named.last in ("pw", "pwd", "pass") and named.hint == "weak"
+    if is_short_for_password and re.fullmatch(r"(?=.*[0-9])(?=.*[A-Za-z])[^\s/(]{8,}", value):
+        return True
+    return is_secret(name, value)
+
+
+def _letters_of(text: str) -> str:
+    return re.sub(r"[-_]", "", text.lower())
 
 
 def _is_of_a_vocabulary(name: str, value: str) -> bool:
@@ -109,7 +129,7 @@ def _inside_quotes(match: re.Match[str]) -> Span:
     return start, start + len(re.split(r",\w+[=:]", value, maxsplit=1)[0].rstrip(",)"))
 
 
-def _is_reference(value: str) -> bool:
+def is_reference(value: str) -> bool:
     """To a variable, a command or a field of a template. A hash such as `$2b$12$...` is not one."""
     return value.startswith(("`", "{", "<", "???")) or bool(
         value.startswith("$") and re.match(r"\$([A-Za-z_{(@*]|\d?$)", value)
@@ -120,7 +140,7 @@ def _logins(line: str) -> Iterator[Span]:
     lowered = line.lower()
     for word, pattern in _LOGINS.items():
         for match in re.finditer(pattern, line, re.IGNORECASE) if word in lowered else ():
-            if not _is_reference(match[1]) and not shapes.is_mask(match[1]):
+            if not is_reference(match[1]) and not shapes.is_mask(match[1]):
                 yield match.span(1)
 
 

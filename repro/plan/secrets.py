@@ -37,12 +37,14 @@ def mask_tokens(text: str) -> str:
     return _masked(text, token_spans(text))
 
 
-def blank_tokens(log: bytes) -> bytes:
-    """Tokens and the credentials in URLs. Each byte keeps its offset, and each line its end."""
-    text, blanked = log.decode("latin-1"), bytearray(log)
-    for start, end in (*token_spans(text), *url_spans(text)):
-        blanked[start:end] = re.sub(rb"[^\r\n]", b"*", log[start:end])
-    return bytes(blanked)
+def spellings(secret: str) -> set[str]:
+    """Return the secret as it is, and as Python's `repr`, JSON and a URL write it."""
+    if secret.isascii() and secret.replace("_", "").replace("-", "").isalnum():
+        return {secret}
+    import json
+    from urllib.parse import quote
+
+    return {secret, repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(secret, safe="", errors="surrogateescape")}
 
 
 def mask_text(text: str, known: Iterable[str] = ()) -> str:
@@ -51,10 +53,44 @@ def mask_text(text: str, known: Iterable[str] = ()) -> str:
 
 
 def mask_source(text: str, path: str, known: Iterable[str] = ()) -> str:
-    """Each line stays a line, so that a diff keeps its form."""
-    spans = [*known_spans(text, known), *secret_spans(text, path.endswith(_CODE_ENDINGS))]
-    lines = (line.span() for span in spans for line in re.compile(r"[^\r\n]+").finditer(text, *span))
-    return _masked(text, lines)
+    """Each line stays a line, so that a traceback's numbers still fit."""
+    spans = [*known_spans(text, known), *_source_spans(text, path)]
+    return _masked(text, (line.span() for span in spans for line in re.compile(r"[^\r\n]+").finditer(text, *span)))
+
+
+def mask_changes(diff: str, path: str, known: Iterable[str] = ()) -> str:
+    """Mask one file's diff. Its two versions are searched apart, since a secret's name may be on the line above."""
+    spans = list(known_spans(diff, known))
+    for other in (r"\+", "-"):
+        version = re.sub(rf"(?m)^{other}.*\n|^[-+]", lambda match: " " * len(match[0]), diff)
+        spans += _source_spans(version, path)
+    # The first character of a line says whether it was added.
+    return _masked(diff, (line.span() for span in spans for line in re.compile(r"(?m)(?!^).+").finditer(diff, *span)))
+
+
+def _source_spans(text: str, path: str) -> list[Span]:
+    from repro.plan.source_secrets import credential_spans
+
+    is_code = path.endswith(_CODE_ENDINGS)
+    return [*secret_spans(text, is_code), *credential_spans(text, is_code)]
+
+
+def source_secrets(text: str, path: str) -> set[str]:
+    """Return the secrets that are written in a source file or a config."""
+    return {text[start:end] for start, end in _source_spans(text, path)}
+
+
+def setting_secrets(settings: Mapping[str, str]) -> set[str]:
+    """Return the secrets among a trainer's parsed settings."""
+    found = {value for name, value in settings.items() if is_secret(name, value)}
+    return found | {value[start:end] for value in settings.values() for start, end in secret_spans(value)}
+
+
+def private_file_secrets(text: str, path: str) -> set[str]:
+    """Return the secrets of a file such as `.env`, `.netrc` or `db.password`. It may hold plain settings too."""
+    from repro.plan.source_secrets import private_values
+
+    return {*source_secrets(text, path), *private_values(text, path)}
 
 
 def known_spans(text: str, known: Iterable[str]) -> Iterator[Span]:

@@ -36,7 +36,8 @@ def token_spans(text: str) -> Iterator[Span]:
     if len(text) < _SHORTEST_TOKEN:
         return
     for start, rest in _TOKENS.items():
-        if start in text:
+        # A search for one character is many times as fast, and rules out most starts in a flood of like lines.
+        if all(map(text.__contains__, start)) and start in text:
             # After an escaped line end, the letter before it does not make it a part of a word.
             pattern = rf"{re.escape(start)}(?:(?<!{_ALNUM}.{{{len(start)}}})|(?<=\\n.{{{len(start)}}}))({rest})"
             yield from (match.span() for match in re.finditer(pattern, text) if _is_token(start, match[1]))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import zipfile
 from pathlib import Path
 
 from repro.errors import ReproError
-from repro.plan.secrets import blank_tokens
+from repro.record.log_masking import without_tokens
 from repro.record.model import Record, Run
 from repro.record.objects import name_of
 from repro.record.snapshot import Snapshot
@@ -32,7 +33,6 @@ FILES = (
     "snapshot.json",
 )
 MOST_NODES = 10_000
-_BLOCK_BYTES = 1 << 20
 
 
 def export(run: Run, path: Path) -> None:
@@ -53,9 +53,10 @@ def export(run: Run, path: Path) -> None:
                 own = FILES if node is run.first else FILES[:-1]
                 for name in filter(node.has, [*own, *(stream["file"] for stream in node.probe.get("streams", ()))]):
                     with archive.open(f"{folder}/{name}", "w", force_zip64=True) as member, node.open(name) as source:
-                        while block := source.read(_BLOCK_BYTES) + source.readline(_BLOCK_BYTES):
-                            # The run may not have got to all of its log.
-                            member.write(blank_tokens(block) if name in ("log.txt", "code.diff") else block)
+                        if name in ("log.txt", "code.diff"):
+                            member.writelines(without_tokens(source))
+                        else:
+                            shutil.copyfileobj(source, member)
     except BaseException as error:
         path.unlink()
         if isinstance(error, OSError):

@@ -5,15 +5,16 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from repro.plan.secret_names import is_private_file
-from repro.plan.secrets import config_secrets, mask_source
+from repro.plan.secrets import config_secrets, mask_changes
 from repro.record.fingerprints import whole_digest
 from repro.record.git import GitFailed, git
+from repro.record.keyed_files import public_part
 from repro.record.project_files import CODE, CONFIGS, MOST_SEARCHED_ENTRIES, entries, top_of_checkout
 
 DIFF_LIMIT_BYTES = 4 << 20
@@ -23,7 +24,7 @@ _MOST_IN_THE_DIFF, _LARGEST_IN_THE_DIFF = 1000, 1 << 20
 
 
 def code_state(folder: str, written: Collection[str] = ()) -> tuple[dict[str, Any], str]:
-    """And the uncommitted diff. `written` are the folders of the run's own output."""
+    """Return it with the uncommitted diff, not yet masked. `written` are the folders of the run's own output."""
     try:
         checkout = _checkout_of(folder)
     except GitFailed as error:
@@ -31,7 +32,7 @@ def code_state(folder: str, written: Collection[str] = ()) -> tuple[dict[str, An
     diff = checkout.diff()
     is_cut = len(os.fsencode(diff)) >= DIFF_LIMIT_BYTES or len(checkout.edited) > _MOST_IN_THE_DIFF
     state = {**checkout.state(), "diff_is_cut": is_cut}
-    return state, _masked(diff.rpartition("\n")[0] if is_cut else diff)
+    return state, diff.rpartition("\n")[0] if is_cut else diff
 
 
 def version_in(folder: str) -> str | None:
@@ -117,10 +118,16 @@ class _Checkout:
         return not is_large and not is_private_file(name)
 
 
-def _masked(diff: str) -> str:
-    secrets = config_secrets(re.sub(r"(?m)^[-+]", " ", diff))
-    files = re.split(r"(?m)^(?=diff --git )", diff)
-    return "".join(mask_source(file, file.partition("\n")[0], secrets) for file in files)
+def masked_diff(diff: str, secrets: Collection[str], is_private: Callable[[str], bool]) -> str:
+    """Return a diff without its secrets. `is_private` is asked about each file's name."""
+    known = {*secrets, *config_secrets(re.sub(r"(?m)^[-+]", " ", diff))}
+    shown = []
+    for file in re.split(r"(?m)^(?=diff --git )", diff):
+        header = file.partition("\n")[0]
+        if not is_private(header.rpartition(" b/")[2]):
+            # Git's digests of the two versions would let a reader test guesses of a secret in them.
+            shown.append(mask_changes(re.sub(r"(?m)^index .*\n", "", file), header, known))
+    return "".join(shown)
 
 
 def _named(digests: dict[str, str]) -> dict[str, Any]:
@@ -149,5 +156,6 @@ def code_version(code: dict[str, Any]) -> str | None:
     if not code.get("commit"):
         return None
     untracked = set(code.get("untracked", ()))
-    edits = sorted(item for item in dict(code.get("changed") or {}).items() if item[0] not in untracked)
+    changed = dict(code.get("changed") or {})
+    edits = sorted((name, public_part(changed[name])) for name in changed.keys() - untracked)
     return str(code["commit"])[:12] + (f"+{hashlib.sha256(str(edits).encode()).hexdigest()[:8]}" if edits else "")

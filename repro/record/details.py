@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from io import BytesIO
 from typing import Any
 
 from repro.plan import ConfigFile
 from repro.plan.json_form import config_document
 from repro.record.failure import first_error
+from repro.record.log_masking import without_tokens
 from repro.record.model import Run
 from repro.record.snapshot import Snapshot
 
@@ -36,5 +38,6 @@ def _configs(run: Run) -> list[ConfigFile]:
 
 def log_end(run: Run, count: int) -> list[str]:
     """Of a progress bar, only its last state."""
-    lines = run.first.log_tail(1 << 16)[1].decode(errors="replace").rstrip().split("\n")
+    end = b"".join(without_tokens(BytesIO(run.first.log_tail(1 << 16)[1])))
+    lines = end.decode(errors="replace").rstrip().split("\n")
     return [line.rstrip("\r").rpartition("\r")[2][:1000] for line in lines[-count:] if line.strip()]

@@ -73,7 +73,10 @@ class Key:
         # Of nodes that start together, the first one's key stays.
         with suppress(OSError):
             os.link(draft, folder / str(os.geteuid()))
-        draft.unlink()
+        # A power cut may have left an empty one.
+        if not cls.read(folder):
+            draft.replace(folder / str(os.geteuid()))
+        draft.unlink(missing_ok=True)
         return cls.read(folder)
 
     def digest(self, value: str) -> str:

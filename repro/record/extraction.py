@@ -135,6 +135,12 @@ def from_log(record: Record, pattern: str | None = None) -> Points:
     return by_global_step(reader, record)
 
 
+def before_the_cut(record: Record, pattern: str | None = None) -> Points:
+    """Return the losses of the log's kept start. Two runs lose different lines, so only these can be paired."""
+    end = record.log_cut.offset if record.log_cut else None
+    return by_global_step(read_log(record, LogReader(pattern, only_losses=True), 0, end), record)
+
+
 def as_lines(points: Sequence[Point]) -> Iterator[bytes]:
     rows = ({name: value for name, value in point._asdict().items() if value not in (None, "")} for point in points)
     return (json.dumps(row).encode() + b"\n" for row in rows)

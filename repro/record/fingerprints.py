@@ -11,11 +11,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from repro.plan.secret_names import is_private_file
+
 FULL_LIMIT_BYTES = 64 << 20
 # A folder with more bytes than this gets its files sampled, and one with more files only listed.
 FOLDER_FULL_BYTES, FOLDER_READ_FILES, FOLDER_LISTED_FILES = 256 << 20, 1000, 50_000
 _SAMPLES, _SAMPLE_BYTES = 32, 1 << 15
-_CACHED_FROM_BYTES = 1 << 20
+# The cache holds plain digests, so it has none of a file that a snapshot may hold with its secrets masked.
+_CACHED_ABOVE_BYTES = 2 << 20
 _WHOLE_LIMIT_BYTES = 1 << 30
 
 
@@ -96,7 +99,7 @@ def _files(top: str) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def _digest(path: str, status: os.stat_result, kind: str, cache: Path | None) -> str:
-    if not cache or status.st_size < _CACHED_FROM_BYTES:
+    if not cache or status.st_size <= _CACHED_ABOVE_BYTES or is_private_file(path):
         return _read_digest(path, status.st_size, kind)
     # No program can set the change time, so an edit that keeps the size and the date still shows.
     state = f"{kind} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} "

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import chain
 from types import NoneType
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from repro.errors import ReproError
 from repro.record.processes import process_start, process_table
@@ -33,13 +33,13 @@ STATUSES = (*UNFINISHED, "succeeded", "failed", "refused", "stopped", "stalled",
 _FIELDS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("id", "target", "status", "host"), (str,)),
     **dict.fromkeys(("exit_status", "node_rank", "last_step", "nan_step"), (int, NoneType)),
-    **dict.fromkeys(("job", "scheduler"), (dict, NoneType)),
+    **dict.fromkeys(("job", "scheduler", "log_cut"), (dict, NoneType)),
     "started": (float, int),
     "ended": (float, int, NoneType),
     "command": (list,),
     **dict.fromkeys(("trainings", "tags", "changed_in_queue"), (list, NoneType)),
     "last_metrics": (dict, NoneType),
-    **dict.fromkeys(("name", "test_output"), (str, NoneType)),
+    **dict.fromkeys(("name", "test_output", "held_by"), (str, NoneType)),
 }
 # What a run's summary takes from its first node, and from each.
 _SHARED = (
@@ -72,6 +72,12 @@ _OF_A_NODE = ("id", "host", "node_rank", "status", "exit_status")
 class Damaged(ReproError):
     def __init__(self, place: object, why: object) -> None:
         super().__init__(f"the record {place} is damaged: {why}", 2)
+
+
+class LogCut(NamedTuple):
+    # Where in log.txt the kept start ends, and how much is missing after it.
+    offset: int
+    bytes: int
 
 
 def job_name(scheduler: Mapping[str, Any] | None) -> str | None:
@@ -113,6 +119,22 @@ class Record:
     @property
     def job_name(self) -> str | None:
         return job_name(self.summary.get("scheduler"))
+
+    @property
+    def held_by(self) -> str | None:
+        return self.summary.get("held_by")
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether its run is waiting or going, or has ended and is still writing the record."""
+        return self.summary["status"] in UNFINISHED or (bool(self.summary.get("is_closing")) and self._is_alive())
+
+    @property
+    def log_cut(self) -> LogCut | None:
+        cut = self.summary.get("log_cut")
+        if cut and not all(type(cut.get(name)) is int for name in LogCut._fields):
+            raise Damaged(self.folder, "run.json has no proper log_cut")
+        return LogCut(cut["offset"], cut["bytes"]) if cut else None
 
     def _is_alive(self) -> bool:
         process = self.summary.get("process")

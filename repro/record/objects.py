@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 import re
 import zlib
@@ -10,11 +11,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from repro.record.files import write_whole
+from repro.record.files import NoRoom, room_in, write_whole
 from repro.record.model import Damaged, Record
 
 FOLDER = "objects"
 LARGEST_BYTES = 16 << 20
+_DIGEST, _DISK_BLOCK_BYTES = r"[0-9a-f]{32}", 4096
+# It follows the packed content. Raise the number when the search for secrets learns a new form.
+_SEARCHED_BY = b"rules 2"
 
 
 def digest_of(content: bytes) -> str:
@@ -34,39 +38,66 @@ class Objects:
     def __init__(self, stored: Path, written: Path, modes: tuple[int, int]) -> None:
         """A protected run cannot write to the store, so its new files wait in its record."""
         self._stored, self._written, self._modes = stored, written, modes
+        self._room = room_in(written.parent)
 
-    def has(self, digest: str) -> bool:
-        return any(os.path.exists(f"{folder}/{name_of(digest)}") for folder in {self._stored, self._written})
+    def has(self, content: bytes) -> bool:
+        """Return whether it is stored undamaged, and was searched for secrets by today's rules."""
+        name = name_of(digest_of(content))
+        for folder in {self._stored, self._written}:
+            with suppress(OSError, zlib.error), open(f"{folder}/{name}", "rb") as file:
+                unpacker = zlib.decompressobj()
+                unpacked = unpacker.decompress(file.read(2 * LARGEST_BYTES), len(content) + 1)
+                if unpacked == content and unpacker.unused_data == _SEARCHED_BY:
+                    return True
+        return False
 
-    def add(self, content: bytes) -> str:
-        if not self.has(digest := digest_of(content)):
-            path = self._written / name_of(digest)
-            for folder in (self._written, path.parent):
-                folder.mkdir(self._modes[0], exist_ok=True)
-            write_whole(path, [zlib.compress(content, 1)], self._modes[1])
+    def add(self, content: bytes, is_index: bool = False) -> str:
+        """The files of one snapshot share their room. Its index comes on top, since without it they are of no use."""
+        digest = digest_of(content)
+        if self.has(content):
+            return digest
+        path, packed = self._written / name_of(digest), zlib.compress(content, 1) + _SEARCHED_BY
+        if not is_index:
+            size = math.ceil(len(packed) / _DISK_BLOCK_BYTES) * _DISK_BLOCK_BYTES
+            if size > self._room:
+                raise NoRoom
+            self._room -= size
+        for folder in (self._written, path.parent):
+            folder.mkdir(self._modes[0], exist_ok=True)
+        write_whole(path, [packed], self._modes[1])
         return digest
+
+    def content(self, digest: str) -> bytes:
+        """Return what `add` was given."""
+        path = self._written / name_of(digest)
+        return zlib.decompress((path if path.exists() else self._stored / name_of(digest)).read_bytes())
 
 
 def files_in(folder: Path) -> Iterator[tuple[str, Path]]:
-    """With their digests."""
-    return ((path.parent.name + path.name, path) for path in folder.glob("??/[0-9a-f]*"))
+    """Yield each object with its digest, and nothing else that lies there."""
+    for path in folder.glob("??/*"):
+        digest = path.parent.name + path.name
+        if re.fullmatch(_DIGEST, digest) and path.is_file() and not path.parent.is_symlink():
+            yield digest, path
 
 
-def move_to_the_store(record: Path, stored: Path) -> None:
-    """One that cannot be moved is still found in the record."""
+def move_all(folder: Path, stored: Path) -> None:
+    """Each object replaces the one in the store, which may be damaged. One that cannot be moved stays."""
     with suppress(OSError):
-        mode = (record / FOLDER).stat().st_mode & 0o777
-        for digest, path in files_in(record / FOLDER):
-            for folder in (stored, (target := stored / name_of(digest)).parent):
-                folder.mkdir(mode, exist_ok=True)
-            path.unlink() if target.exists() else path.rename(target)
-        for folder in (*(record / FOLDER).iterdir(), record / FOLDER):
-            folder.rmdir()
+        mode = folder.stat().st_mode & 0o777
+        for digest, path in files_in(folder):
+            target = stored / name_of(digest)
+            for parent in (stored, target.parent):
+                parent.mkdir(mode, exist_ok=True)
+            with suppress(FileNotFoundError):
+                path.replace(target)
+        for emptied in (*folder.iterdir(), folder):
+            emptied.rmdir()
 
 
 def packed(record: Record, owner: object, digest: str) -> bytes:
     """From the record or its archive, else from its store."""
-    if not (re.fullmatch(r"[0-9a-f]{32}", digest) and str(owner).isdecimal()):
+    if not (re.fullmatch(_DIGEST, digest) and str(owner).isdecimal()):
         raise Damaged(record.folder, "its snapshot has the wrong shape")
     own = f"{FOLDER}/{name_of(digest)}"
     with record.open(own if record.has(own) else f"../../{FOLDER}/{owner}/{name_of(digest)}") as file:

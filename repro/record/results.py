@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from repro.record import extraction
 from repro.record.files import write_whole
-from repro.record.folding import fold_log
 from repro.record.log_reader import LogReader
 from repro.record.metrics import Points, is_evaluation
 from repro.record.model import Record
@@ -23,27 +23,32 @@ from repro.record.sweeps import narrowed
 if TYPE_CHECKING:
     from repro.launch.job import Job
 
-# A longer log is read when its metrics are first asked for, so that the job's end is not delayed.
-READ_AT_THE_END_BYTES, READ_AFTER_A_SIGNAL_BYTES = 256 << 20, 16 << 20
+# After a signal or a flood of output, a longer log is read when its metrics are first asked for.
+_READ_IN_A_HURRY_BYTES = 16 << 20
 _MOST_POINTS_AS_TEXT = 100_000
 
 
 def save_results(
-    record: Record, jobs: Sequence[Job], printed: Printed, mode: int, is_hurried: bool, folds: bool
+    record: Record,
+    jobs: Sequence[Job],
+    printed: Printed,
+    mode: int,
+    is_hurried: bool,
+    tolerating: Callable[[], AbstractContextManager[None]],
 ) -> dict[str, Any]:
-    """Gives the fields of the run's summary."""
+    """Return the fields of the run's summary, also where the metrics cannot be stored."""
     folder = Path(str(record.folder))
-    if extraction.log_size(record) > (READ_AFTER_A_SIGNAL_BYTES if is_hurried else READ_AT_THE_END_BYTES):
+    size = extraction.log_size(record)
+    if size > _READ_IN_A_HURRY_BYTES and (is_hurried or record.log_cut):
         reader = LogReader()
         reader.feed(record.log_tail(1 << 16)[1] + b"\n")
         return _fields(record, Training(reader.points(), reader.metrics(reader.points())))
     trainings = extraction.extract(record, jobs, printed)
-    write_trainings(folder, trainings, mode)
     main = extraction.main_of(trainings)
-    if len(main.points) <= _MOST_POINTS_AS_TEXT:
-        write_whole(folder / "metrics.jsonl", extraction.as_lines(main.points), mode)
-    if folds and record.has("log.txt"):
-        fold_log(record)
+    with tolerating():
+        write_trainings(folder, trainings, mode)
+        if len(main.points) <= _MOST_POINTS_AS_TEXT:
+            write_whole(folder / "metrics.jsonl", extraction.as_lines(main.points), mode)
     listed = [_of_a_sweep(record, training) for training in trainings] if len(trainings) > 1 else None
     if not listed:
         return _fields(record, main)

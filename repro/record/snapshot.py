@@ -33,6 +33,8 @@ class Snapshot:
         return objects.content_of(self._record, self.document.get("owner"), digest)
 
     def packed(self, digest: str) -> bytes:
+        # A damaged object must not travel on.
+        self.content(digest)
         return objects.packed(self._record, self.document.get("owner"), digest)
 
     def _stored(self, name: str) -> Any:

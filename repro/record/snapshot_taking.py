@@ -11,28 +11,35 @@ from itertools import islice
 from typing import Any
 
 from repro.compat.paths import is_under
-from repro.plan.secret_names import is_private_file
-from repro.plan.secrets import config_secrets, known_spans, mask_source, mask_text
+from repro.plan.secrets import config_secrets, known_spans, mask_known, mask_source, mask_text, source_secrets
+from repro.record.found_secrets import FoundSecrets
 from repro.record.git import GitFailed, git
+from repro.record.keyed_files import masked_digest
 from repro.record.objects import Objects, digest_of
 from repro.record.project_files import CODE, CONFIGS, is_source, project_files
 from repro.record.snapshot import Entry
 
 LARGEST_FILE_BYTES, MOST_BYTES, MOST_FILES = 2 << 20, 200 << 20, 50_000
 MOST_COMMITS, _MOST_NAMED = 200, 100
-
-
-def _masked(content: bytes, path: str, secrets: Collection[str]) -> bytes:
-    text = os.fsdecode(content)
-    # A config's secret may stand in it a second time, under another name.
-    known = [*secrets, *(() if path.endswith(CODE) else config_secrets(text))]
-    return os.fsencode(mask_source(text, path, known))
+_MOST_WAITING_BYTES = 16 << 20
 
 
 class SnapshotTaker:
-    def __init__(self, root: str, objects: Objects, secrets: Collection[str]) -> None:
-        """`secrets` grows as the run goes on."""
-        self.root, self._objects, self._secrets = root, objects, secrets
+    def __init__(
+        self, root: str, objects: Objects, secrets: Collection[str], found: FoundSecrets | None = None
+    ) -> None:
+        """`secrets` grows as the run goes on. `found` learns those of the project's files."""
+        self.root, self._objects, self._secrets, self._found = root, objects, secrets, found or FoundSecrets()
+        self._found.search(root)
+        # What becomes known later waits for `mask_again`, so that no file depends on the order of the others.
+        self._found_so_far = self._found.unmistakable
+        self._masked_everywhere = {*secrets, *self._found_so_far}
+        self._masked: set[str] = set()
+        # The answers of `public_digest` for files that are not in the snapshot.
+        self._unstored: dict[str, str | None] = {}
+        self._waiting: dict[str, bytes] = {}
+        self._waiting_bytes = 0
+        self.write_error: OSError | None = None
         # Further values to mask.
         self.guessed: set[str] = set()
         self.files: dict[str, Entry] = {}
@@ -62,7 +69,9 @@ class SnapshotTaker:
     def _note_commits(self) -> None:
         with suppress(GitFailed):
             lines = git(self.root, "log", f"-{MOST_COMMITS}", "--no-show-signature", "--format=%H %s").splitlines()
-            self._commits = [mask_text(line[:240], tuple(self._secrets)).split(" ", 1) for line in lines]
+            self._commits = [
+                mask_text(line[:240], {*self._secrets, *self._found_so_far}).split(" ", 1) for line in lines
+            ]
 
     def add_all(self, paths: Iterable[str], began: float) -> None:
         """Those that the run is known to use, wherever they are. A link is followed."""
@@ -71,8 +80,11 @@ class SnapshotTaker:
             if is_under(path, self.root) and os.path.islink(path):
                 self.add(path, began)
 
+    def _name_of(self, path: str) -> str:
+        return path.removeprefix(f"{self.root.rstrip('/')}/") if is_under(path, self.root) else path
+
     def add(self, path: str, began: float) -> None:
-        name = path.removeprefix(f"{self.root.rstrip('/')}/") if is_under(path, self.root) else path
+        name = self._name_of(path)
         if name in self.files or name in self._left_out:
             return
         try:
@@ -86,14 +98,15 @@ class SnapshotTaker:
             self._left_out[name] = f"could not be read: {error.strerror}"
 
     def _stored(self, name: str, path: str, began: float) -> str | None:
-        """Else why it was not."""
+        """Store the file, or return why it is left out."""
         status = os.lstat(path)
         if stat.S_ISLNK(status.st_mode):
-            self.files[name] = Entry(self._objects.add(os.fsencode(os.readlink(path))), "link")
+            self._put(name, os.fsencode(os.readlink(path)), "link")
             return None
         if not stat.S_ISREG(status.st_mode):
             return None
-        if is_private_file(path):
+        if self._found.is_private(path):
+            self._found.read(path)
             return "may hold credentials"
         if status.st_size > LARGEST_FILE_BYTES:
             return f"is over {LARGEST_FILE_BYTES >> 20} MiB"
@@ -104,30 +117,82 @@ class SnapshotTaker:
         if b"\0" in content:
             return "is binary"
         self._bytes += len(content)
-        self.files[name] = Entry(self._without_secrets(name, content), "program" if status.st_mode & 0o100 else "file")
+        self._add_content(name, content, "program" if status.st_mode & 0o100 else "file")
         if status.st_mtime > began and path.endswith((*CODE, *CONFIGS)):
             self._inexact.setdefault(name, "was changed after the launch, before it could be stored")
         return None
 
-    def _without_secrets(self, name: str, content: bytes) -> str:
+    def _add_content(self, name: str, content: bytes, kind: str) -> None:
         """A content that is stored already has been searched for secrets before."""
-        digest, secrets = digest_of(content), (*self._secrets, *self.guessed)
-        if self._objects.has(digest) and not (secrets and any(known_spans(os.fsdecode(content), secrets))):
-            return digest
-        if (shown := _masked(content, name, secrets)) != content:
-            self._inexact[name] = "has *** in place of a secret"
-        return self._objects.add(shown)
+        text, known = os.fsdecode(content), {*self._secrets, *self.guessed, *self._found_so_far}
+        if self._objects.has(content) and not any(known_spans(text, known)):
+            self.files[name] = Entry(digest_of(content), kind)
+            return
+        # A config's secret may stand in it a second time, under another name.
+        shown = mask_source(text, name, known if name.endswith(CODE) else known | config_secrets(text))
+        if shown != text:
+            self._found.add_from_source(source_secrets(text, name))
+            self._note_masked(name)
+        self._put(name, os.fsencode(shown), kind)
+
+    def _note_masked(self, name: str) -> None:
+        self._inexact[name] = "has *** in place of a secret"
+        self._masked.add(name)
+
+    def _put(self, name: str, content: bytes, kind: str) -> None:
+        """The content waits, since a later file may show that it holds a secret."""
+        self.files[name], self._waiting[name] = Entry(digest_of(content), kind), content
+        self._waiting_bytes += len(content)
+        if self._waiting_bytes > _MOST_WAITING_BYTES:
+            self._write_the_waiting()
+
+    def _write_the_waiting(self) -> None:
+        waiting, self._waiting, self._waiting_bytes = self._waiting, {}, 0
+        for name, content in waiting.items():
+            try:
+                self._objects.add(content)
+            except OSError as error:
+                del self.files[name]
+                self._inexact.pop(name, None)
+                self._left_out[name], self.write_error = "found no room in the store", error
+
+    def mask_again(self) -> None:
+        """Mask the secrets that have become known since the files were added."""
+        if not (new := {*self._secrets, *self._found.unmistakable} - self._masked_everywhere):
+            return
+        self._unstored.clear()
+        for name in list(self.files):
+            if (entry := self.files.get(name)) and entry.kind != "link":
+                text = os.fsdecode(
+                    self._waiting[name] if name in self._waiting else self._objects.content(entry.digest)
+                )
+                if (shown := mask_known(text, new)) != text:
+                    self._note_masked(name)
+                    self._put(name, os.fsencode(shown), entry.kind)
+        self._masked_everywhere |= new
+        self._found_so_far |= new
+
+    def public_digest(self, path: str) -> str | None:
+        """Return a digest of the file that tells nothing of its secrets, or None if it holds none."""
+        name = self._name_of(os.path.realpath(path))
+        if name in self.files:
+            return self.files[name].digest if name in self._masked else None
+        if path not in self._unstored:
+            self._unstored[path] = masked_digest(path, {*self._secrets, *self._found.unmistakable})
+        return self._unstored[path]
 
     def document(self) -> dict[str, Any]:
+        """Write what is not yet stored, and return the snapshot's description."""
+        self._write_the_waiting()
         tree = json.dumps(dict(sorted(self.files.items())), separators=(",", ":"))
         return {
             "root": self.root,
             "owner": os.getuid(),
-            "tree": self._objects.add(tree.encode()),
-            "commits": self._objects.add(json.dumps([[*one, ""][:2] for one in self._commits]).encode()),
+            "tree": self._objects.add(tree.encode(), is_index=True),
+            "commits": self._objects.add(json.dumps([[*one, ""][:2] for one in self._commits]).encode(), is_index=True),
             "files": len(self.files),
             "bytes": self._bytes,
             "left_out": dict(islice(self._left_out.items(), _MOST_NAMED)),
             "left_out_count": len(self._left_out),
-            "inexact": self._inexact,
+            "inexact": dict(self._inexact),
         }

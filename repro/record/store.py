@@ -18,6 +18,12 @@ from repro.record.model import Record, Run
 _RENDEZVOUS_SECONDS = 900
 # In the folder of a record that is yet to be written.
 RESERVED = "reserved"
+# In the folder of a deleted record, where a trainer has left files of its own.
+PRUNED = "pruned"
+
+
+def is_id(name: str) -> bool:
+    return bool(re.fullmatch(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{6}", name))
 
 
 class _Private(str):
@@ -35,7 +41,9 @@ class Store:
     def __init__(self, cwd: Path, environ: Mapping[str, str]) -> None:
         self.cwd = cwd
         self.home = cwd / os.path.expanduser(environ.get("REPRO_HOME") or ".repro")
-        self.runs, self.keys = self.home / "runs", self.home / "keys"
+        self.runs, self.keys, self.holds = self.home / "runs", self.home / "keys", self.home / "holds"
+        # The id of the hold under which new records are made.
+        self.hold: str | None = None
         # Where the next record goes, if that is settled.
         self.reserved: Path | None = None
         self.reserved_later: tuple[Path, ...] = ()
@@ -83,7 +91,7 @@ class Store:
             except PermissionError:
                 unreadable[name] = _Private(f"the record {name} is private to another user")
             except ReproError as error:
-                if not os.path.exists(f"{folder}/{name}/{RESERVED}"):
+                if _should_be_a_record(self.runs / name):
                     unreadable[name] = str(error)
         return Listing(grouped(records), unreadable)
 
@@ -145,6 +153,13 @@ class Store:
             )
         problem = next((why for one, why in unreadable.items() if _matches(one, name)), None)
         raise ReproError(problem or f"there is no run {name!r} in {self.runs}; `repro runs` lists them", 2)
+
+
+def _should_be_a_record(folder: Path) -> bool:
+    """A trainer may keep folders of its own under the same `runs/`."""
+    if os.path.exists(folder / RESERVED) or os.path.exists(folder / PRUNED):
+        return False
+    return is_id(folder.name) or os.path.exists(folder / "run.json")
 
 
 def _unless_in_doubt(run: Run, name: str, unreadable: Mapping[str, str]) -> Run:

@@ -16,8 +16,10 @@ from repro.launch.job import Job
 from repro.launch.paths import inputs, outputs
 from repro.launch.roles import Role
 from repro.plan import EnvChange, Launch
+from repro.plan.secret_names import is_private_file
 from repro.plan.secrets import is_harmless
 from repro.plan.value_shapes import has_random_part, is_like_a_password
+from repro.record.found_secrets import FoundSecrets
 from repro.record.probe_output import Event
 from repro.record.store import Store
 
@@ -38,10 +40,12 @@ class Survey:
         new_taker: Callable[[str], SnapshotTaker],
         tolerating: Callable[[], AbstractContextManager[None]],
         save: Callable[[], None],
+        found: FoundSecrets,
     ) -> None:
         """`save` is called after each part."""
         self._store, self._workdir = store, os.path.realpath(workdir)
         self._new_taker, self._tolerating, self._save = new_taker, tolerating, save
+        self._found = found
         self.provenance: dict[str, Any] = {}
         self.diff = ""
         self.snapshot: SnapshotTaker | None = None
@@ -59,6 +63,8 @@ class Survey:
                 earlier.join()
             with self._tolerating():
                 work()
+                if self.snapshot:
+                    self.snapshot.mask_again()
             with self._tolerating():
                 self._save()
 
@@ -88,6 +94,11 @@ class Survey:
     def _add_to_the_snapshot(self, job: Job, launch: Launch, began: float) -> None:
         from repro.record.project_files import root_of
 
+        for setting in job.settings:
+            for item in setting.items if is_private_file(setting.value, setting.name) else ():
+                self._found.read(os.path.normpath(job.resolve(item)), setting.name)
+        for change in launch.env:
+            self._found.read(os.path.normpath(job.resolve(change.value)), change.name)
         is_first = not self.snapshot
         taker = self.snapshot = self.snapshot or self._new_taker(root_of(os.path.realpath(job.cwd), self._workdir))
         taker.guessed.update(change.value for change in launch.env if _may_be_a_password(change))
@@ -137,11 +148,21 @@ class Survey:
             if folder and not is_under(folder, taker.root) and any(is_under(path, folder) for path in used):
                 taker.add_project(folder, self._began, (), ())
 
+    def public_digest(self, path: str) -> str | None:
+        """Return a digest of the file that tells nothing of its secrets, or None if it holds none."""
+        from repro.record.keyed_files import PRIVATE
+
+        if self._found.is_private(path):
+            return PRIVATE
+        return self.snapshot.public_digest(path) if self.snapshot else None
+
     def finish(self, seconds: float) -> bool:
         """Whether all was read in that time."""
         from repro.record.provenance import named_files
 
         if self._last:
+            # A last turn, for the secrets that the run's output has shown.
+            self._later(lambda: None)
             self._last.join(seconds)
         known = {entry["path"] for entry in self.provenance.get("inputs", {}).values()}
         if any(path not in known for pair in self._unsurveyed for _, _, path in named_files(*pair)):

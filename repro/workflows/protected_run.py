@@ -7,7 +7,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -15,8 +15,9 @@ from typing import TypeVar
 from repro import messages
 from repro.errors import ReproError
 from repro.record.digests import Key
+from repro.record.holds import holding
 from repro.record.model import Record
-from repro.record.objects import FOLDER, move_to_the_store, own_folder
+from repro.record.objects import FOLDER, move_all, own_folder
 from repro.record.recorder import new_id
 from repro.record.store import RESERVED, Store
 from repro.run.observer import RunOptions
@@ -40,6 +41,11 @@ def run_protected(work: Callable[[Guard, RunOptions], T], options: RunOptions, s
 
     `runs` is the most that `work` records.
     """
+    with holding(options.store) if options.store else nullcontext() as store:
+        return _run_protected(work, replace(options, store=store), scope, runs)
+
+
+def _run_protected(work: Callable[[Guard, RunOptions], T], options: RunOptions, scope: Scope, runs: int) -> T:
     try:
         scope.folder.mkdir(parents=True)
         for folder in scope.writable:
@@ -60,7 +66,7 @@ def run_protected(work: Callable[[Guard, RunOptions], T], options: RunOptions, s
             return protected.run(inside)
     finally:
         for record in of_the_store[1:]:
-            move_to_the_store(record, own_folder(record.parents[1]))
+            move_all(record / FOLDER, own_folder(record.parents[1]))
             _finish(record, protected)
         for line in protected.writes.lines(os.path.realpath(scope.workdir)):
             messages.note(f"repro: {line}")

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from repro.compat.paths import is_under
 from repro.compat.programs import find_program
-from repro.plan import EnvChange, Launch
+from repro.launch.configs.document import TOO_LARGE
+from repro.plan import ConfigFile, EnvChange, Launch
 from repro.plan.masking import rewrite_texts
 from repro.plan.secrets import MASK
 from repro.record.model import Record
@@ -129,6 +130,10 @@ class Relocation:
         return name if is_there or not name.startswith("python") else "python3"
 
 
+def _is_whole(config: ConfigFile) -> bool:
+    return bool(config.text) and MASK not in config.text and not config.text.startswith(TOO_LARGE)
+
+
 def with_generated_configs(recorded: Sequence[Launch], launches: Sequence[Launch], folder: Path) -> Iterator[Launch]:
     """A config that a script wrote is gone, or holds another launch's values. Its recorded text goes into `folder`."""
     versions = Counter(
@@ -136,7 +141,7 @@ def with_generated_configs(recorded: Sequence[Launch], launches: Sequence[Launch
     )
     for number, (was, launch) in enumerate(zip(recorded, launches, strict=True), 1):
         words = list(launch.argv)
-        for config in (one for one in was.configs or () if one.text and MASK not in one.text):
+        for config in (one for one in was.configs or () if _is_whole(one)):
             for index, word in enumerate(was.argv):
                 start, value = _split(word)
                 is_named = os.path.normpath(os.path.join(was.cwd, value)) == config.path

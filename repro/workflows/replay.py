@@ -12,6 +12,7 @@ from typing import Any
 
 from repro import messages
 from repro.compare.evidence import Evidence, add_faults_of, of_provenance
+from repro.compare.keyed_files import keys_of, matched
 from repro.compare.runs import Change, compared_configs, config_changes, provenance_changes, ranked, withheld_changes
 from repro.compat.paths import is_under
 from repro.errors import ReproError
@@ -140,12 +141,14 @@ class Replay:
             replace(before, steps=tuple(self.launches), secrets=secrets, workdir=self._moved(before.workdir)),
             self.environ,
         )
-        of_files = provenance_changes(recorded, now, compared_configs(before, today))
+        key = Key.read(store.keys)
+        files = matched(recorded, now, [*keys_of(self._record), *filter(None, [key])])
+        of_files = provenance_changes(recorded, files.second, compared_configs(before, today))
         of_files = (change for change in of_files if not (self._is_restored and change.kind == "code"))
-        digests = self._record.digests, digests_of(today, self.environ, Key.read(store.keys))
+        digests = self._record.digests, digests_of(today, self.environ, key)
         withheld = [*withheld_changes(*digests, len(self.launches))]
         withheld += (Change("environment", name, MASK, None, minor=True) for name in sorted(self._absent))
-        evidence = of_provenance(recorded, now, *digests)
+        evidence = of_provenance(recorded, files, *digests)
         add_faults_of(self._record, evidence)
         return ranked([*config_changes(before, today), *of_files, *withheld, *self._other_devices()]), evidence
 

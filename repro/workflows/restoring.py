@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from repro.compat.paths import is_under
 from repro.errors import ReproError
 from repro.messages import some
 from repro.plan.secrets import MASK
@@ -50,6 +51,39 @@ def write_tree(snapshot: Snapshot, tree: Path) -> None:
         mode = 0o777 if entry.kind == "program" else 0o666
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(content)
+
+
+def confine_links(snapshot: Snapshot, tree: Path, reserved: Collection[str]) -> dict[str, str]:
+    """Remove each restored link through which a write could leave the tree, and return them with their targets.
+
+    `reserved` are the names in the tree that are written to next. A link to a stored file leads to its copy.
+    """
+    links = [name for name, entry in snapshot.files.items() if entry.kind == "link"]
+    targets = {name: os.readlink(place_of(name, tree)) for name in links}
+    for name, target in targets.items():
+        was = os.path.normpath(os.path.join(snapshot.root, os.path.dirname(name), target))
+        if was in snapshot.files:
+            copy = place_of(was, tree)
+        elif os.path.isabs(target) and is_under(was, snapshot.root):
+            copy = tree / os.path.relpath(was, snapshot.root)
+        else:
+            continue
+        link = place_of(name, tree)
+        link.unlink()
+        link.symlink_to(os.path.relpath(copy, link.parent))
+    ours = [str(tree / name) for name in reserved]
+
+    def is_confined(link: Path) -> bool:
+        end = os.path.realpath(link)
+        return is_under(end, str(tree)) and not is_under(end, *ours) and not is_under(str(link), *ours)
+
+    removed: dict[str, str] = {}
+    # Without one link, another that passed through it leads elsewhere.
+    while leaving := [name for name in links if name not in removed and not is_confined(place_of(name, tree))]:
+        for name in leaving:
+            place_of(name, tree).unlink()
+            removed[name] = targets[name]
+    return removed
 
 
 def fill_in_secrets(snapshot: Snapshot, tree: Path, project: Path) -> set[str]:

@@ -17,9 +17,9 @@ from repro.plan import Launch
 from repro.record import extraction
 from repro.record.curves import Comparison, Curve, compare_curves
 from repro.record.failure import first_error
-from repro.record.metrics import Points, first_steps
+from repro.record.metrics import Points, first_steps, step_count
 from repro.record.model import Record, Run
-from repro.record.probed import main_stream
+from repro.record.probed import has_fingerprints, main_stream
 from repro.record.recorder import new_id
 from repro.record.stack import IN_A_GOLDEN
 from repro.record.store import Store
@@ -135,13 +135,27 @@ def _measure(target: Target, trial: Trial, number: int, options: RunOptions, adj
     record = Record(str(observer.recorder.folder))
     points = first_steps(_points(record, trial, limit.jobs), trial.steps).loaded()
     memory = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss << 10
-    return Measured(record, Curve(stack_of(record), points), _fault(record, status, points, number), None, memory)
+    fault = _fault(record, status, points, number) or _lost_steps(record, trial, points, number)
+    return Measured(record, Curve(stack_of(record), points), fault, None, memory)
+
+
+def _lost_steps(record: Record, trial: Trial, points: Points, number: int) -> Comparison | None:
+    """Return why a run cannot be judged, if its verdict would rest on lines that were cut from its log."""
+    if not record.log_cut or trial.source_of(record) != "log" or (trial.steps and step_count(points) >= trial.steps):
+        return None
+    if has_fingerprints(record) and not (trial.names_its_curve or trial.counts_logged_steps):
+        return None
+    advice = "print less, lower --steps, or set REPRO_HOME to a disk with more free space"
+    told = f"the stored log of run {number} is cut after {step_count(points)} logged step(s); {advice}"
+    return Comparison("incomparable", told)
 
 
 def _points(record: Record, trial: Trial, jobs: list[Job]) -> Points:
     """All the trainings of a script make one curve here, as they do in its golden."""
     if trial.tensorboard:
         return extraction.from_event_files(jobs, record.summary["started"])
+    if record.log_cut and trial.source_of(record) == "log":
+        return extraction.before_the_cut(record, trial.pattern)
     if (
         trial.pattern
         or (len(record.launches) > 1 and extraction.source_of(record) == "log")

@@ -87,7 +87,8 @@ def test_values_are_equal_only_where_the_configs_are(a, b):
     ids=["deep", "cycle", "merge-cycle", "aliases", "deep-json", "deep-toml"],
 )
 def test_past_a_limit_a_config_is_text(name, text):
-    assert document(name, text) == (text, None, ())
+    read = document(name, text)
+    assert read[:3] == (text, None, ()) and read.limit
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 SIZE_LIMIT_BYTES = 1 << 20
 DEPTH_LIMIT = 50
 # Aliases multiply, so the size alone does not bound this.
 VALUE_LIMIT = 100_000
+# Of all keys and values together. An alias repeats a value, and each key repeats those above it.
+CHARACTER_LIMIT = 4 << 20
+TOO_LARGE = f"over {SIZE_LIMIT_BYTES >> 20} MiB"
+TOO_DEEP, TOO_MANY = f"nested over {DEPTH_LIMIT} levels deep", f"over {VALUE_LIMIT:,} values long"
+TOO_LONG = f"over {CHARACTER_LIMIT >> 20} MiB with its keys and aliases written out"
 KeyPath = tuple[str | int, ...]
 _LOOKS_TYPED = re.compile(r"(?i)true|false|null|[-+]?(\.?[0-9][0-9_.]*(e[-+]?[0-9]+)?|\.?inf|\.?nan)|[\[{\"!].*")
 
@@ -68,10 +73,31 @@ class Document(NamedTuple):
     # None where it is only text: Python, an unknown format, or what cannot be parsed.
     entries: tuple[Entry, ...] | None = None
     problems: tuple[Problem, ...] = ()
+    # The limit that it is past, in words.
+    limit: str | None = None
 
 
 class OverLimit(Exception):
-    """It is too deep or has too many values, and so is compared as text."""
+    """A config is past the limit that this names, and so is compared as text."""
+
+
+class Budget:
+    """Counts what a config holds while it is read, so that reading stops at a limit."""
+
+    def __init__(self) -> None:
+        self._values = self._characters = 0
+
+    def spend(self, depth: int, values: int = 1) -> None:
+        self._values += values
+        if depth > DEPTH_LIMIT:
+            raise OverLimit(TOO_DEEP)
+        if self._values > VALUE_LIMIT:
+            raise OverLimit(TOO_MANY)
+
+    def spend_on_text(self, path: KeyPath, texts: Iterable[str]) -> None:
+        self._characters += sum(len(str(part)) for part in path) + sum(map(len, texts))
+        if self._characters > CHARACTER_LIMIT:
+            raise OverLimit(TOO_LONG)
 
 
 def repeated_key(path: KeyPath, line: int, first_line: int) -> Problem:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import codecs
 import os
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
-from repro.launch.configs.document import SIZE_LIMIT_BYTES, Document, KeyPath, OverLimit, Problem
+from repro.launch.configs.document import SIZE_LIMIT_BYTES, TOO_LARGE, Document, KeyPath, OverLimit, Problem
 
 YAML_ENDINGS = (".yaml", ".yml")
 PARSED_ENDINGS = (*YAML_ENDINGS, ".json", ".toml")
 TEXT_ENDINGS = (".ini", ".cfg", ".conf", ".gin", ".jsonnet", ".env")
 _HASHED_BYTES = 64 << 20
+_MOST_OF_A_KIND = 50
 _FIXES = (
     ("\xa0", "write a plain space in place of the non-breaking one"),
     ("[\u201c\u201d]", "write plain quotes in place of the curly ones"),
@@ -60,7 +62,7 @@ class Files:
 def _digest(content: bytes) -> Document:
     import hashlib
 
-    return Document(f"over {SIZE_LIMIT_BYTES >> 20} MiB, with the SHA-256 {hashlib.sha256(content).hexdigest()}\n")
+    return Document(f"{TOO_LARGE}, with the SHA-256 {hashlib.sha256(content).hexdigest()}\n", limit=TOO_LARGE)
 
 
 @lru_cache(maxsize=128)
@@ -75,14 +77,23 @@ def _parsed(content: bytes, ending: str) -> Document:
         return Document(text, None, (Problem("config-syntax", line, "the file is not UTF-8", "save it as UTF-8"),))
     try:
         document = _read(text, ending)
-    except OverLimit:
-        return Document(text)
-    document = document._replace(problems=tuple(_with_likely_fix(one, text, ending) for one in document.problems))
+    except OverLimit as limit:
+        return Document(text, limit=str(limit))
+    problems = (_with_likely_fix(one, text, ending) for one in document.problems)
+    document = document._replace(problems=tuple(_first_of_each_kind(problems)))
     if content.startswith(codecs.BOM_UTF8) and ending not in YAML_ENDINGS:
         message = f"the file starts with a byte order mark, which Python's {ending[1:].upper()} reader refuses"
         mark = Problem("config-syntax", 1, message, "save it as UTF-8 without BOM", may_be_meant=True)
         return document._replace(problems=(mark, *document.problems))
     return document
+
+
+def _first_of_each_kind(problems: Iterable[Problem]) -> Iterator[Problem]:
+    counts: Counter[str] = Counter()
+    for problem in problems:
+        counts[problem.code] += 1
+        if counts[problem.code] <= _MOST_OF_A_KIND:
+            yield problem
 
 
 def _with_likely_fix(problem: Problem, text: str, ending: str) -> Problem:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from repro.launch.configs.document import Document, KeyPath, OverLimit, Problem, repeated_key
+from repro.launch.configs.document import TOO_DEEP, Document, KeyPath, OverLimit, Problem, repeated_key
 from repro.launch.configs.tree import Number, flattened
 
 _STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"(\s*:)?')
@@ -28,7 +28,7 @@ def read_json(text: str) -> Document:
         problem = Problem("config-syntax", error.lineno, f"broken JSON: {error.msg}", may_be_meant=is_dialect)
         return Document(text, None, (problem,))
     except RecursionError:
-        raise OverLimit from None
+        raise OverLimit(TOO_DEEP) from None
     entries = tuple(flattened(tree, lines.of_path)) if isinstance(tree, dict) else None
     return Document(text, entries, tuple(lines.problems))
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from repro.launch.configs.document import Entry
+from repro.launch.configs.document import TOO_LARGE, Entry
+from repro.launch.configs.named import MOST_CONFIGS
 from repro.launch.job import Job, job_of
 from repro.launch.settings import Config
 from repro.plan import ConfigFile, Launch, Plan
@@ -17,6 +19,7 @@ from repro.plan.value_shapes import is_short_number
 
 # A sweep's later launches go without, once its earlier ones hold this much.
 PLAN_LIMIT_CHARACTERS = 16 << 20
+_MOST_SECRETS = 500
 
 
 def secrets_in(config: Config) -> set[str]:
@@ -37,6 +40,9 @@ def snapshot(job: Job) -> tuple[ConfigFile, ...]:
 
 def _masked(config: Config) -> ConfigFile:
     document, secrets = config.document, secrets_in(config)
+    if len(secrets) > _MOST_SECRETS:
+        # Each would be searched for in every value.
+        return ConfigFile(config.path, config.label, None, masked_text(MASK, document.text))
     values: dict[str, str] = {}
     for entry in document.entries or ():
         # `a.b: 1` may stand beside `a: {b: 2}`.
@@ -58,6 +64,25 @@ def _without_short_secrets(line: str, short: set[str]) -> str:
     for secret in short & config_secrets(line) if short else ():
         line = MASK.join(line.rsplit(secret, 1))
     return line
+
+
+def limits_passed(job: Job, launch: Launch) -> Iterator[str]:
+    """Say which limits the configs of a launch are past, once `Snapshots` has added them."""
+    for config in job.configs:
+        if config.document.limit:
+            yield f"the config {os.path.relpath(config.path, job.cwd)} is {config.document.limit}"
+    if sum(config.reader != "hydra" for config in job.configs) >= MOST_CONFIGS:
+        yield f"only the first {MOST_CONFIGS} configs are read"
+    if launch.configs is None and job.configs:
+        yield f"the run's configs are over {PLAN_LIMIT_CHARACTERS >> 20} MiB together"
+
+
+def without_plain_digests(launch: Launch) -> Launch:
+    """A record knows a large config by its fingerprint, which is keyed if the file holds a secret."""
+    configs = launch.configs and tuple(
+        one._replace(text=TOO_LARGE) if one.text.startswith(f"{TOO_LARGE}, with") else one for one in launch.configs
+    )
+    return replace(launch, configs=configs)
 
 
 class Snapshots:

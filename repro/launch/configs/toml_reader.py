@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Mapping
 
-from repro.launch.configs.document import Document, KeyPath, OverLimit, Problem
+from repro.launch.configs.document import DEPTH_LIMIT, TOO_DEEP, Document, KeyPath, OverLimit, Problem
 from repro.launch.configs.tree import Number, flattened
 
 if sys.version_info >= (3, 11):
@@ -23,12 +23,17 @@ _STRING = re.compile(r'''"""[\s\S]*?"""|\'\'\'[\s\S]*?\'\'\'|"(?:[^"\\\n]|\\.)*"
 
 
 def read_toml(text: str) -> Document:
+    # tomllib's time and memory grow with the square of a dotted key's length.
+    if re.search(rf"(?m)^[ \t\[]*(?:(?:{_PART})[ \t]*\.[ \t]*){{{DEPTH_LIMIT + 1}}}", text):
+        raise OverLimit(TOO_DEEP)
     try:
         tree = tomllib.loads(text, parse_float=lambda written: Number(written.replace("_", "")))
     except tomllib.TOMLDecodeError as error:
         return Document(text, None, (_problem(str(error), text),))
-    except (RecursionError, ValueError):
-        raise OverLimit from None
+    except RecursionError:
+        raise OverLimit(TOO_DEEP) from None
+    except ValueError:
+        raise OverLimit("past Python's limit on the digits of a number") from None
     return Document(text, tuple(flattened(tree, dict(_key_lines(text)))))
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from repro.launch.configs.document import (
     DEPTH_LIMIT,
+    TOO_DEEP,
+    Budget,
     Entry,
     KeyPath,
     OverLimit,
@@ -22,20 +24,28 @@ class Number(str):
     """As it was written."""
 
 
-def flattened(node: Any, lines: Mapping[KeyPath, int], path: KeyPath = (), line: int = 1) -> Iterator[Entry]:
+def flattened(tree: Any, lines: Mapping[KeyPath, int]) -> Iterator[Entry]:
+    budget = Budget()
+    for entry in _entries(tree, lines, (), 1):
+        budget.spend(len(entry.path))
+        budget.spend_on_text(entry.path, entry.values)
+        yield entry
+
+
+def _entries(node: Any, lines: Mapping[KeyPath, int], path: KeyPath, line: int) -> Iterator[Entry]:
     """A key with no line of its own has that of the key above it."""
     if len(path) > DEPTH_LIMIT:
-        raise OverLimit
+        raise OverLimit(TOO_DEEP)
     line = lines.get(path, line)
     if isinstance(node, dict):
         yield from [Entry(path, (), "{}", line)] if path and not node else ()
         for name, value in node.items():
-            yield from flattened(value, lines, (*path, name), line)
+            yield from _entries(value, lines, (*path, name), line)
     elif not isinstance(node, list):
         yield scalar_entry(path, _scalar(node), line)
     elif any(isinstance(member, dict | list) for member in node):
         for number, member in enumerate(node):
-            yield from flattened(member, lines, (*path, number), line)
+            yield from _entries(member, lines, (*path, number), line)
     else:
         yield list_entry(path, list(map(_scalar, node)), line)
 

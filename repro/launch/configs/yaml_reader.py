@@ -9,7 +9,8 @@ import yaml
 
 from repro.launch.configs.document import (
     DEPTH_LIMIT,
-    VALUE_LIMIT,
+    TOO_DEEP,
+    Budget,
     Document,
     Entry,
     KeyPath,
@@ -51,7 +52,7 @@ def _composed(text: str) -> list[yaml.Node]:
     for event in yaml.parse(text, loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > DEPTH_LIMIT:
-            raise OverLimit
+            raise OverLimit(TOO_DEEP)
     return list(yaml.compose_all(text, loader))
 
 
@@ -75,10 +76,11 @@ class _Walk:
         self.entries: list[Entry] = []
         # By place, since an alias leads to one node again.
         self.problems: dict[tuple[str, int], Problem] = {}
-        self._count = 0
+        self._budget = Budget()
 
     def visit(self, node: yaml.Node, path: KeyPath, line: int) -> None:
-        self._spend(len(path))
+        self._budget.spend(len(path))
+        self._budget.spend_on_text(path, ())
         if isinstance(node, yaml.ScalarNode):
             self.entries.append(scalar_entry(path, self._scalar(node, path), line))
             return
@@ -90,20 +92,15 @@ class _Walk:
             for name, (key, value) in pairs.items():
                 self.visit(value, (*path, name), key.start_mark.line + 1)
         elif all(isinstance(member, yaml.ScalarNode) for member in node.value):
-            self._spend(len(path), len(node.value))
+            self._budget.spend(len(path), len(node.value))
             self.entries.append(list_entry(path, [self._scalar(member, path) for member in node.value], line))
         else:
             for number, member in enumerate(node.value):
                 self.visit(member, (*path, number), member.start_mark.line + 1)
 
-    def _spend(self, depth: int, count: int = 1) -> None:
-        self._count += count
-        if depth > DEPTH_LIMIT or self._count > VALUE_LIMIT:
-            raise OverLimit
-
     def _pairs(self, node: yaml.Node, path: KeyPath, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         """A mapping's own keys win over those of `<<`, and an earlier merged mapping over a later one."""
-        self._spend(depth, len(node.value))
+        self._budget.spend(depth, len(node.value))
         merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         for key, value in node.value:
@@ -120,6 +117,7 @@ class _Walk:
 
     def _scalar(self, node: yaml.ScalarNode, path: KeyPath) -> Scalar:
         kind, text = node.tag.removeprefix(_TAG), node.value
+        self._budget.spend_on_text((), [text])
         if node.tag not in _PLAIN_TAGS:
             return typed_scalar(f"{_short(node.tag)} {text}".rstrip())
         if kind == "bool":

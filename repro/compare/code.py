@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import os
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from repro.plan.secrets import mask_source
 from repro.record.model import Record
 from repro.record.project_files import is_source
 from repro.record.snapshot import Entry, Snapshot
@@ -50,8 +52,11 @@ def code_changes(a: Record, b: Record) -> CodeChanges | None:
     files: list[FileChange] = []
     room = _MOST_LINES
     outputs = {one.summary.get("test_output") for one in (a, b)}
+    masked = {*left.named("inexact"), *right.named("inexact")}
     for name, status in changed_files(left.files, right.files):
         if outputs.intersection(name.split("/")):
+            continue
+        if status == "changed" and name in masked and _differ_only_in_masks(left, right, name):
             continue
         lines = _lines(_text(left, name), _text(right, name)) if len(files) < _MOST_FILES and room > 0 else None
         files.append(FileChange(name, status, lines))
@@ -66,6 +71,12 @@ def changed_files(a: Mapping[str, Entry], b: Mapping[str, Entry]) -> Iterator[tu
             yield from [(name, "changed")] * (a[name] != b[name])
         elif is_source(name) and not name.startswith("/"):
             yield name, "removed" if name in a else "added"
+
+
+def _differ_only_in_masks(a: Snapshot, b: Snapshot, name: str) -> bool:
+    """An earlier release may have left a secret that is masked today."""
+    first, second = (mask_source(os.fsdecode(side.content(side.files[name].digest)), name) for side in (a, b))
+    return first == second and a.files[name].kind == b.files[name].kind
 
 
 def _text(snapshot: Snapshot, name: str) -> list[str]:

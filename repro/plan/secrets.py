@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from repro.plan.secret_names import is_secret_name
 from repro.plan.secret_rules import is_plain_variable, is_secret, is_secret_variable
-from repro.plan.secret_search import assigned_secrets, config_secrets, secret_spans
+from repro.plan.secret_search import assigned_secrets, config_secrets, is_written_secret, secret_spans
 from repro.plan.token_shapes import Span, token_spans, url_spans
 from repro.plan.value_shapes import MASK, is_mask, is_numeric, is_short_number
 
@@ -82,7 +82,7 @@ def source_secrets(text: str, path: str) -> set[str]:
 
 def setting_secrets(settings: Mapping[str, str]) -> set[str]:
     """Return the secrets among a trainer's parsed settings."""
-    found = {value for name, value in settings.items() if is_secret(name, value)}
+    found = {value for name, value in settings.items() if is_written_secret(name, value)}
     return found | {value[start:end] for value in settings.values() for start, end in secret_spans(value)}
 
 

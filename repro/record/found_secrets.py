@@ -4,43 +4,35 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from itertools import islice
 
 from repro.plan.secret_names import is_private_file
 from repro.plan.secrets import private_file_secrets
-from repro.plan.value_shapes import is_mask, is_random_word, is_short_number
+from repro.plan.value_shapes import is_random_word, is_short_number
 from repro.record.project_files import entries
 
 _MOST_SEARCHED_ENTRIES, _LARGEST_PRIVATE_BYTES, _MOST_OF_A_FILE = 5000, 1 << 16, 100
-# Each one costs a pass over the log. A test suite may have thousands.
+# Each one costs a pass over the log, and a test suite may have thousands.
 _MOST_IN_THE_SOURCE = 200
 
 
 class FoundSecrets:
     def __init__(self) -> None:
-        self._values: set[str] = set()
-        self._in_the_source: set[str] = set()
+        # These are masked in what only people read: the log, stacks and errors.
+        self.values: set[str] = set()
+        # These also in code and commands. A password such as `postgres` is not among them, as it is a word too.
+        self.unmistakable: set[str] = set()
         self._private: set[str] = set()
 
-    @property
-    def values(self) -> set[str]:
-        return self._values | self._in_the_source
+    def add_from_settings(self, values: Collection[str]) -> None:
+        self.values.update(values)
+        self.unmistakable.update(list(filter(_is_like_a_key, values)))
 
-    @property
-    def unmistakable(self) -> set[str]:
-        """Those that are masked in code and commands too. A password such as `postgres` is also an ordinary word."""
-        return set(filter(_is_unmistakable, self.values))
-
-    def add(self, values: Iterable[str]) -> None:
-        self._values.update([value for value in values if value and not is_mask(value)])
-
-    def add_from_source(self, values: Iterable[str]) -> None:
-        room = _MOST_IN_THE_SOURCE - len(self._in_the_source)
-        # A text that is only named like a secret may stand all over the project.
-        likely = (value for value in values if re.search(r"[0-9]", value) or is_random_word(value))
-        self._in_the_source.update(sorted(filter(_is_unmistakable, likely))[:room])
+    def add_from_source(self, values: Collection[str]) -> None:
+        room = max(0, _MOST_IN_THE_SOURCE - len(self.values))
+        self.add_from_settings(sorted(value for value in values if len(value) > 7 or _is_like_a_key(value))[:room])
 
     def is_private(self, path: str) -> bool:
         return path in self._private or is_private_file(path)
@@ -51,13 +43,20 @@ class FoundSecrets:
             return
         self._private.update((path, os.path.realpath(path)))
         with suppress(OSError), open(path, "rb") as file:
-            secrets = private_file_secrets(os.fsdecode(file.read(_LARGEST_PRIVATE_BYTES)), path)
-            self.add(sorted(secrets)[:_MOST_OF_A_FILE])
+            text = os.fsdecode(file.read(_LARGEST_PRIVATE_BYTES))
+            secrets = sorted(private_file_secrets(text, path))[:_MOST_OF_A_FILE]
+            self.values.update(secrets)
+            self.unmistakable.update(list(filter(_is_unmistakable, secrets)))
 
     def search(self, root: str) -> None:
         """Read the private files that are nearest to a project's root, whether or not git ignores them."""
         for entry in islice(entries(root, ()), _MOST_SEARCHED_ENTRIES):
             self.read(entry.path)
+
+
+def _is_like_a_key(value: str) -> bool:
+    """A text that is only named like a secret, as a prompt's `answer_token` is, may stand all over the project."""
+    return _is_unmistakable(value) and (bool(re.search(r"[0-9]", value)) or is_random_word(value))
 
 
 def _is_unmistakable(value: str) -> bool:

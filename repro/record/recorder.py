@@ -290,6 +290,8 @@ class Recorder:
         is_probed = probe and probe.level != "off"
         if probe and is_probed:
             self._learn_secrets(probe)
+        if not self._launches and self._plan.workdir:
+            self._found.search(self._plan.workdir)
         # Now, in case we are killed while the inputs are read; and again with the secrets that those add.
         self._end_the_log()
         timings = self._stored_timings()
@@ -327,7 +329,7 @@ class Recorder:
         """Learn those that the trainer's parser held, and those of the private files that it opened."""
         for event in events_in(probe.private, "parser"):
             values = {str(name): str(value) for name, value in (event.get("values") or {}).items()}
-            self._found.add(setting_secrets(values))
+            self._found.add_from_settings(setting_secrets(values))
         for event in events_in(probe.folder, "events"):
             if event.get("event") == "read":
                 self._found.read(event["path"])

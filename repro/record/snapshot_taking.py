@@ -183,14 +183,17 @@ class SnapshotTaker:
 
     def document(self) -> dict[str, Any]:
         """Write what is not yet stored, and return the snapshot's description."""
+        # At the end of a run that could not wait, files are still being added.
+        added = dict(self.files)
         self._write_the_waiting()
-        tree = json.dumps(dict(sorted(self.files.items())), separators=(",", ":"))
+        files = {name: added[name] for name in sorted(added) if name in self.files}
+        tree = json.dumps(files, separators=(",", ":"))
         return {
             "root": self.root,
             "owner": os.getuid(),
             "tree": self._objects.add(tree.encode(), is_index=True),
             "commits": self._objects.add(json.dumps([[*one, ""][:2] for one in self._commits]).encode(), is_index=True),
-            "files": len(self.files),
+            "files": len(files),
             "bytes": self._bytes,
             "left_out": dict(islice(self._left_out.items(), _MOST_NAMED)),
             "left_out_count": len(self._left_out),

@@ -178,6 +178,10 @@ def _fault(record: Record, status: int, points: Points, number: int) -> Comparis
             )
         after = f" after step {stream['steps']}," if (stream := main_stream(record)) else ""
         return Comparison("failed", f"run {number} failed{after} with status {status}: {said}")
+    if not record.has("plan.json") and (cause := record.summary.get("incomplete")):
+        return Comparison(
+            "incomparable", f"run {number} could not be recorded: {cause}; REPRO_HOME names another store"
+        )
     if not record.plan.launches:
         return Comparison(
             "no-losses", f"run {number} launched nothing; --launcher names a launcher that repro does not know"

@@ -148,6 +148,12 @@ def test_a_secret_is_masked_as_python_and_json_write_it(project):
     assert leaked(project, ["Tree"]) == []
 
 
+def test_a_script_that_launches_nothing_shows_no_secret(project):
+    project.write(".env", f"DB_PASSWORD={SECRET}"), project.write("train.sh", "cut -d= -f2 .env")
+    project.repro("run", "train.sh")
+    assert stored(project, "log.txt").read_text().startswith("************\n")
+
+
 def test_a_password_that_is_a_word_leaves_the_code_alone(project):
     project.write(".env", "DB_PASSWORD=postgres"), project.write("train.py", "print('postgres')")
     succeeded(project.repro("run", sys.executable, "train.py", "--db", "postgres"))

@@ -5,12 +5,12 @@ import sys
 
 from tests.support.project import DATA
 
-RELEASE = DATA / "release-6da253c"
+RELEASE, LATEST = DATA / "release-6da253c", DATA / "release-33dfa97"
 
 
 def entries(name):
     """The lines of a list, without comments. An indented line continues the one before."""
-    text = (RELEASE / name).read_text().replace("\n    ", " ")
+    text = (LATEST / name).read_text().replace("\n    ", " ")
     return [line for line in text.splitlines() if line and not line.startswith("#")]
 
 

@@ -73,13 +73,14 @@ def _paired(a: Sequence[ConfigFile], b: Sequence[ConfigFile]) -> Iterator[tuple[
 
 def _by_key(name: str, a: dict[str, str], b: dict[str, str]) -> Iterator[Found]:
     for key in {**a, **b}:
-        if key not in a or key not in b or not (_is_same(a[key], b[key], name) or _is_masked(key, a[key], b[key])):
+        if key not in a or key not in b or not (_is_same(a[key], b[key], name) or _is_masked(key, a, b)):
             yield f"{name}: {key}", a.get(key), b.get(key)
 
 
-def _is_masked(key: str, a: str, b: str) -> bool:
-    """Return whether one is the mask, and the other a secret that an earlier release left in clear."""
-    return MASK in (a, b) and is_written_secret(key, b if a == MASK else a)
+def _is_masked(key: str, a: dict[str, str], b: dict[str, str]) -> bool:
+    """Return whether one value is the mask, and the other a secret that an earlier release left in clear."""
+    name = a.get(f"{key.removesuffix('value')}name", key) if key.endswith(".value") else key
+    return MASK in (a[key], b[key]) and is_written_secret(name, b[key] if a[key] == MASK else a[key])
 
 
 def _is_same(a: str, b: str, name: str) -> bool:

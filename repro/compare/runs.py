@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -22,7 +22,8 @@ from repro.plan import Launch, Plan
 from repro.plan.masking import reference
 from repro.plan.portable import portable
 from repro.plan.secret_names import read_name
-from repro.record.digests import Digests
+from repro.plan.secrets import MASK
+from repro.record.digests import Digests, Key
 from repro.record.model import Record
 from repro.record.noise import is_noise_setting, is_noise_variable
 from repro.record.stack import may_move_a_loss
@@ -51,7 +52,8 @@ class Change(NamedTuple):
 
 
 def changes(a: Record, b: Record) -> list[Change]:
-    second = matched(a.provenance, b.provenance, keys_of(a, b)).second
+    keys = keys_of(a, b)
+    second = matched(a.provenance, b.provenance, keys).second
     of_files = provenance_changes(a.provenance, second, compared_configs(a.plan, b.plan))
     found = [*_flags(a.plan, b.plan), *config_changes(a.plan, b.plan), *_environment(a, b), *of_files]
     modes = ["" if one.summary.get("deterministic") else None for one in (a, b)]
@@ -59,6 +61,7 @@ def changes(a: Record, b: Record) -> list[Change]:
     found += _variables_of_other_launches(a.plan, b.plan)
     found += list(_parsed_settings(a, b, found))
     found = [change for change in found if not _is_of_the_output(change, a, b)]
+    found = [change for change in found if not is_only_masked(change, (a.digests, b.digests), keys)]
     return ranked([*found, *withheld_changes(a.digests, b.digests, len(a.plan.launches))])
 
 
@@ -66,6 +69,16 @@ def _is_of_the_output(change: Change, a: Record, b: Record) -> bool:
     """Each test run has a folder of its own, which is our doing."""
     left, right = (one.summary.get("test_output") for one in (a, b))
     return bool(left and right and change.a and left in change.a and change.a.replace(left, right) == change.b)
+
+
+def is_only_masked(change: Change, digests: tuple[Digests, Digests], keys: Sequence[Key]) -> bool:
+    """Return whether one side shows the very value that the other withholds, having known it as a secret."""
+    for masked, clear, own in ((change.a, change.b, digests[0]), (change.b, change.a, digests[1])):
+        if masked and clear and MASK in masked and change.kind in ("flag", "config"):
+            tried = {key.digest(text) for key in keys for text in (clear, f"{change.name}={clear}")}
+            if any(digest in tried for one, digest in own.values.items() if one.kind == change.kind):
+                return True
+    return False
 
 
 def withheld_changes(a: Digests, b: Digests, launches: int) -> Iterator[Change]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from repro.plan import Command, EnvChange, Launch, Plan, Step
 from repro.plan.masking import MaskedText, reference
-from repro.plan.secrets import is_harmless, mask_argv
+from repro.plan.secrets import is_harmless, known_spans, mask_argv
 from repro.record.noise import is_noise_variable
 
 _KEY_DIGITS = 64
@@ -108,8 +108,11 @@ def _withheld(plan: Plan, environ: Mapping[str, str]) -> Iterator[tuple[Withheld
                 yield Withheld("flag", _flag_of(shown, index), number), word
         for config in launch.configs or ():
             for name, text in [("text", config.text)] if config.values is None else config.values:
+                withheld = Withheld("config", f"{os.path.basename(config.path)}: {name}", number)
                 if isinstance(text, MaskedText):
-                    yield Withheld("config", f"{os.path.basename(config.path)}: {name}", number), text.original
+                    yield withheld, text.original
+                elif any(known_spans(text, plan.secrets)):
+                    yield withheld, text
 
 
 def _flag_of(shown: list[str], index: int) -> str:

@@ -11,7 +11,6 @@ from itertools import islice
 from repro.plan.secret_names import is_private_file
 from repro.plan.secrets import private_file_secrets
 from repro.plan.value_shapes import is_random_word, is_short_number
-from repro.record.project_files import entries
 
 _MOST_SEARCHED_ENTRIES, _LARGEST_PRIVATE_BYTES, _MOST_OF_A_FILE = 5000, 1 << 16, 100
 # Each one costs a pass over the log, and a test suite may have thousands.
@@ -50,6 +49,8 @@ class FoundSecrets:
 
     def search(self, root: str) -> None:
         """Read the private files that are nearest to a project's root, whether or not git ignores them."""
+        from repro.record.project_files import entries
+
         for entry in islice(entries(root, ()), _MOST_SEARCHED_ENTRIES):
             self.read(entry.path)
 

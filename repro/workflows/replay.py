@@ -13,7 +13,15 @@ from typing import Any
 from repro import messages
 from repro.compare.evidence import Evidence, add_faults_of, of_provenance
 from repro.compare.keyed_files import keys_of, matched
-from repro.compare.runs import Change, compared_configs, config_changes, provenance_changes, ranked, withheld_changes
+from repro.compare.runs import (
+    Change,
+    compared_configs,
+    config_changes,
+    is_only_masked,
+    provenance_changes,
+    ranked,
+    withheld_changes,
+)
 from repro.compat.paths import is_under
 from repro.errors import ReproError
 from repro.launch.configs.snapshot import with_configs
@@ -142,7 +150,8 @@ class Replay:
             self.environ,
         )
         key = Key.read(store.keys)
-        files = matched(recorded, now, [*keys_of(self._record), *filter(None, [key])])
+        keys = [*keys_of(self._record), *filter(None, [key])]
+        files = matched(recorded, now, keys)
         of_files = provenance_changes(recorded, files.second, compared_configs(before, today))
         of_files = (change for change in of_files if not (self._is_restored and change.kind == "code"))
         digests = self._record.digests, digests_of(today, self.environ, key)
@@ -150,7 +159,8 @@ class Replay:
         withheld += (Change("environment", name, MASK, None, minor=True) for name in sorted(self._absent))
         evidence = of_provenance(recorded, files, *digests)
         add_faults_of(self._record, evidence)
-        return ranked([*config_changes(before, today), *of_files, *withheld, *self._other_devices()]), evidence
+        of_configs = (one for one in config_changes(before, today) if not is_only_masked(one, digests, keys))
+        return ranked([*of_configs, *of_files, *withheld, *self._other_devices()]), evidence
 
     def _other_devices(self) -> Iterator[Change]:
         for name in _DEVICE_LISTS:

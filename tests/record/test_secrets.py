@@ -148,6 +148,18 @@ def test_a_secret_is_masked_as_python_and_json_write_it(project):
     assert leaked(project, ["Tree"]) == []
 
 
+@pytest.mark.parametrize("form", ["mirror: {}", "env:\n- name: DB_PASSWORD\n  value: {}"])
+def test_a_config_value_that_is_masked_differs_only_when_it_changes(project, form):
+    project.write("train.py")
+    for value, private in ((SECRET, ""), (SECRET, SECRET), ("pear-Tree-88", "pear-Tree-88")):
+        project.write("c.yaml", form.format(value)), project.write(".env", f"DB_PASSWORD={private}")
+        succeeded(project.repro("run", sys.executable, "train.py", "--config", "c.yaml"))
+    succeeded(project.repro("diff", "last~2", "last~1"))
+    assert_refused(project.repro("diff", "last~1", "last"), "c.yaml", "*** (digest")
+    assert "No drift" in project.repro("replay", "--dry-run", "last").stdout
+    assert leaked(project, ["pear-Tree"]) == []
+
+
 def test_a_script_that_launches_nothing_shows_no_secret(project):
     project.write(".env", f"DB_PASSWORD={SECRET}"), project.write("train.sh", "cut -d= -f2 .env")
     project.repro("run", "train.sh")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from repro.launch.configs.document import TOO_LARGE, Entry
+from repro.launch.configs.document import TOO_LARGE, Entry, KeyPath
 from repro.launch.configs.named import MOST_CONFIGS
 from repro.launch.job import Job, job_of
 from repro.launch.settings import Config
@@ -23,15 +23,21 @@ _MOST_SECRETS = 500
 
 
 def secrets_in(config: Config) -> set[str]:
-    of_entries = (value for entry in config.document.entries or () for value in _secret_values(entry))
-    return {*config_secrets(config.document.text), *of_entries}
+    return config_secrets(config.document.text).union(*_secrets_by_key(config.document.entries or ()).values())
 
 
-def _secret_values(entry: Entry) -> Iterator[str]:
-    # With its section, as in `wandb.key` and `secrets.hub`.
-    name = ".".join([part for part in entry.path if isinstance(part, str)][-2:])
-    # A reference and a placeholder hold none.
-    return (value for value in entry.values if is_secret(name, value) and not re.match(r"[$<]|\?\?\?", value))
+def _secrets_by_key(entries: Sequence[Entry]) -> dict[KeyPath, list[str]]:
+    # Kubernetes gives a variable as a `name` and a `value`.
+    variables = {(*one.path[:-1], "value"): one.shown for one in entries if one.path[-1:] == ("name",)}
+    found = {}
+    for entry in entries:
+        # With its section, as in `wandb.key` and `secrets.hub`.
+        names = [".".join([part for part in entry.path if isinstance(part, str)][-2:]), variables.get(entry.path)]
+        # A reference and a placeholder hold none.
+        given = (value for value in entry.values if not re.match(r"[$<]|\?\?\?", value))
+        if values := [value for value in given if any(name and is_secret(name, value) for name in names)]:
+            found[entry.path] = values
+    return found
 
 
 def snapshot(job: Job) -> tuple[ConfigFile, ...]:
@@ -44,10 +50,11 @@ def _masked(config: Config) -> ConfigFile:
         # Each would be searched for in every value.
         return ConfigFile(config.path, config.label, None, masked_text(MASK, document.text))
     values: dict[str, str] = {}
+    secret_keys = _secrets_by_key(document.entries or ())
     for entry in document.entries or ():
         # `a.b: 1` may stand beside `a: {b: 2}`.
         key = entry.key if entry.key not in values else f"{entry.key} (line {entry.line})"
-        values[key] = masked_text(MASK if any(_secret_values(entry)) else mask_text(entry.shown, secrets), entry.shown)
+        values[key] = masked_text(MASK if entry.path in secret_keys else mask_text(entry.shown, secrets), entry.shown)
     short = {secret for secret in secrets if len(secret) < SHORTEST_MASKED or is_short_number(secret)}
     lines = mask_source(document.text, config.path, secrets).split("\n")
     text = "\n".join(_without_short_secrets(line, short) for line in lines)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from repro.compare.configs import config_differences
+from repro.compare.keyed_files import keys_of, matched
 from repro.compare.plans import command_differences, paired_launches
 from repro.compare.withheld import differing
+from repro.launch.configs.document import TOO_LARGE
 from repro.launch.job import job_of
 from repro.launch.plans import main_launch
 from repro.launch.roles import is_bookkeeping, words_of
@@ -21,6 +22,7 @@ from repro.plan import Launch, Plan
 from repro.plan.masking import reference
 from repro.plan.portable import portable
 from repro.plan.secret_names import read_name
+from repro.plan.secrets import MASK
 from repro.record.digests import Digests, Key
 from repro.record.model import Record
 from repro.record.noise import is_noise_setting, is_noise_variable
@@ -50,13 +52,16 @@ class Change(NamedTuple):
 
 
 def changes(a: Record, b: Record) -> list[Change]:
-    of_files = provenance_changes(a.provenance, b.provenance, compared_configs(a.plan, b.plan))
+    keys = keys_of(a, b)
+    second = matched(a.provenance, b.provenance, keys).second
+    of_files = provenance_changes(a.provenance, second, compared_configs(a.plan, b.plan))
     found = [*_flags(a.plan, b.plan), *config_changes(a.plan, b.plan), *_environment(a, b), *of_files]
     modes = ["" if one.summary.get("deterministic") else None for one in (a, b)]
     found += [Change("flag", "repro --deterministic", modes[0], modes[1])] * (modes[0] != modes[1])
     found += _variables_of_other_launches(a.plan, b.plan)
     found += list(_parsed_settings(a, b, found))
     found = [change for change in found if not _is_of_the_output(change, a, b)]
+    found = [change for change in found if not is_only_masked(change, (a.digests, b.digests), keys)]
     return ranked([*found, *withheld_changes(a.digests, b.digests, len(a.plan.launches))])
 
 
@@ -64,6 +69,16 @@ def _is_of_the_output(change: Change, a: Record, b: Record) -> bool:
     """Each test run has a folder of its own, which is our doing."""
     left, right = (one.summary.get("test_output") for one in (a, b))
     return bool(left and right and change.a and left in change.a and change.a.replace(left, right) == change.b)
+
+
+def is_only_masked(change: Change, digests: tuple[Digests, Digests], keys: Sequence[Key]) -> bool:
+    """Return whether one side shows the very value that the other withholds, having known it as a secret."""
+    for masked, clear, own in ((change.a, change.b, digests[0]), (change.b, change.a, digests[1])):
+        if masked and clear and MASK in masked and change.kind in ("flag", "config"):
+            tried = {key.digest(text) for key in keys for text in (clear, f"{change.name}={clear}")}
+            if any(digest in tried for one, digest in own.values.items() if one.kind == change.kind):
+                return True
+    return False
 
 
 def withheld_changes(a: Digests, b: Digests, launches: int) -> Iterator[Change]:
@@ -120,7 +135,8 @@ def compared_configs(a: Plan, b: Plan) -> set[str]:
     launches = (*a.launches, *b.launches)
     if any(launch.configs is None for launch in launches):
         return set()
-    return {config.path for launch in launches for config in launch.configs or ()}
+    configs = [config for launch in launches for config in launch.configs or ()]
+    return {config.path for config in configs} - {config.path for config in configs if config.text == TOO_LARGE}
 
 
 def trainer_environment(record: Record) -> dict[str, str]:
@@ -166,11 +182,10 @@ def _variables_of_other_launches(a: Plan, b: Plan) -> Iterator[Change]:
 
 def _is_digest_of(value: str | None, name: str, other: Record) -> bool:
     """An earlier release may have stored a value of which the other record has the digest."""
-    if value is None or value == reference(name) or not isinstance(other.folder, str):
+    if value is None or value == reference(name):
         return False
     digests = [digest for one, digest in other.digests.values.items() if one[:2] == ("environment", name)]
-    key = Key.read(Path(other.folder).parents[1] / "keys") if digests else None
-    return bool(key and key.digest(value) in digests)
+    return bool(digests) and any(key.digest(value) in digests for key in keys_of(other))
 
 
 def provenance_changes(a: Mapping[str, Any], b: Mapping[str, Any], configs: set[str]) -> Iterator[Change]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from repro.launch.configs.document import Entry
+from repro.launch.configs.document import TOO_LARGE, Entry, KeyPath
+from repro.launch.configs.named import MOST_CONFIGS
 from repro.launch.job import Job, job_of
 from repro.launch.settings import Config
 from repro.plan import ConfigFile, Launch, Plan
@@ -17,18 +19,25 @@ from repro.plan.value_shapes import is_short_number
 
 # A sweep's later launches go without, once its earlier ones hold this much.
 PLAN_LIMIT_CHARACTERS = 16 << 20
+_MOST_SECRETS = 500
 
 
 def secrets_in(config: Config) -> set[str]:
-    of_entries = (value for entry in config.document.entries or () for value in _secret_values(entry))
-    return {*config_secrets(config.document.text), *of_entries}
+    return config_secrets(config.document.text).union(*_secrets_by_key(config.document.entries or ()).values())
 
 
-def _secret_values(entry: Entry) -> Iterator[str]:
-    # With its section, as in `wandb.key` and `secrets.hub`.
-    name = ".".join([part for part in entry.path if isinstance(part, str)][-2:])
-    # A reference and a placeholder hold none.
-    return (value for value in entry.values if is_secret(name, value) and not re.match(r"[$<]|\?\?\?", value))
+def _secrets_by_key(entries: Sequence[Entry]) -> dict[KeyPath, list[str]]:
+    # Kubernetes gives a variable as a `name` and a `value`.
+    variables = {(*one.path[:-1], "value"): one.shown for one in entries if one.path[-1:] == ("name",)}
+    found = {}
+    for entry in entries:
+        # With its section, as in `wandb.key` and `secrets.hub`.
+        names = [".".join([part for part in entry.path if isinstance(part, str)][-2:]), variables.get(entry.path)]
+        # A reference and a placeholder hold none.
+        given = (value for value in entry.values if not re.match(r"[$<]|\?\?\?", value))
+        if values := [value for value in given if any(name and is_secret(name, value) for name in names)]:
+            found[entry.path] = values
+    return found
 
 
 def snapshot(job: Job) -> tuple[ConfigFile, ...]:
@@ -37,11 +46,15 @@ def snapshot(job: Job) -> tuple[ConfigFile, ...]:
 
 def _masked(config: Config) -> ConfigFile:
     document, secrets = config.document, secrets_in(config)
+    if len(secrets) > _MOST_SECRETS:
+        # Each would be searched for in every value.
+        return ConfigFile(config.path, config.label, None, masked_text(MASK, document.text))
     values: dict[str, str] = {}
+    secret_keys = _secrets_by_key(document.entries or ())
     for entry in document.entries or ():
         # `a.b: 1` may stand beside `a: {b: 2}`.
         key = entry.key if entry.key not in values else f"{entry.key} (line {entry.line})"
-        values[key] = masked_text(MASK if any(_secret_values(entry)) else mask_text(entry.shown, secrets), entry.shown)
+        values[key] = masked_text(MASK if entry.path in secret_keys else mask_text(entry.shown, secrets), entry.shown)
     short = {secret for secret in secrets if len(secret) < SHORTEST_MASKED or is_short_number(secret)}
     lines = mask_source(document.text, config.path, secrets).split("\n")
     text = "\n".join(_without_short_secrets(line, short) for line in lines)
@@ -58,6 +71,25 @@ def _without_short_secrets(line: str, short: set[str]) -> str:
     for secret in short & config_secrets(line) if short else ():
         line = MASK.join(line.rsplit(secret, 1))
     return line
+
+
+def limits_passed(job: Job, launch: Launch) -> Iterator[str]:
+    """Say which limits the configs of a launch are past, once `Snapshots` has added them."""
+    for config in job.configs:
+        if config.document.limit:
+            yield f"the config {os.path.relpath(config.path, job.cwd)} is {config.document.limit}"
+    if sum(config.reader != "hydra" for config in job.configs) >= MOST_CONFIGS:
+        yield f"only the first {MOST_CONFIGS} configs are read"
+    if launch.configs is None and job.configs:
+        yield f"the run's configs are over {PLAN_LIMIT_CHARACTERS >> 20} MiB together"
+
+
+def without_plain_digests(launch: Launch) -> Launch:
+    """A record knows a large config by its fingerprint, which is keyed if the file holds a secret."""
+    configs = launch.configs and tuple(
+        one._replace(text=TOO_LARGE) if one.text.startswith(f"{TOO_LARGE}, with") else one for one in launch.configs
+    )
+    return replace(launch, configs=configs)
 
 
 class Snapshots:

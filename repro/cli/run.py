@@ -20,9 +20,9 @@ from repro.cli.run_options import (
     run_options_from,
     with_attached_resume_args,
 )
-from repro.cli.script_options import ScriptParser, setup_from
+from repro.cli.script_options import ScriptParser, resize_from, setup_from
 from repro.recipes import RECIPES
-from repro.workflows.targets import Target, target_of
+from repro.workflows.targets import Target, resized, target_of
 
 if TYPE_CHECKING:
     from repro.run.observer import RunOptions
@@ -37,6 +37,7 @@ def main(argv: list[str]) -> int:
     told = "start a launch again from its last checkpoint, after a stall or a killed worker"
     parser.add_argument("--max-restarts", metavar="N", type=_restarts, default=0, help=told)
     add_resume_args(parser)
+    parser.add_resize()
     add_output_options(parser)
     add_run_options(parser)
     parser.add_target("TARGET")
@@ -51,6 +52,10 @@ def main(argv: list[str]) -> int:
     target = None if words[0] in RECIPES else target_of(setup_from(options, words))
     if target and options.smoke and not output_format:
         return _smoke(target, options, ["run", *argv])
+    if output_format and resize_from(options):
+        from repro.cli.trace import print_trace
+
+        return print_trace(target or target_of(setup_from(options, words)), output_format)
     if not target or target.is_recipe:
         name, *args = [target.setup.script, *target.setup.args] if target else words
         from repro.cli.recipe import run_recipe
@@ -98,7 +103,10 @@ def _for_a_recipe(options: argparse.Namespace, run_options: RunOptions, environ:
     """Those of our options that a recipe does not take itself."""
     details = {**run_options.details, **labels_from(options)}
     stops_on_nan = run_options.stops_on_nan or options.stop_on_nan
-    return _with_restarts(options, replace(run_options, details=details, stops_on_nan=stops_on_nan), environ)
+    run_options = resized(
+        replace(run_options, details=details, stops_on_nan=stops_on_nan), resize_from(options), environ
+    )
+    return _with_restarts(options, run_options, environ)
 
 
 def _smoke(target: Target, options: argparse.Namespace, command: list[str]) -> int:

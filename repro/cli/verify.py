@@ -54,6 +54,7 @@ def main(argv: list[str]) -> int:
     add_resume_args(parser)
     add("--resume-at", metavar="STEP", type=count, help="resume from the first checkpoint at or after this step")
     add_rtol(parser)
+    parser.add_resize()
     add_output_options(parser)
     add_run_options(parser, "full")
     parser.add_target("TARGET")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from repro import messages
 from repro.errors import ReproError
@@ -44,6 +44,15 @@ STALLED_STATUS = 124
 _MOST_FOLLOWED = 64
 
 
+class Resizing(Protocol):
+    def __call__(self, launch: Launch) -> Launch: ...
+
+    def require_all(self) -> None:
+        """Raise ReproError if no launch has had one of the changes."""
+
+    def close(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class RunOptions:
     """How a target is run."""
@@ -56,6 +65,8 @@ class RunOptions:
     store: Store | None = None
     command: Sequence[str] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
+    # `--set` and `--processes`, which come before any other change.
+    resizer: Resizing | None = None
     # Changes each launch before it starts. Its ReproError ends the run.
     adjust: Callable[[Launch], Launch] | None = None
     # Has the last word on a launch that passed the checks, given the secrets. Its ReproError ends the run too.
@@ -126,6 +137,8 @@ class LaunchObserver:
         asked = asked._replace(is_a_test=self.is_a_test, may_be_signalled=bool(self._options.stall_timeout))
         asked = asked._replace(checks_losses=self._options.stops_on_nan)
         with ExitStack() as stack:
+            if self._options.resizer:
+                stack.callback(self._options.resizer.close)
             if self.is_a_test:
                 folder = stack.enter_context(TemporaryDirectory(prefix="repro-", ignore_cleanup_errors=True))
                 self._for_each_launch |= offline_variables(folder)
@@ -154,6 +167,8 @@ class LaunchObserver:
             self._note_a_lost_folder()
             self.has_had_its_steps()
             self._look_a_last_time(status)
+            if self._options.resizer and not (status or self.reason):
+                self._options.resizer.require_all()
             status = {
                 "nan": 1,
                 "stalled": STALLED_STATUS,
@@ -238,9 +253,10 @@ class LaunchObserver:
     def _admitted(self, planned: Launch, may_overlap: bool) -> Launch | None:
         run_options = self._options
         self._note_refusal()
-        if self.refusal and self.guard:
+        if self.refusal and (self.guard or run_options.resizer):
             return None
-        launch = run_options.adjust(planned) if run_options.adjust else planned
+        launch = run_options.resizer(planned) if run_options.resizer else planned
+        launch = run_options.adjust(launch) if run_options.adjust else launch
         job = job_of(launch, self._environ)
         self.secrets.add(secret_values(launch.argv, job.environ).union(*map(secrets_in, job.configs)))
         if self.preflight and not self.preflight.allows(launch, job, self.keep):

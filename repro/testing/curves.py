@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from repro.testing.goldens import golden_path
-from repro.testing.verifying import verdict_of
+from repro.testing.verifying import resize_flags, verdict_of
 
 
 @pytest.fixture
@@ -25,6 +25,8 @@ def assert_golden_curve(request: pytest.FixtureRequest, tmp_path: Path) -> Calla
         env: Mapping[str, object] | None = None,
         cwd: str | Path = ".",
         name: str | None = None,
+        set: Mapping[str, object] | None = None,
+        processes: int | None = None,
     ) -> None:
         __tracebackhide__ = True
         path, update = golden_path(request, name, "curve.txt"), request.config.getoption("repro_update")
@@ -33,6 +35,7 @@ def assert_golden_curve(request: pytest.FixtureRequest, tmp_path: Path) -> Calla
         given = {"save" if update else "against": path, "steps": steps, "pattern": pattern}
         options = [f"--{option}={value}" for option, value in given.items() if value is not None]
         options += ["--deterministic"] * deterministic + ["--in-place"] * in_place
+        options += resize_flags(set, processes)
         if (verdict := verdict_of(request.config, tmp_path, options, (target, *args), env or {}, cwd)).has_failed:
             pytest.fail(f"{path.name}: {verdict.text}", pytrace=False)
 

@@ -11,7 +11,7 @@ import pytest
 
 from repro.devices.kinds import CPU, KINDS
 from repro.testing.devices import CLAIMED
-from repro.testing.verifying import verdict_of
+from repro.testing.verifying import resize_flags, verdict_of
 
 Assertion = Callable[..., dict[str, Any]]
 # A command line as text, or as its words.
@@ -46,6 +46,8 @@ def _repro_verify(
         cwd: str | Path = ".",
         devices: int = 1,
         framework: str = "torch",
+        set: Mapping[str, object] | None = None,
+        processes: int | None = None,
     ) -> dict[str, Any]:
         __tracebackhide__ = True
         # Another xdist worker may start a job at the same time.
@@ -58,6 +60,7 @@ def _repro_verify(
             for name, value in given.items()
             if value is not None and value is not False
         ]
+        flags += resize_flags(set, processes)
         verdict = verdict_of(request.config, tmp_path, flags, words, {**variables, **(env or {})}, cwd)
         if verdict.has_failed:
             pytest.fail(verdict.text, pytrace=False)

@@ -24,6 +24,17 @@ class Verdict(NamedTuple):
     document: dict[str, Any]
 
 
+def as_words(values: Mapping[str, object] | None) -> dict[str, str]:
+    """Return each value of `set` as it would be typed after `--set NAME=`."""
+    plain = (str, Path)
+    return {name: str(one) if isinstance(one, plain) else json.dumps(one) for name, one in (values or {}).items()}
+
+
+def resize_flags(values: Mapping[str, object] | None, processes: int | None) -> list[str]:
+    flags = [f"--set={name}={word}" for name, word in as_words(values).items()]
+    return [*flags, f"--processes={processes}"] if processes else flags
+
+
 def verdict_of(
     config: pytest.Config,
     store: Path,

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from repro.compat.files import read_shell_file
 from repro.trace.session import Probe
@@ -13,6 +14,13 @@ from repro.trace.session import Probe
 LEVELS = ("namespaces", "landlock")
 DEFAULT_SECONDS = 20
 SIZE_LIMIT_BYTES = 8 << 20
+
+
+class Resize(NamedTuple):
+    """What `--set` and `--processes` ask of each launch."""
+
+    values: Mapping[str, str]
+    processes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,7 @@ class Setup:
     work: Callable[[Mapping[str, str]], int] | None = None
     # Also note each call of these programs, and of any by its path.
     watched: Sequence[str] = ()
+    resize: Resize | None = None
 
     def content(self) -> str:
         if self.text is not None:

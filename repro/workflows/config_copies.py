@@ -1,11 +1,12 @@
-"""Copies of a launch's configs with other paths in them. The user's own files are only read."""
+"""Copies of a launch's configs with other values in them. The user's own files are only read."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from repro.errors import ReproError
 from repro.launch.configs.document import KeyPath
@@ -13,66 +14,66 @@ from repro.launch.configs.files import text_with
 from repro.launch.configs.snapshot import secrets_in
 from repro.launch.paths import is_path
 from repro.launch.settings import Config, Setting
+from repro.record.files import write_text
 
 
-class ConfigCopies:
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._count = folder, 0
-        self._with_secrets: list[str] = []
+class Copies(NamedTuple):
+    # By their paths: the copies, and links to the files that these name from their own folder.
+    texts: dict[str, str]
+    links: dict[str, str]
+    # Each copy that the command line must name in place of its config.
+    named: list[tuple[Config, str]]
+    with_secrets: list[str]
 
-    def write(self, changes: Sequence[tuple[Setting, str]]) -> list[tuple[Config, str]]:
-        """Gives each copy that the command line must name in place of its config."""
-        values: dict[str, dict[KeyPath, str]] = {}
-        configs: dict[str, Config] = {}
-        for setting, value in changes:
-            if setting.config and setting.entry:
-                values.setdefault(setting.config.path, {})[setting.entry.path] = value
-                configs |= {config.path: config for config in _with_parents(setting.config)}
-        if not configs:
-            return []
-        self._count += 1
-        beside = [path for config in configs.values() for path in _named_beside(config) if path not in configs]
-        # The files keep their places beside one another, since one may name another from its own folder.
-        top = os.path.commonpath([os.path.dirname(path) for path in (*configs, *beside)])
-        root = self._folder / ("configs" if self._count == 1 else f"configs-{self._count}")
-        places = {path: str(root / os.path.relpath(path, top)) for path in (*configs, *beside)}
-        for config in configs.values():
-            name = config.named_by
-            if name and name.config and name.entry and len(name.values) == 1 and is_path(name.value):
-                values.setdefault(name.config.path, {})[name.entry.path] = places[config.path]
-        for config in configs.values():
-            self._write_copy(config, values.get(config.path, {}), places[config.path])
-        for path in beside:
+    def write(self) -> None:
+        for path in (*self.texts, *self.links):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        for path, text in self.texts.items():
+            write_text(Path(path), text, 0o600, is_essential=True)
+        for path, target in self.links.items():
             with suppress(FileExistsError):
-                os.makedirs(os.path.dirname(places[path]), exist_ok=True)
-                os.symlink(path, places[path])
-        return [(one, places[one.path]) for one in configs.values() if one.named_by and one.named_by.argument]
-
-    def _write_copy(self, config: Config, values: Mapping[KeyPath, str], path: str) -> None:
-        text = text_with(config.path, config.document.text, values) if values else config.document.text
-        if text is None:
-            raise ReproError(
-                f"cannot move the output in a copy of {config.path}; pass --in-place to run it as it is", 2
-            )
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        if secrets_in(config):
-            self._with_secrets.append(path)
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8") as file:
-            file.write(text)
-
-    def remove_secrets(self) -> None:
-        for path in self._with_secrets:
-            Path(path).unlink(missing_ok=True)
+                os.symlink(target, path)
 
 
-def _with_parents(config: Config) -> Iterator[Config]:
+def copies_for(changes: Sequence[tuple[Setting, object]], root: Path) -> Copies:
+    """Return the copies that these settings of configs need, as they would lie under `root`."""
+    values: dict[str, dict[KeyPath, object]] = {}
+    configs: dict[str, Config] = {}
+    for setting, value in changes:
+        if setting.config and setting.entry:
+            values.setdefault(setting.config.path, {})[setting.entry.path] = value
+            configs |= {config.path: config for config in with_parents(setting.config)}
+    beside = [path for config in configs.values() for path in named_beside(config) if path not in configs]
+    # The files keep their places beside one another, since one may name another from its own folder.
+    top = os.path.commonpath([os.path.dirname(path) for path in (*configs, *beside)] or ["/"])
+    places = {path: str(root / os.path.relpath(path, top)) for path in (*configs, *beside)}
+    for config in configs.values():
+        name = config.named_by
+        if name and name.config and name.entry and len(name.values) == 1 and is_path(name.value):
+            values.setdefault(name.config.path, {})[name.entry.path] = places[config.path]
+    return Copies(
+        {places[path]: _text_of(config, values.get(path, {})) for path, config in configs.items()},
+        {places[path]: path for path in beside},
+        [(one, places[one.path]) for one in configs.values() if one.named_by and one.named_by.argument],
+        [places[path] for path, config in configs.items() if secrets_in(config)],
+    )
+
+
+def _text_of(config: Config, values: dict[KeyPath, object]) -> str:
+    text = text_with(config.path, config.document.text, values) if values else config.document.text
+    if text is None:
+        raise ReproError(f"cannot write the new value into a copy of {config.path}; edit a copy yourself", 2)
+    return text
+
+
+def with_parents(config: Config) -> Iterator[Config]:
     yield config
     if config.named_by and config.named_by.config:
-        yield from _with_parents(config.named_by.config)
+        yield from with_parents(config.named_by.config)
 
 
-def _named_beside(config: Config) -> Iterator[str]:
-    """The files that it names from its own folder."""
+def named_beside(config: Config) -> Iterator[str]:
+    """Yield the files that it names from its own folder."""
     for entry in config.document.entries or ():
         for value in entry.values:
             name = value.partition(" ")[2] if value.startswith("!") else value

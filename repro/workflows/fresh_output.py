@@ -11,15 +11,15 @@ from pathlib import Path
 
 from repro.compat.paths import is_under
 from repro.errors import ReproError
-from repro.launch.argv import Argument, parse_arguments
 from repro.launch.job import Job, job_of
-from repro.launch.overrides import hydra_text, overridden, unquoted, words_in
+from repro.launch.overrides import hydra_text
 from repro.launch.paths import is_path, outputs
 from repro.launch.roles import FILES, INPUTS, OUTPUTS, Role, words_of
-from repro.launch.settings import Setting
+from repro.launch.settings import Config, Setting
 from repro.plan import Launch
 from repro.run.protection.guard import Guard
-from repro.workflows.config_copies import ConfigCopies
+from repro.workflows.changed_settings import hydra_key, name_the_copy, put_value, with_arguments
+from repro.workflows.config_copies import Copies, copies_for
 
 _OUTPUT_VARIABLES = ("REPRO_SMOKE_OUTPUT",)
 _HYDRA_OUTPUT = "${hydra:runtime.output_dir}"
@@ -40,11 +40,12 @@ class FreshOutput:
         self.moved: dict[str, str] = {}
         self._linked: set[str] = set()
         self._count = 0
-        self._copies = ConfigCopies(folder)
+        self._copies: list[Copies] = []
         self._is_elsewhere = False
 
     def close(self) -> None:
-        self._copies.remove_secrets()
+        for path in (path for copies in self._copies for path in copies.with_secrets):
+            Path(path).unlink(missing_ok=True)
 
     def __call__(self, launch: Launch, is_elsewhere: bool = False) -> Launch:
         """`is_elsewhere` is for a launch whose processes do not see this run's own writes."""
@@ -102,19 +103,26 @@ class FreshOutput:
         return bool("/" in setting.value and setting.name and not is_read and not self._under(job.cwd, self.moved))
 
     def _with_changes(self, job: Job, changes: list[tuple[Setting, str]]) -> tuple[str, ...]:
-        command = job.command
-        words = list(command.words)
+        words = list(job.command.words)
         for setting, path in changes:
-            if setting.argument:
-                _put(words, setting.argument, 0, path)
-        for config, path in self._copies.write([one for one in changes if not one[0].is_from_hydra]):
-            _name_the_copy(words, config.named_by, config.path, path, job)
+            if argument := setting.argument:
+                put_value(words, argument, 0, hydra_text(path) if argument.kind == "key" else path)
+        for config, path in self._write_copies([one for one in changes if not one[0].is_from_hydra]):
+            name_the_copy(words, config, path, job)
         # Hydra takes a key on the command line, so its files need no copy.
-        keys = [f"{_dotted(one)}={hydra_text(path)}" for one, path in changes if _is_hydras_own(one, job)]
-        end = len(words) - len(command.other_programs)
-        added = parse_arguments([*keys, *self._defaults(job)])
-        arguments = overridden(parse_arguments(words[:end], command.arguments_at), added)
-        return (*words[: command.arguments_at], *words_in(arguments), *command.other_programs)
+        keys = [f"{hydra_key(one)}={hydra_text(path)}" for one, path in changes if _is_hydras_own(one, job)]
+        return with_arguments(words, job.command.arguments_at, job, [*keys, *self._defaults(job)])
+
+    def _write_copies(self, changes: list[tuple[Setting, str]]) -> list[tuple[Config, str]]:
+        name = f"configs-{len(self._copies) + 1}" if self._copies else "configs"
+        try:
+            copies = copies_for(changes, self.folder / name)
+        except ReproError as error:
+            raise ReproError(f"{error}, or pass --in-place to run it as it is", 2) from None
+        if copies.texts:
+            self._copies.append(copies)
+            copies.write()
+        return copies.named
 
     def _defaults(self, job: Job) -> Iterator[str]:
         """For the places that the trainer would choose by itself."""
@@ -207,22 +215,3 @@ def _was_written(new: str | None) -> bool:
 
 def _is_hydras_own(setting: Setting, job: Job) -> bool:
     return setting.is_from_hydra and job.settings.find(setting.name) is setting
-
-
-def _dotted(setting: Setting) -> str:
-    return setting.name.replace("[", ".").replace("]", "")
-
-
-def _put(words: list[str], argument: Argument, number: int, path: str) -> None:
-    """In place of the argument's value of that number."""
-    index = argument.end - len(argument.values) + number
-    start = words[index].removesuffix(argument.values[number])
-    words[index] = start + (hydra_text(path) if argument.kind == "key" else path)
-
-
-def _name_the_copy(words: list[str], setting: Setting | None, old: str, new: str, job: Job) -> None:
-    argument = setting and setting.argument
-    paths = [os.path.normpath(job.resolve(unquoted(value))) for value in argument.values] if argument else []
-    if not argument or old not in paths:
-        raise ReproError(f"cannot name a copy of {old} in its place; pass --in-place to run it as it is", 2)
-    _put(words, argument, paths.index(old), new)

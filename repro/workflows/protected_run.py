@@ -52,7 +52,7 @@ def _run_protected(work: Callable[[Guard, RunOptions], T], options: RunOptions, 
             folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ReproError(f"cannot make {error.filename}: {error.strerror}; name another with --output", 2) from None
-    store, of_the_store = _reserved(options.store, scope.workdir, runs)
+    store, records, caches = _reserved(options.store, scope.workdir, runs)
 
     def inside(guard: Guard) -> T:
         if guard.level == "partial" and scope.tells_the_level:
@@ -60,12 +60,12 @@ def _run_protected(work: Callable[[Guard, RunOptions], T], options: RunOptions, 
         details = {**options.details, "protection": guard.level, "output": os.path.realpath(scope.folder)}
         return work(guard, replace(options, store=store, guard=guard, details=details))
 
-    protected: Protected[T] = Protected(scope._replace(writable=(*scope.writable, *of_the_store)), with_watchdog)
+    protected: Protected[T] = Protected(scope._replace(writable=(*scope.writable, *caches, *records)), with_watchdog)
     try:
         with raising_on_stop():
             return protected.run(inside)
     finally:
-        for record in of_the_store[1:]:
+        for record in records:
             move_all(record / FOLDER, own_folder(record.parents[1]))
             _finish(record, protected)
         for line in protected.writes.lines(os.path.realpath(scope.workdir)):
@@ -74,16 +74,16 @@ def _run_protected(work: Callable[[Guard, RunOptions], T], options: RunOptions, 
             scope.folder.rmdir()
 
 
-def _reserved(store: Store | None, workdir: Path, runs: int) -> tuple[Store | None, list[Path]]:
-    """With the cache and the records that the runs write. Earlier records are protected like any other file."""
+def _reserved(store: Store | None, workdir: Path, runs: int) -> tuple[Store | None, list[Path], list[Path]]:
+    """With the records and the caches that the runs write. Earlier records are protected like any other file."""
     with suppress(OSError):
         if store:
             Key.made(store.made("keys"))
             store.made(FOLDER)
-            cache = store.made("fingerprints")
+            caches = [store.made("fingerprints"), store.made("configs")]
             own = store.reserving([new_id() for _ in range(runs)], load_settings(workdir).share_runs)
-            return own, [cache, *filter(None, [own.reserved]), *own.reserved_later]
-    return store, []
+            return own, [*filter(None, [own.reserved]), *own.reserved_later], caches
+    return store, [], []
 
 
 def _finish(record: Path, protected: Protected[T]) -> None:

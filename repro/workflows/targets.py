@@ -7,7 +7,8 @@ import os
 import re
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,11 +22,11 @@ from repro.launch.launchers import SHELL, Kind, launcher_named
 from repro.launch.plans import settled
 from repro.launch.sbatch import Directives
 from repro.plan import Chmod, EnvChange, Launch, Plan, Summary
-from repro.plan.secrets import secret_values
+from repro.plan.secrets import mask_argv, secret_values
 from repro.recipes import RECIPES
 from repro.trace.programs import HANDS_OVER, SYSTEM_FOLDERS
 from repro.trace.script_file import is_for_a_shell
-from repro.trace.setup import Setup
+from repro.trace.setup import Resize, Setup
 
 if TYPE_CHECKING:
     from repro.check.report import Verdict
@@ -49,7 +50,13 @@ class Target(ABC):
     def _steps(self, will_run: bool = False) -> Plan: ...
 
     def plan(self) -> Plan:
-        return with_configs(self._steps(), self.setup.environ)
+        plan, setup = self._steps(), self.setup
+        if setup.resize and plan.launches:
+            from repro.record.store import Store
+            from repro.workflows.resizing import Resizer
+
+            plan = Resizer(setup.resize, setup.environ, Store(setup.cwd, setup.environ), writes=False).planned(plan)
+        return with_configs(plan, setup.environ)
 
     def check(self, static: bool, ignored: frozenset[str]) -> Verdict:
         from repro.check.target import check_plan
@@ -65,6 +72,7 @@ class Target(ABC):
         # A summary would read the log in its usual place, and a change of modes would be made there.
         left_out = (Summary, Chmod) if options.guard else (Summary,) if options.adjust else ()
         steps = tuple(step for step in plan.steps if not isinstance(step, left_out))
+        options = resized(options, self.setup.resize, self.setup.environ, plan)
         return start_plan(replace(plan, steps=steps), self.setup.environ, options)
 
     def under(self, guard: Guard) -> Target:
@@ -83,6 +91,22 @@ class Target(ABC):
     def reads_its_output(self) -> bool:
         """Whether its later steps are planned from what its trainer wrote."""
         return False
+
+
+def resized(
+    options: RunOptions, resize: Resize | None, environ: Mapping[str, str], plan: Plan | None = None
+) -> RunOptions:
+    """Return the options with `--set` and `--processes`. `plan` is what the target is expected to launch."""
+    if not resize:
+        return options
+    from repro.record.store import Store
+    from repro.workflows.resizing import Resizer
+
+    resizer = Resizer(resize, environ, options.store or Store(Path.cwd(), environ))
+    if plan:
+        resizer.foresee(plan)
+    words = mask_argv(["", *(f"{name}={value}" for name, value in resize.values.items())])[1:]
+    return replace(options, resizer=resizer, details={**options.details, "set": words, "processes": resize.processes})
 
 
 class RecipeTarget(Target):
@@ -147,7 +171,11 @@ class ScriptTarget(Target):
     def run(self, options: RunOptions) -> tuple[int, LaunchObserver]:
         from repro.run.script import start_script
 
-        return start_script(self.setup, self.name, options)
+        plan = None
+        # With no trace, a wrong name is refused at the first launch that trains.
+        with suppress(ReproError):
+            plan = self._steps() if self.setup.resize else None
+        return start_script(self.setup, self.name, resized(options, self.setup.resize, self.setup.environ, plan))
 
     def directives(self) -> Directives:
         return Directives(self.setup.content())

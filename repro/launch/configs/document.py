@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from repro.compat.numbers import is_same_number
+
 SIZE_LIMIT_BYTES = 1 << 20
 DEPTH_LIMIT = 50
 # Aliases multiply, so the size alone does not bound this.
@@ -103,3 +105,12 @@ class Budget:
 def repeated_key(path: KeyPath, line: int, first_line: int) -> Problem:
     key = Entry(path, (), "", line).key
     return Problem("config-duplicate-key", line, f"{key} is set again, after line {first_line}", key=key)
+
+
+def is_written_as(value: object, written: Sequence[str] | None) -> bool:
+    """Tell whether an entry's values stand for this text, number, switch or list."""
+    members = value if isinstance(value, list) else [value]
+    if written is None or len(members) != len(written):
+        return False
+    texts = (member if isinstance(member, str) else json.dumps(member) for member in members)
+    return all(text == one or is_same_number(text, one) for text, one in zip(texts, written, strict=True))

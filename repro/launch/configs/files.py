@@ -9,7 +9,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
-from repro.launch.configs.document import SIZE_LIMIT_BYTES, TOO_LARGE, Document, KeyPath, OverLimit, Problem
+from repro.launch.configs.document import (
+    SIZE_LIMIT_BYTES,
+    TOO_LARGE,
+    Document,
+    KeyPath,
+    OverLimit,
+    Problem,
+    is_written_as,
+)
 
 YAML_ENDINGS = (".yaml", ".yml")
 PARSED_ENDINGS = (*YAML_ENDINGS, ".json", ".toml")
@@ -122,7 +130,7 @@ def _read(text: str, ending: str) -> Document:
     return read_yaml(text)
 
 
-def text_with(path: str, text: str, values: Mapping[KeyPath, str]) -> str | None:
+def text_with(path: str, text: str, values: Mapping[KeyPath, object]) -> str | None:
     """The config's text with these values in place of its own; None where that fails."""
     from repro.launch.configs import json_reader, toml_reader, yaml_reader
 
@@ -130,4 +138,4 @@ def text_with(path: str, text: str, values: Mapping[KeyPath, str]) -> str | None
     write = {".json": json_reader.json_with, ".toml": toml_reader.toml_with}.get(ending, yaml_reader.yaml_with)
     changed = write(text, values)
     found = {entry.path: entry.values for entry in _read(changed, ending).entries or ()}
-    return changed if all(found.get(key) == (value,) for key, value in values.items()) else None
+    return changed if all(is_written_as(value, found.get(key)) for key, value in values.items()) else None

@@ -62,7 +62,7 @@ def _lines_of_keys(text: str) -> Iterator[int]:
             yield line
 
 
-def json_with(text: str, values: Mapping[KeyPath, str]) -> str:
+def json_with(text: str, values: Mapping[KeyPath, object]) -> str:
     root = json.loads(text)
     for path, value in values.items():
         node = root

@@ -7,8 +7,9 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from itertools import islice
 
-from repro.launch.configs.document import DEPTH_LIMIT, TOO_DEEP, Document, KeyPath, OverLimit, Problem
+from repro.launch.configs.document import DEPTH_LIMIT, TOO_DEEP, Document, KeyPath, OverLimit, Problem, is_written_as
 from repro.launch.configs.tree import Number, flattened
 
 if sys.version_info >= (3, 11):
@@ -20,6 +21,9 @@ _PART = r"""[\w-]+|"[^"\n]*"|'[^'\n]*'"""
 _DOTTED = rf"(?:{_PART})(?:[ \t]*\.[ \t]*(?:{_PART}))*"
 _STATEMENT = re.compile(rf"[ \t]*(?:(?P<opener>\[\[?)[ \t]*(?P<table>{_DOTTED})[ \t]*\]|(?P<key>{_DOTTED})[ \t]*=)")
 _STRING = re.compile(r'''"""[\s\S]*?"""|\'\'\'[\s\S]*?\'\'\'|"(?:[^"\\\n]|\\.)*"|'[^'\n]*\'''')
+# The look-ahead finds also a value inside a list.
+_VALUE = re.compile(rf"[=,\[]\s*(?=({_STRING.pattern}|\[[^][]*\]|[\w.+:-]+))")
+_MOST_TRIED = 200
 
 
 def read_toml(text: str) -> Document:
@@ -67,17 +71,17 @@ def _key_lines(text: str) -> list[tuple[KeyPath, int]]:
     return lines
 
 
-def toml_with(text: str, values: Mapping[KeyPath, str]) -> str:
-    """tomllib cannot write, so each text from the key's line on is tried, until that key alone has changed."""
+def toml_with(text: str, values: Mapping[KeyPath, object]) -> str:
+    """tomllib cannot write, so each value from the key's line on is tried, until that key alone has changed."""
     for path, value in values.items():
-        before = read_toml(text).entries or ()
-        wanted = [(entry.path, (value,) if entry.path == path else entry.values) for entry in before]
-        line = next(entry.line for entry in before if entry.path == path)
-        start = sum(len(earlier) + 1 for earlier in text.split("\n")[: line - 1])
+        before = {entry.path: entry for entry in read_toml(text).entries or ()}
+        start = sum(len(earlier) + 1 for earlier in text.split("\n")[: before[path].line - 1])
         written = json.dumps(value, ensure_ascii=False)
-        tries = (text[: old.start()] + written + text[old.end() :] for old in _STRING.finditer(text, start))
-        text = next(
-            (one for one in tries if [(entry.path, entry.values) for entry in read_toml(one).entries or ()] == wanted),
-            text,
-        )
+        for old in islice(_VALUE.finditer(text, start), _MOST_TRIED):
+            changed = text[: old.start(1)] + written + text[old.end(1) :]
+            after = {entry.path: entry.values for entry in read_toml(changed).entries or ()}
+            others = {key: entry.values for key, entry in before.items() if key != path}
+            if is_written_as(value, after.pop(path, None)) and after == others:
+                text = changed
+                break
     return text

@@ -148,11 +148,13 @@ def is_number_as_text(shown: str) -> bool:
     return bool(_NUMBER_AS_TEXT.fullmatch(shown)) and not re.fullmatch(r"[-+]?[0-9]+\.[0-9]*[eE][-+][0-9]+", shown)
 
 
-def yaml_with(text: str, values: Mapping[KeyPath, str]) -> str:
+def yaml_with(text: str, values: Mapping[KeyPath, object]) -> str:
     """Tags and the other values stay as they are. Comments do not."""
     documents = _composed(text)
     for path, value in values.items():
-        documents[0] = _replaced(documents[0], path, yaml.ScalarNode(f"{_TAG}str", value, style='"'))
+        style = '"' if isinstance(value, str) else None
+        node = yaml.representer.SafeRepresenter(default_style=style, default_flow_style=True).represent_data(value)
+        documents[0] = _replaced(documents[0], path, node)
     return str(yaml.serialize_all(documents, allow_unicode=True, width=1 << 20))
 
 

@@ -105,8 +105,8 @@ def test_earlier_records_and_outputs_are_protected(project, level):
 def test_caches_shared_memory_and_the_network_stay_open(project, level):
     source = f"""{LOSS}import multiprocessing, socket
 multiprocessing.Lock(), open(os.devnull, "w")
-os.makedirs(os.path.expanduser("~/.cache/hub"), exist_ok=True)
-for folder in (os.path.expanduser("~/.cache/hub"), os.environ["TORCH_HOME"], tempfile.gettempdir()):
+caches = os.path.expanduser("~/.cache/huggingface/hub"), os.environ["TORCH_HOME"] + "/hub"
+for folder in (*caches, tempfile.gettempdir()):
     open(folder + "/weights", "a").write("x")
 print("temporary", tempfile.gettempdir(), open(tempfile.gettempdir() + "/staged").read())
 socket.create_connection(("127.0.0.1", int(sys.argv[4]))), socket.socket(socket.AF_UNIX).connect(sys.argv[6])
@@ -120,7 +120,8 @@ socket.create_connection(("127.0.0.1", int(sys.argv[4]))), socket.socket(socket.
         with_trainer(project, source, f"--output_dir out --port {server.getsockname()[1]} --daemon {short}/daemon")
         environ = {"TORCH_HOME": project.home / "torch", "TMPDIR": project.write("../scratch/staged", "data").parent}
         done = succeeded(project.repro("verify", "train.sh", env=environ, **at_level(level)))
-    assert [(project.home / name / "weights").read_text() for name in (".cache/hub", "torch")] == ["xx", "xx"]
+    caches = (".cache/huggingface/hub", "torch/hub")
+    assert [(project.home / name / "weights").read_text() for name in caches] == ["xx", "xx"]
     assert os.listdir(project.home / "scratch") == ["staged"] and " data\n" in done.stderr
 
 

@@ -57,7 +57,7 @@ $(VENV)/.all: $(VENV)/.torch
 # Real upstream packages for the tests. They cannot share our environment: verl needs an older
 # transformers, and torch_npu without CANN breaks `import torch`.
 RELEASES := transformers-4.45.2 transformers-4.46.3 accelerate-1.14.0 accelerate-1.15.0
-upstream: $(addprefix $(UPSTREAM)/,$(addsuffix /.installed,verl verl-0.7.1 verl-0.9.1 torch-npu kubernetes bubblewrap trackers icefall $(RELEASES)))
+upstream: $(addprefix $(UPSTREAM)/,$(addsuffix /.installed,verl verl-0.7.1 verl-0.9.1 torch-npu kubernetes bubblewrap actionlint trackers icefall $(RELEASES)))
 
 $(UPSTREAM)/verl/.installed: tests/verl-requirements.txt
 	$(PYTHON) -m venv $(@D)
@@ -103,6 +103,10 @@ $(UPSTREAM)/torch-npu/.installed: | $(VENV)/.torch
 
 $(UPSTREAM)/kubernetes/.installed: | $(UPSTREAM)/bubblewrap/.installed
 	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge kubernetes-server kubernetes-client etcd
+	touch $@
+
+$(UPSTREAM)/actionlint/.installed: | $(UPSTREAM)/kubernetes/.installed
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge actionlint
 	touch $@
 
 # The original scripts run only in a sandbox, which needs a newer bubblewrap than Debian's.

@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 import re
+import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from repro.errors import ReproError
+
+
+class NamedLaunch(NamedTuple):
+    """One `[[tool.repro.launch]]`."""
+
+    name: str
+    command: tuple[str, ...]
+    env: Mapping[str, str] = {}
+    marks: tuple[str, ...] = ()
+    # From the folder of pyproject.toml.
+    cwd: str = "."
 
 
 class Settings(NamedTuple):
@@ -27,6 +39,7 @@ class Settings(NamedTuple):
     # Default options of `repro submit`.
     slurm: Mapping[str, object] = {}
     kubernetes: Mapping[str, object] = {}
+    launch: tuple[NamedLaunch, ...] = ()
 
 
 def load_settings(folder: Path) -> Settings:
@@ -35,7 +48,14 @@ def load_settings(folder: Path) -> Settings:
     )
     if not path:
         return Settings(folder)
-    values = {key: _value(key, value, path) for key, value in _table(path).items()}
+    try:
+        return settings_in(path.read_bytes(), path)
+    except OSError as error:
+        raise ReproError(f"cannot read {path}: {error.strerror}") from None
+
+
+def settings_in(content: bytes, path: Path) -> Settings:
+    values = {key: _value(key, value, path) for key, value in _table(content, path).items()}
     for name in values.get("launchers", ()):
         check_launcher(name)
     return Settings(path.parent, **values)
@@ -47,11 +67,7 @@ def check_launcher(name: str) -> str:
     return name
 
 
-def _table(path: Path) -> dict[str, Any]:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise ReproError(f"cannot read {path}: {error.strerror}") from None
+def _table(content: bytes, path: Path) -> dict[str, Any]:
     # Most projects have no settings of ours, and their file is no business of ours.
     if not re.search(rb"tool\W+repro\b", content):
         return {}
@@ -84,9 +100,52 @@ def _value(key: str, value: Any, path: Path) -> Any:
             return value
         wanted = "a folder's name"
     elif key == "env":
-        if isinstance(value, dict) and all(type(item) in (str, int) for item in value.values()):
+        if _is_a_table_of_texts(value):
             return {name: str(item) for name, item in value.items()}
         wanted = "a table of texts"
+    elif key == "launch":
+        if isinstance(value, list) and all(isinstance(item, dict) for item in value):
+            return _launches(value, path)
+        wanted = "tables that each start with [[tool.repro.launch]], in double brackets"
     else:
         raise ReproError(f"{path}: [tool.repro] has no setting {key!r}; choose from {', '.join(Settings._fields[1:])}")
     raise ReproError(f"{path}: [tool.repro] {key} must be {wanted}")
+
+
+def _is_a_table_of_texts(value: Any) -> bool:
+    return isinstance(value, dict) and all(type(item) in (str, int) for item in value.values())
+
+
+def _launches(tables: list[dict[str, Any]], path: Path) -> tuple[NamedLaunch, ...]:
+    launches: dict[str, NamedLaunch] = {}
+    for number, table in enumerate(tables, 1):
+        try:
+            launch = _launch(table)
+            # Its golden is named after it, also on a disk that ignores case.
+            if launches.setdefault(launch.name.lower(), launch) is not launch:
+                raise ValueError("another launch has that name")
+        except ValueError as error:
+            raise ReproError(
+                f"{path}: [[tool.repro.launch]] {table.get('name', f'number {number}')}: {error}"
+            ) from None
+    return tuple(launches.values())
+
+
+def _launch(table: dict[str, Any]) -> NamedLaunch:
+    for key in table.keys() - set(NamedLaunch._fields):
+        raise ValueError(f"it has no setting {key!r}; choose from {', '.join(NamedLaunch._fields)}")
+    name, command, cwd = table.get("name"), table.get("command"), table.get("cwd", ".")
+    marks, env = table.get("marks", []), table.get("env", {})
+    words = shlex.split(command.replace("\\\n", " ")) if isinstance(command, str) else command
+    marks = [marks] if isinstance(marks, str) else marks
+    if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]{0,199}", name)):
+        raise ValueError("it needs a name of letters, digits, dots and dashes")
+    if not (isinstance(words, list) and words and all(isinstance(word, str) for word in words)):
+        raise ValueError('it needs a command, such as "scripts/train.sh --nnodes 2"')
+    if not (
+        isinstance(marks, list) and all(isinstance(one, str) and re.fullmatch(r"[A-Za-z]\w*", one) for one in marks)
+    ):
+        raise ValueError('marks must be a list of names, such as ["npu"]')
+    if not _is_a_table_of_texts(env) or not isinstance(cwd, str):
+        raise ValueError("env must be a table of texts, and cwd a folder's name")
+    return NamedLaunch(name, tuple(words), {key: str(item) for key, item in env.items()}, tuple(marks), cwd)

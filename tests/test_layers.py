@@ -31,6 +31,7 @@ LAYERS = [
     "port",
     "smoke",
     "testing",
+    "onboarding",
     "selftest",
     "cli",
     "__main__",

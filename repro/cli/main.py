@@ -12,6 +12,7 @@ from repro.errors import ReproError, guarded
 from repro.recipes import RECIPES
 
 COMMANDS = {
+    "init": "Find a repository's launch scripts, and give them golden tests and a CI workflow",
     "trace": "Show what a bash script or a command would launch, without starting it",
     "run": "Run a command, an unedited script or a recipe, and give the trainer's true exit status",
     "check": "Find the faults of a launch before it starts",

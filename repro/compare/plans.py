@@ -11,7 +11,7 @@ from typing import NamedTuple
 from repro.compare.commands import meaning
 from repro.compare.configs import config_differences
 from repro.compat.numbers import is_same_number
-from repro.plan import Launch, Plan
+from repro.plan import Launch, Plan, ScriptEnd
 from repro.plan.portable import portable
 
 
@@ -35,9 +35,28 @@ def compare(a: Plan, b: Plan) -> list[Difference]:
     for place, left, right in paired_launches(a, b):
         differences += (Difference(place, *found) for found in command_differences(left, right))
         differences += (Difference(place, *found) for found in config_differences(left, right))
-    if a.script and b.script and a.script.exit_status != b.script.exit_status:
-        differences.append(Difference(None, "exit status", str(a.script.exit_status), str(b.script.exit_status)))
+    if a.script and b.script:
+        differences += _of_the_scripts(a.script, b.script)
     return differences
+
+
+def _of_the_scripts(a: ScriptEnd, b: ScriptEnd) -> Iterator[Difference]:
+    """What one side does not cover, as an older golden its effects, is no difference."""
+    if a.exit_status != b.exit_status:
+        yield Difference(None, "exit status", str(a.exit_status), str(b.exit_status))
+    if {a.fails_with_its_trainer, b.fails_with_its_trainer} == {True, False}:
+        old, new = ("fails the script" if one.fails_with_its_trainer else "goes unnoticed" for one in (a, b))
+        yield Difference(None, "a failed trainer", old, new)
+    if a.effects is None or b.effects is None:
+        return
+    for tag, a0, a1, b0, b1 in SequenceMatcher(None, a.effects, b.effects, autojunk=False).get_opcodes():
+        if tag != "equal":
+            yield from (Difference(None, kind, text, None) for kind, _, text in map(_split, a.effects[a0:a1]))
+            yield from (Difference(None, kind, None, text) for kind, _, text in map(_split, b.effects[b0:b1]))
+
+
+def _split(effect: str) -> tuple[str, str, str]:
+    return effect.partition(": ")
 
 
 def paired_launches(a: Plan, b: Plan) -> Iterator[tuple[int | None, Launch | None, Launch | None]]:

@@ -24,6 +24,9 @@ class ScriptEnd(NamedTuple):
     limit: str | None = None
     inexact: tuple[str, ...] = ()
     why_no_launch: str | None = None
+    # Only the trace for a golden knows these. An effect is a line such as `deletes: rm -rf exp`.
+    effects: tuple[str, ...] | None = None
+    fails_with_its_trainer: bool | None = None
 
 
 @dataclass(frozen=True)

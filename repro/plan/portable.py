@@ -16,14 +16,16 @@ _UNTIDY_PATH = r"(?:^|(?<=[=:,]))/(?!/)[^\s:,=]*(?://|/\.\.?/)[^\s:,=]*"
 _MKTEMP_NAME = r"\btmp\.[A-Za-z0-9]{10}\b"
 
 
-def portable(plan: Plan, folders: Mapping[str, str] | None = None) -> Plan:
-    """`folders` maps a placeholder to its folder, beside <WORKDIR>."""
+def portable(plan: Plan, folders: Mapping[str, str] | None = None, commit: str = "") -> Plan:
+    """`folders` maps a placeholder to its folder, beside <WORKDIR>. The hash of `commit` gets a placeholder too."""
     names = {
         folder: name for name, folder in {**(folders or {}), "<WORKDIR>": plan.workdir}.items() if folder.strip("/")
     }
     longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
 
     def rewrite(text: str) -> str:
+        if commit and commit[:7] in text:
+            text = re.sub(rf"{commit[:7]}[0-9a-f]*", "<COMMIT>", text)
         text = re.sub(
             _MKTEMP_NAME, "tmp.<RANDOM>", re.sub(_UNTIDY_PATH, lambda match: os.path.normpath(match[0]), text)
         )
@@ -32,7 +34,11 @@ def portable(plan: Plan, folders: Mapping[str, str] | None = None) -> Plan:
         )
 
     launches = (_essence(step) for step in masked_steps(plan) if isinstance(step, Launch))
-    script = plan.script and ScriptEnd(plan.script.exit_status)
+    script = plan.script and ScriptEnd(
+        plan.script.exit_status,
+        effects=plan.script.effects and tuple(map(rewrite, plan.script.effects)),
+        fails_with_its_trainer=plan.script.fails_with_its_trainer,
+    )
     return Plan(rewrite(plan.target), tuple(rewrite_texts(launch, rewrite) for launch in launches), script=script)
 
 

@@ -18,6 +18,8 @@ class StackAnswers:
     def __init__(self, folder: str, answer_path: str, main_thread: int) -> None:
         self._request, self._path, self._main_thread = os.path.join(folder, STACKS_WANTED), answer_path, main_thread
         self._answered = self._asked_at()
+        # A loader's worker is forked with a copy of its rank's group.
+        self._is_a_worker = _has_joined()
 
     def _asked_at(self) -> int:
         return os.stat(self._request).st_mtime_ns if os.access(self._request, os.F_OK) else 0
@@ -34,19 +36,24 @@ class StackAnswers:
             frame = frame.f_back
         answer = {"frames": frames}
         with suppress(Exception):
-            answer.update(_collectives(sys.modules["torch"]))
+            if _has_joined() and not self._is_a_worker:
+                answer.update(_collectives(sys.modules["torch"]))
         with open(draft := f"{self._path}.draft", "w") as file:
             json.dump(answer, file)
         os.replace(draft, self._path)
 
 
+def _has_joined() -> bool:
+    with suppress(AttributeError, KeyError):
+        return bool(sys.modules["torch.distributed"].is_initialized())
+    return False
+
+
 def _collectives(torch: Any) -> dict[str, Any]:
-    """Return what torch's flight recorder knows, or nothing for a process that has joined no group."""
+    """Return what torch's flight recorder knows."""
     import pickle
 
     group, native = torch.distributed, torch._C._distributed_c10d
-    if not group.is_initialized():
-        return {}
     entries = []
     for name in _RECORDERS:
         with suppress(Exception):

@@ -39,8 +39,9 @@ def attempt(setup: Setup) -> Attempt:
     argv = bash_command(setup)
     refusals = []
     for level in LEVELS if setup.sandbox == "auto" else (setup.sandbox,):
+        details = (setup.forgiven, setup.stable, setup.probe, setup.watched)
         with open_session(
-            "trace", setup.environ, setup.launchers, setup.forgiven, setup.stable, setup.probe, setup.watched
+            "trace", setup.environ, setup.launchers, *details, is_for_a_golden=bool(setup.golden_root)
         ) as session:
             cwd = mirror(setup.cwd, session.folder / "mirror") if setup.mirrored else setup.cwd
             environ = {**session.environ, "PWD": str(cwd)}

@@ -158,7 +158,20 @@ _repro_look() {
   fi
   # The mark keeps a launch inside a repeated substitution from being recorded twice.
   _repro_then="export _REPRO_REPEATING=1; _repro_arm $_repro_words; unset _REPRO_REPEATING"
+  [[ ! $_repro_effects || " $BASH_COMMAND " != *[\ /]@($_repro_effects)\ * ]] || _repro_note_effect
   [[ $- != *u* ]] || _repro_then="set +u; $_repro_then; set -u"
+}
+
+# For a golden: the command's words with their variables filled in. A glob stays, since its files differ by machine.
+_repro_note_effect() {
+  local _repro_rest=$BASH_COMMAND _repro_word _repro_words=''
+  while _repro_next_word && [[ $_repro_word && $_repro_word != *([0-9])[\<\>\&]* ]]; do
+    _repro_is_safe "$_repro_word" && [[ $_repro_word != *[\(\`]* ]] || _repro_word=${_repro_word@Q}
+    _repro_words+=" $_repro_word"
+  done
+  _repro_words="_repro_record effect$_repro_words"
+  [[ $- == *f* ]] || _repro_words="set -f; $_repro_words; set +f"
+  _repro_then="$_repro_words; $_repro_then"
 }
 
 _repro_arm() {

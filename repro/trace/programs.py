@@ -44,3 +44,26 @@ VARYING = ("date", "hostname", "whoami", "id", "uname", "nproc", "shuf")
 
 # A test run holds back those of their calls that would change the Hub or a bucket.
 UPLOADERS = ("aws", "s5cmd", "s3cmd", "gsutil", "ossutil", "obsutil", "hf", "huggingface-cli", "modelscope")
+
+# What a golden holds beside the launches, by the program or by its subcommand.
+EFFECTS = {
+    **dict.fromkeys(("source", "."), "sources"),
+    **dict.fromkeys(("rm", "rmdir", "unlink", "shred"), "deletes"),
+    **dict.fromkeys(("mv", "rsync", "scp"), "moves"),
+    **dict.fromkeys(("wget", "curl", "aria2c", "gdown"), "downloads"),
+}
+_BY_SUBCOMMAND = (
+    ("conda mamba micromamba pyenv", "activate deactivate", "activates"),
+    ("module", "load add unload purge swap", "activates"),
+    ("git", "clone fetch pull submodule", "downloads"),
+    ("git", "clean", "deletes"),
+    ("pip pip3 uv", "install sync", "downloads"),
+    ("hf huggingface-cli modelscope", "download", "downloads"),
+    ("hf huggingface-cli modelscope", "upload", "moves"),
+    ("aws gsutil hadoop hdfs", "cp sync rsync mv -get -put -mv", "moves"),
+    ("aws gsutil hadoop hdfs", "rm -rm -rmr", "deletes"),
+)
+EFFECTS_OF_SUBCOMMANDS = {
+    (name, word): effect for names, words, effect in _BY_SUBCOMMAND for name in names.split() for word in words.split()
+}
+WITH_EFFECTS = (*EFFECTS, "find", *dict.fromkeys(name for name, _ in EFFECTS_OF_SUBCOMMANDS))

@@ -100,6 +100,7 @@ def open_session(
     watched: Sequence[str] = (),
     restraints: Restraints | None = None,
     before_uploaders: Sequence[str] = (),
+    is_for_a_golden: bool = False,
 ) -> Iterator[Session]:
     """`forgiven` names the lacks that a trace goes on past: a kind of event, `kind:name`, "failures" or "variables".
 
@@ -126,6 +127,7 @@ def open_session(
         **(probe or Probe())._asdict(),
         **{name: f" {' '.join(getattr(restraints, name))} " if getattr(restraints, name) else "" for name in _LISTS},
         "uploaders": f" {' '.join(programs.UPLOADERS)} " if before_uploaders else "",
+        "effects": "|".join(programs.WITH_EFFECTS) if is_for_a_golden else "",
         "bash": bash,
         "python": sys.executable,
         "pass_through": _HERE / "pass_through.py",

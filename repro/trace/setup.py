@@ -52,6 +52,8 @@ class Setup:
     # Also note each call of these programs, and of any by its path.
     watched: Sequence[str] = ()
     resize: Resize | None = None
+    # For a golden: the project's folder. The commit is fixed too, and the effects of the project's scripts are noted.
+    golden_root: Path | None = None
 
     def content(self) -> str:
         if self.text is not None:

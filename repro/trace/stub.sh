@@ -121,7 +121,27 @@ answer_stably() {
   TZ=UTC run_for_real "$@"
 }
 
+# For goldens: a question about the commit or the branch goes to a made-up repository, since every commit changes them.
+answer_about_the_commit() {
+  while [[ ${1-} == -* ]]; do [[ $1 == -[Cc] ]] && shift; shift; done
+  case "$* " in
+    describe*' --abbrev=0 '* | *' -- '* | rev-parse*' --'@(show-|git-|is-|absolute)* | show*' HEAD:'*) return ;;
+    @(rev-parse|rev-list)*' '@(HEAD|@)[\ ^]* | @(log|show|describe|status|diff|symbolic-ref)\ * | 'branch --show-current ') ;;
+    *) return ;;
+  esac
+  local _r_git=$_r_session/git-$$ _r_who
+  PATH=${PATH//"$_r_session/bin:"/}
+  for _r_who in AUTHOR COMMITTER; do
+    export "GIT_${_r_who}_NAME=user" "GIT_${_r_who}_EMAIL=user@localhost" "GIT_${_r_who}_DATE=$_repro_stable +0000"
+  done
+  unset GIT_DIR GIT_WORK_TREE
+  export GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null TZ=UTC
+  git init -q --template= "$_r_git" 2>/dev/null && cd "$_r_git" && git symbolic-ref HEAD refs/heads/main &&
+    git commit -q --allow-empty -m commit && git tag -a -m release v0 && exec git "$@"
+}
+
 classify "$@"
+[[ $_r_name != git || $_r_kind != helper || ! $_repro_effects ]] || answer_about_the_commit "$@"
 case $_repro_mode:$_r_kind in
   run:launch) exec "$_repro_python" -I -S "$_repro_pass_through" "$_r_session" "$_r_place" "$_r_program" "$@" ;;
   run:* | *:helper) run_for_real "$@" ;;

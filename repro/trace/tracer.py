@@ -7,6 +7,7 @@ import re
 from dataclasses import replace
 
 from repro.plan import Plan
+from repro.plan.secrets import mask_text
 from repro.trace.attempt import Attempt, attempt
 from repro.trace.reading import to_plan
 from repro.trace.setup import Setup
@@ -24,7 +25,15 @@ _ALLOCATION = {
 
 
 def trace(setup: Setup) -> Plan:
-    return to_plan(*attempts(setup))
+    done, first = attempts(setup)
+    plan = to_plan(done, first)
+    if not (setup.golden_root and plan.script and plan.launches):
+        return plan
+    from repro.trace.effects import effects_of, fails_with_its_trainer
+
+    effects = tuple(mask_text(line, plan.secrets) for line in effects_of(done))
+    ending = plan.script._replace(effects=effects, fails_with_its_trainer=fails_with_its_trainer(done))
+    return replace(plan, script=ending)
 
 
 def attempts(setup: Setup) -> tuple[Attempt, Attempt]:

@@ -22,8 +22,15 @@ def pytest_unconfigure(config: pytest.Config) -> None:
         return
     words = re.findall(r"(?:not\s+)?\w+", config.getoption("markexpr"))
     reports = [one for outcome in ("passed", "failed") for one in reporter.stats.get(outcome, ()) if one.when == "call"]
+    seen = (one for outcome, group in reporter.stats.items() if outcome != "deselected" for one in group)
+    in_sight = {name for report in seen for name in KINDS if name in getattr(report, "keywords", ())}
     for name in KINDS:
-        if name in words:
+        if name in words and name not in in_sight and not config.getoption("keyword"):
+            own = f"`pytest --pyargs repro -m {name}` runs those that come with repro"
+            reporter.write_line(
+                f"repro: no test here has the marker {name}; {own}, and `repro init` marks your scripts"
+            )
+        elif name in words:
             reporter.write_line(f"repro: {_what_ran(name, [one for one in reports if name in one.keywords])}")
 
 

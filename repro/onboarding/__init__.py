@@ -1,0 +1,1 @@
+"""`repro init`: taking a repository from nothing to golden tests in CI."""

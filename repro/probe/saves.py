@@ -169,11 +169,12 @@ class Saves:
 
     def _move(self, save: _Save, old: str, new: str) -> None:
         is_a_state = old in save.states or new.endswith(STATE_ENDINGS)
-        save.shapes.pop(shape_of(old), None)
+        if not save.step:
+            save.shapes.pop(shape_of(old), None)
         save.closed.discard(old)
         save.states.discard(old)
         opened = save.open.pop(old, None)
-        if not save.step and shape_of(new) in save.shapes:
+        if (not save.step or save.is_in_background) and shape_of(new) in save.shapes:
             # Only its final name shows that it begins the next save.
             self._tell(save, {"closed": old, "file": None})
             status, save = _status_of(old), self._save_for(new)

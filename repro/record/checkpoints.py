@@ -89,7 +89,7 @@ def _whole(attempted: Iterable[Checkpoint]) -> Iterator[Checkpoint]:
     before: dict[int, Checkpoint] = {}
     for one in attempted:
         earlier = before.get(one.launch)
-        if earlier and not (one.step or one.save.went_on):
+        if earlier and not one.save.went_on and (one.is_in_background or not one.step):
             one = _without_drafts(one, earlier)
         save = one.save
         is_a_best = _is_a_copy(next(iter(one.files)), _COPIES[0])

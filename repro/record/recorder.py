@@ -121,7 +121,7 @@ class Recorder:
         self._saved: tuple[int, int] | None = None
         self._files_saved: dict[str, Entry] | None = None
 
-    def start(self, command: Sequence[str], details: Mapping[str, Any]) -> None:
+    def start(self, command: Sequence[str], details: Mapping[str, Any], is_for_restarts: bool = False) -> None:
         self._command = command
         self._summary = {
             "format": FORMAT,
@@ -140,7 +140,8 @@ class Recorder:
         }
         if self._store.hold:
             self._summary["held_by"] = self._store.hold
-        with self._tolerating("the run goes on with no record; REPRO_HOME names another store"):
+        lost = "no record, so --max-restarts is off" if is_for_restarts else "no record"
+        with self._tolerating(f"the run goes on with {lost}; REPRO_HOME names another store"):
             self.folder = self._first_written()
             self.log = LogFile(self.folder, self._modes[1], self._warn)
 

@@ -117,12 +117,17 @@ class LaunchServer:
         order: dict[str, Any] = {"runner": os.getpid(), "is_detached": bool(process and is_detached(process))}
         admitted = self._admit(own, process)
         while admitted:
-            order |= {"grace": observer.grace, "is_a_launcher": job_of(admitted, {}).launcher.kind is Kind.RANKS}
+            is_a_launcher = job_of(admitted, {}).launcher.kind is Kind.RANKS
+            order |= {"grace": observer.grace_of_ranks, "is_a_launcher": is_a_launcher}
             changed = apply_changes(admitted.env[len(own.launch.env) :], environ)
             connection.sendall(marshal.dumps({**order, "argv": list(admitted.argv), "environ": changed}))
             admitted = self._after(own, *marshal.load(reader))
         # The probe has stopped the trainer early, so the script must not go on to use its output.
-        connection.sendall(marshal.dumps({**order, "ends_the_script": observer.has_had_its_steps()}))
+        ends_the_script = observer.has_had_its_steps()
+        connection.sendall(marshal.dumps({**order, "ends_the_script": ends_the_script}))
+        if ends_the_script:
+            # To hang up would tell the launch that we were killed, and that it has nothing to wait for.
+            reader.read()
 
     def _admit(self, own: ScriptLaunch, process: Process | None) -> Launch | None:
         with self._lock:

@@ -114,6 +114,11 @@ class LaunchObserver:
         self.refusal: ReproError | None = None
         self.was_stopped = self.overlapped = self._has_launched = self._has_refused = False
 
+    @property
+    def grace_of_ranks(self) -> float | None:
+        """The ranks of a dead launcher must be gone before it starts again."""
+        return DEFAULT_GRACE_SECONDS if self.grace is None and self._restarts else self.grace
+
     @cached_property
     def preflight(self) -> Preflight | None:
         """Loaded late, so that a script can start meanwhile."""
@@ -131,6 +136,7 @@ class LaunchObserver:
             self.recorder.start(
                 self._options.command,
                 {"deterministic": self._options.deterministic, **self._options.details},
+                bool(self._options.restarter),
             )
             self.secrets.on_new = self.recorder.log.erase if self.recorder.log else None
         asked = deterministic(self._options.probe) if self._options.deterministic else self._options.probe
@@ -153,7 +159,7 @@ class LaunchObserver:
             self._watch = Watch(ranks, self.recorder, *limits, self._real)
             if self._options.restarter and self.recorder and record and self._probing.options.private:
                 self._restarts = Restarts(self._options.restarter, self.recorder, self._probing, ranks, self._note)
-            elif self._options.restarter and not self._gap:
+            elif self._options.restarter and not (self._gap or (self.recorder and not record)):
                 messages.warn("--max-restarts is off, since it needs the run's record")
             if self.recorder and self._options.gives_the_run_id:
                 self._for_each_launch["REPRO_RUN_ID"] = self.recorder.id

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from repro.errors import ReproError
 from repro.plan import Launch
 from repro.probe.options import Options
 from repro.record.model import Record
@@ -84,8 +85,11 @@ class Restarts:
         if not self._ranks.is_intact:
             self._tell("the launch is not restarted, since the probe's notes of its saves have been lost")
             return None
-        record, offset = self._recorder.so_far(self._probing.options, number)
-        answer = self._restarter(Failed(self.launches[number], number, status, record, offset))
+        try:
+            record, offset = self._recorder.so_far(self._probing.options, number)
+            answer = self._restarter(Failed(self.launches[number], number, status, record, offset))
+        except (OSError, ReproError) as error:
+            answer = f"its record cannot be read: {error}"
         if isinstance(answer, str):
             self._tell(f"the launch is not restarted, since {answer}")
         return None if isinstance(answer, str) else answer

@@ -213,7 +213,7 @@ class _Supervision:
             ranks = self._ranks.find(self._program.is_a_launcher) - self._launches() - self._told_ranks
             if ranks:
                 messages.warn(f"stopping {len(ranks)} rank(s) that the launcher left running")
-                self._start_the_countdown()
+                self._start_the_countdown(None if launches else self._observer.grace_of_ranks)
             _signal(ranks, signal.SIGTERM)
             self._told_ranks |= ranks
 
@@ -230,10 +230,10 @@ class _Supervision:
     def _must_end(self) -> bool:
         return bool(self._observer.reason or (self._countdown and self._countdown.is_over()))
 
-    def _start_the_countdown(self) -> None:
-        """Only the user's --grace leads from a signal to SIGKILL."""
-        if self._observer.grace is not None and not self._countdown:
-            self._countdown = Countdown(self._observer.grace, self._tree)
+    def _start_the_countdown(self, grace: float | None) -> None:
+        """Only an option of the user's leads to SIGKILL."""
+        if grace is not None and not self._countdown:
+            self._countdown = Countdown(grace, self._tree)
 
     def _end_everything(self) -> None:
         """End the run, as an option of the user's asks: first the program and its launches, then what they leave."""
@@ -300,7 +300,7 @@ class _Supervision:
         is_a_stop = number in STOP_SIGNALS and number not in self._signals.ignored
         if is_a_stop:
             self._stop_signal = self._stop_signal or number
-            self._start_the_countdown()
+            self._start_the_countdown(self._observer.grace)
         if self._signals.witness.has_seen(number):
             return
         recipients = self._recipients()

@@ -12,7 +12,7 @@ from repro.compat.paths import is_under
 from repro.launch.job import Job
 from repro.trace.attempt import Attempt, attempt
 from repro.trace.programs import EFFECTS, EFFECTS_OF_SUBCOMMANDS, WRAPPERS
-from repro.trace.script_commands import commands_in
+from repro.trace.script_commands import commands_in, launches_in
 from repro.trace.session import Event, Probe
 
 _MOST_EFFECTS = 200
@@ -71,7 +71,19 @@ def fails_with_its_trainer(done: Attempt) -> bool | None:
     launches = done.of_kind("launch")
     if not launches or done.result.status != 0 or "failures" in done.setup.forgiven:
         return None
+    if len(launches) == 1 and _is_the_last_command(launches[0], done):
+        return True
     trainers = (event for event in reversed(launches) if Job(event.argv, event.environ).looks_like_training)
     trainer = next(trainers, launches[-1])
     failed = attempt(replace(done.setup, sandbox=done.level, probe=Probe(f"{trainer.line or ''}|{trainer.source}")))
     return failed.result.status != 0 if failed.of_kind("failed") and not failed.result.limit else None
+
+
+def _is_the_last_command(launch: Event, done: Attempt) -> bool:
+    """Then its status is the script's, and most scripts need no second trace."""
+    commands = commands_in(launch.source)
+    if launch.background or launch.source != os.path.normpath(done.setup.cwd / done.setup.script) or not commands:
+        return False
+    has_a_trap = any(command.words[:1] == ("trap",) for command in commands)
+    own = (one for one in launches_in(launch.source, done.setup.launchers) if launch.line in one.lines)
+    return not has_a_trap and any(one.ends_the_script for one in own)

@@ -41,6 +41,8 @@ class ScriptCommand(NamedTuple):
     lines: range
     # Whether it runs depends on the files or the programs that a machine has.
     is_conditional: bool
+    # It stands alone as the last statement.
+    ends_the_script: bool
 
 
 def commands_in(path: str) -> Sequence[ScriptCommand]:
@@ -53,13 +55,18 @@ def commands_in(path: str) -> Sequence[ScriptCommand]:
 @lru_cache(maxsize=1024)
 def _parsed(content: bytes) -> list[ScriptCommand]:
     parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
-    commands, pending = [], [(parser.parse(content).root_node, False)]
+    root = parser.parse(content).root_node
+    statements = [one for one in root.named_children if one.type != "comment"]
+    last = statements[-1] if statements and not root.has_error else None
+    last = last.child_by_field_name("body") if last and last.type == "redirected_statement" else last
+    commands, pending = [], [(root, False)]
     while pending:
         node, is_conditional = pending.pop()
         if node.type == "command":
             parts = (*node.children_by_field_name("name"), *node.children_by_field_name("argument"))
             words = tuple(os.fsdecode(part.text or b"").strip("\"'") for part in parts)
-            commands.append(ScriptCommand(words, range(node.start_point[0] + 1, node.end_point[0] + 2), is_conditional))
+            lines = range(node.start_point[0] + 1, node.end_point[0] + 2)
+            commands.append(ScriptCommand(words, lines, is_conditional, node == last))
         is_conditional = is_conditional or _asks_the_machine(node)
         pending += ((child, is_conditional) for child in reversed(node.named_children))
     return commands

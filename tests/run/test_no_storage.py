@@ -64,4 +64,5 @@ def test_one_that_the_job_fills_ends_nothing(project):
 def test_a_read_only_store_says_that_restarts_are_off(project):
     command = shlex.split(f"{REPRO} --max-restarts 1 {sys.executable} train.py 1")
     done = succeeded(project.run(*command, env={"REPRO_HOME": "/proc/none"}))
-    assert done.stdout == "trained 1\n" and "--max-restarts is off" in done.stderr
+    (line,) = warnings_in(done)
+    assert done.stdout == "trained 1\n" and "--max-restarts is off" in line

@@ -104,6 +104,12 @@ def test_a_golden_covers_what_the_script_does(project, before, after, told):
     assert told in result_of(project, f"{after}\npython train.py | tee log").failure
 
 
+@pytest.mark.parametrize("ending", ["|| true", "| cat", "&", "\necho done", ">log; trap 'exit 0' EXIT"])
+def test_a_failure_that_no_longer_fails_the_script_is_a_change(project, ending):
+    result_of(project, "python train.py >log\n# The end.", update=True)
+    assert "a failed trainer" in result_of(project, f"python train.py {ending}").failure
+
+
 def test_a_golden_does_not_depend_on_the_files_that_a_machine_has(project):
     script = """
         rm -f logs/*.log

@@ -105,3 +105,19 @@ for worker in pool._processes.values():
 die()
 """
     assert succeeded(restarted(project, source)).stdout.split() == ["again", "out/20"]
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("draft", ["f's{n}.draft'", "f'draft-{chr(96 + n)}'"], ids=["named", "random"])
+def test_saves_in_the_background_that_are_renamed_are_told_apart(project, draft):
+    need_package("torch")
+    source = f"""{STEPS}
+def safely(n):
+    torch.save(bytes(1000), {draft})
+    n == 3 or os.rename({draft}, f"s{{n}}.pt")
+for n in (1, 2, 3):
+    step()
+    (thread := threading.Thread(target=safely, args=(n,))).start(), thread.join()
+die()
+"""
+    assert succeeded(restarted(project, source)).stdout.split() == ["again", "s2.pt"]

@@ -65,7 +65,8 @@ class _Comparing:
     def __init__(self, a: Run, b: Run, rtol: float | None) -> None:
         self._runs, self._rtol = (a, b), rtol
         self._format, self._steps = "float32", 0
-        self._drift = 0.0
+        self._drift, self._skipped = 0.0, 0
+        self._unmatched_names: list[str] | None = None
         # Of each kind, the one that comes nearest to its tolerance.
         self._tightest: dict[str, Error] = {}
         self._is_clipped_unseen = False
@@ -83,10 +84,19 @@ class _Comparing:
             self._format = distances.coarsest({self._format, *x.formats, *y.formats})
             tolerances = Tolerances.of(self._format) if self._rtol is None else Tolerances(*[self._rtol] * 6)
             self._samples.add(x, y)
+            if x.is_skipped != y.is_skipped:
+                told = f"a gradient scaler skips step {x.number} in one launch only; give it a lower first scale"
+                return self._result("incomparable", f"cannot compare: {told}")
+            if x.is_skipped:
+                self._skipped += 1
+                continue
             if found := self._of_step(x, y, tolerances):
                 return found
             self._steps += 1
-        return self._agreement() if self._steps else Comparison("no-losses", "a run has no step with values")
+        if self._unmatched_names is not None:
+            return self._unmatched(self._unmatched_names)
+        why = "the gradient scaler skips every step" if self._skipped else "a run has no step with values"
+        return self._agreement() if self._steps else Comparison("no-losses", why)
 
     def _of_step(self, x: WholeStep, y: WholeStep, tolerances: Tolerances) -> Comparison | None:
         if broken := [loss for loss in (x.loss, y.loss) if loss is not None and not math.isfinite(loss)]:
@@ -94,6 +104,8 @@ class _Comparing:
             return self._result("nan", told, x.number)
         names = [name for name, one in x.tensors.items() if name in y.tensors and one.size == y.tensors[name].size]
         a, b = ({name: step.tensors[name] for name in names} for step in (x, y))
+        if _has_only_unclipped(a) or _has_only_unclipped(b):
+            a, b = _before_clipping(a), _before_clipping(b)
         others = [name for name in names if distances.of_weights(a[name], b[name]) > tolerances.activation]
         if others and not self._steps:
             told = f"the launches start from different weights, in {some(others, 3)}; give both one seed or checkpoint"
@@ -107,8 +119,9 @@ class _Comparing:
         errors.sort(key=lambda error: list(_TOLD).index(error.kind))
         activations = self._note_modules(x, y, tolerances)
         if not any(error.is_too_large for error in errors) and not self._is_loss_wrong(losses, x, y, bool(names)):
+            # A later step may still show a difference.
             if unmatched or not names:
-                return self._unmatched(unmatched)
+                self._unmatched_names = unmatched
             self._keep_largest([*errors, *(error for error in (*losses, *activations) if not error.is_too_large)])
             return None
         self._keep_largest([*losses, *activations, *errors])
@@ -198,11 +211,12 @@ class _Comparing:
         worst = [(name, self._tightest[kind]) for kind, name in kinds.items() if kind in self._tightest]
         figures = ", ".join(f"{name} {error.error:.2g} of {error.tolerance:.2g}" for name, error in worst)
         told = f"alike over {self._steps} steps, within the tolerance {self._basis}: {figures}"
-        return self._result("close", "; ".join([told, *self._notes][:3]))
+        skipped = [f"the gradient scaler skips {self._skipped} more in both"] if self._skipped else []
+        return self._result("close", "; ".join([told, *skipped, *self._notes][:3]))
 
     def _unmatched(self, names: Sequence[str]) -> Comparison:
         why = f"{some(list(names), 3)} cannot be matched by name and size" if names else "no module holds a weight"
-        return self._result("incomparable", f"cannot compare the gradients: {why}; the rest of the step agrees")
+        return self._result("incomparable", f"cannot compare the gradients: {why}; all else agrees")
 
     def _difference(self, first: Error, errors: Sequence[Error], x: WholeStep, y: WholeStep) -> Comparison:
         name = first.name or "the whole model"
@@ -223,6 +237,19 @@ class _Comparing:
         where |= {"name": worst.name} if first.kind == "gradients" else {}
         losses = {"a": repr(x.loss), "b": repr(y.loss), "difference": abs(x.loss - y.loss)} if x.loss and y.loss else {}
         return self._result("differs", "; ".join(told), first.step)._replace(first_difference=where, **losses)  # type: ignore[arg-type]
+
+
+def _has_only_unclipped(tensors: dict[str, Tensor]) -> bool:
+    """An engine such as DeepSpeed clips inside its step."""
+    return {kind for one in tensors.values() for kind in one.parts} & {"gradient", "unclipped"} == {"unclipped"}
+
+
+def _before_clipping(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    def unclipped(one: Tensor) -> Tensor:
+        gradient = one.parts.get("unclipped", one.parts.get("gradient"))
+        return one._replace(parts={**one.parts, "gradient": gradient, "unclipped": gradient}) if gradient else one
+
+    return {name: unclipped(one) for name, one in tensors.items()}
 
 
 def _finite(value: Any) -> Any:

@@ -50,10 +50,13 @@ def why_incomparable(
 def repeats_on_each_rank(step: WholeStep) -> bool:
     """Ranks that share out the model, and not the data, rightly do."""
     digests = {rank["digest"] for rank in step.inputs}
-    return len(step.inputs) > 1 and len(digests) == 1 and None not in digests
+    return len(step.inputs) > 1 and not step.is_model_split and len(digests) == 1 and None not in digests
 
 
 def _other_data(a: WholeStep, b: WholeStep, samples: Samples, tolerance: float) -> str | None:
+    # Which ranks share a batch is not known.
+    if a.is_model_split or b.is_model_split:
+        return None
     if not (a.has_all_ranks and b.has_all_ranks) or (are_alike := _are_inputs_alike(a, b, tolerance)):
         return None
     rows = [sum(rank["rows"] for rank in step.inputs) for step in (a, b)]

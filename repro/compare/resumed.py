@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from repro.compare.streams import differing_names, differs
@@ -13,7 +13,7 @@ from repro.record.model import Record
 from repro.record.probe_output import Event
 from repro.record.probed import steps_in, streams_of
 
-_ORDER = ("weights", "optimizer", "data", "rng", "schedule")
+_ORDER = ("weights", "optimizer", "scaler", "data", "rng", "schedule")
 _USES = {"sampler": "the sampler shuffles with", "data": "the data draws on", "model": "the model draws on"}
 _BEFORE_THE_EPOCH = "before the loader's iterator is made"
 _PERSISTENT = (
@@ -61,9 +61,12 @@ def _of_a_rank(pairs: list[tuple[Event, Event]], first_step: int, place: str) ->
     if states := [name for x, y in firsts for name in _names(x, y, "initial_optimizer")]:
         told = f"the optimizer's state was not restored{place}, for {some(states, 3)}"
         yield Lost("optimizer", begin, f"{told}; save the optimizer's `state_dict`, and load it after the model's")
+    yield from islice(_scaler(pairs, first_step), 1)
     # An optimizer that was not loaded also has its first learning rate.
     yield from islice(_schedule(pairs[len(firsts) if states else 0 :]), 1)
     for x, y in pairs:
+        if differs(x, y, "scale"):
+            return
         if x["step"] == first_step and (differs(x, y, "loss") or differs(x, y, "gradient")):
             yield from _inputs(x, y, place)
         elif x["step"] == first_step and not states and x["lr"] == y["lr"]:
@@ -74,8 +77,17 @@ def _names(x: Event, y: Event, kind: str) -> list[str]:
     return differing_names(x, y, kind, y["names"]) or ["some tensors"] * differs(x, y, kind)
 
 
-def _schedule(pairs: list[tuple[Event, Event]]) -> Iterator[Lost]:
+def _scaler(pairs: list[tuple[Event, Event]], first_step: int) -> Iterator[Lost]:
     for x, y in pairs:
+        if x["step"] <= first_step and differs(x, y, "scale"):
+            told = f"the loss scale at step {x['step']} is {y['scale']:g}, and should be {x['scale']:g}"
+            fix = "save and load the gradient scaler's `state_dict`"
+            yield Lost("scaler", x["step"], f"the gradient scaler was not restored: {told}; {fix}")
+
+
+def _schedule(pairs: list[tuple[Event, Event]]) -> Iterator[Lost]:
+    # A step that only one scaler skips holds back its schedule.
+    for x, y in takewhile(lambda pair: not differs(*pair, "is_skipped"), pairs):
         for wanted, rate in ((a, b) for a, b in zip(x["lr"], y["lr"], strict=False) if a != b):
             told = f"the learning rate at step {x['step']} is {rate:.9g}, and should be {wanted:.9g}"
             fix = "save and load the scheduler's `state_dict` and the count of steps"

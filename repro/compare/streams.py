@@ -11,7 +11,7 @@ from repro.probe.contents import combined_text
 from repro.record.curves import Comparison
 from repro.record.model import Damaged, Record
 from repro.record.probe_output import Event
-from repro.record.probed import has_fingerprints, steps_in, streams_of
+from repro.record.probed import fingerprint_version, has_fingerprints, steps_in, streams_of
 
 # As they follow from each other within a step. "initial" is the weights before an optimizer's first step.
 _ORDER = ("initial", "batch", "loss", "gradient", "lr", "parameter", "optimizer", "length")
@@ -25,6 +25,8 @@ _TOLD = {
     "optimizer": "the optimizer's state of {}",
 }
 _FLOAT_DIGITS = 9
+# A scaler may skip so many steps at the start, which have no loss.
+_MOST_SKIPPED = 20
 Stream = dict[str, Any]
 
 
@@ -84,12 +86,16 @@ def _compared(a: Record, b: Record, span: _Range, launch: int | None) -> Compari
     if sorted(one["rank"] for one in left) != sorted(one["rank"] for one in right):
         told = f"the runs have different ranks: {len(left)} against {len(right)} process(es) trained"
         return Comparison("differs", told, steps, _FLOAT_DIGITS, evidence="probe")
+    if len(set(map(fingerprint_version, (*left, *right)))) > 1:
+        return _by_losses_alone(a, left, b, right, span)
     partings = list(_partings(a, left, b, right, span))
     if not partings:
         ranks = len({stream["rank"] for stream in left})
         where = f"{ranks} rank{'s' * (ranks > 1)}"
         where = f"{ranks} of {left[0]['world']} ranks" if ranks < left[0]["world"] else where
-        told = f"identical over {steps} steps: each loss, gradient, parameter and optimizer state, on {where}"
+        has_losses = any(step["loss"] for stream in left for step in islice(steps_in(a, stream), _MOST_SKIPPED))
+        what = "loss, gradient" if has_losses else "gradient"
+        told = f"identical over {steps} steps: each {what}, parameter and optimizer state, on {where}"
         told += f" (steps {abs(span.ahead) + 1} to {abs(span.ahead) + steps}, after a resume)" * bool(span.ahead)
         return Comparison("identical", told, steps, _FLOAT_DIGITS, evidence="probe")
     first = min(partings, key=lambda one: (one.stream["launch"], one.step, _ORDER.index(one.what)))
@@ -97,6 +103,36 @@ def _compared(a: Record, b: Record, span: _Range, launch: int | None) -> Compari
         told = f"the runs differ in length: one ends after {first.step - 1} steps, and they agree until then"
         return Comparison("differs", told, steps, _FLOAT_DIGITS, first.step, evidence="probe")
     return _described(first, steps, len({stream["launch"] for stream in left}) > 1)
+
+
+def _by_losses_alone(a: Record, left: list[Stream], b: Record, right: list[Stream], span: _Range) -> Comparison:
+    """Two releases may also have counted steps differently, but they saw the same backward passes."""
+    steps = 0
+    for streams in zip(left, right, strict=True):
+        sides = (filter(_has_a_loss, steps_in(run, stream)) for run, stream in zip((a, b), streams, strict=True))
+        for number, (x, y) in enumerate(span.pairs(*sides), 1):
+            if not (x and y):
+                if span.most:
+                    break
+                told = f"the runs differ in length: one ends after {number - 1} steps, and they agree until then"
+                return Comparison("differs", told, steps, _FLOAT_DIGITS, number, evidence="probe")
+            if broken := [loss for loss in (*x["loss"], *y["loss"]) if not math.isfinite(loss)]:
+                raise _NotFinite(number, streams[0]["rank"], broken[0])
+            if x["loss"] != y["loss"]:
+                return _described(
+                    _Parting(number, "loss", streams[0], [], (sum(x["loss"]), sum(y["loss"]))), steps, False
+                )
+            steps = max(steps, number)
+    why = "the weights and gradients were not compared, since two releases of repro made their fingerprints"
+    if not steps:
+        return Comparison("no-losses", f"the probe saw no loss, and {why}", evidence="probe")
+    return Comparison(
+        "identical", f"identical over {steps} steps in each loss; {why}", steps, _FLOAT_DIGITS, evidence="probe"
+    )
+
+
+def _has_a_loss(step: Event) -> bool:
+    return bool(step["loss"]) and not step.get("is_skipped")
 
 
 def _described(first: _Parting, steps: int, has_several_launches: bool) -> Comparison:

@@ -49,6 +49,8 @@ class WholeStep:
         self.ranks, self.number, self.rates = ranks, ranks[0]["step"], ranks[0]["lr"]
         self.has_all_ranks = len(ranks) >= world
         self.inputs: list[Event] = [rank["inputs"] for rank in ranks]
+        self.is_skipped = any(rank.get("is_skipped") for rank in ranks)
+        self.is_model_split = any(rank["values"].get("is_model_split") for rank in ranks)
         self.formats = {name for rank in ranks for name in rank["values"]["formats"]}
 
     @property
@@ -59,18 +61,29 @@ class WholeStep:
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
-        """Those of which every shard is here. Of copies, the first rank's counts."""
-        shards: dict[str, dict[str, Event]] = {}
-        for rank in self.ranks:
-            for name, shard in rank["values"]["tensors"].items():
-                if "before" in shard:
-                    shards.setdefault(name, {}).setdefault(shard["place"], shard)
-        whole = {name: _whole(list(own.values())) for name, own in shards.items()}
+        """Return those of which every shard is here."""
+        whole = {name: _whole(list(shards.values())) for name, shards in self._shards.items()}
         return {name: tensor for name, tensor in whole.items() if tensor}
+
+    @cached_property
+    def _shards(self) -> dict[str, dict[str, list[Event]]]:
+        """By name and place, each rank's copy. What only seems to be a copy is another tensor, named by its rank."""
+        shards: dict[str, dict[str, list[Event]]] = {}
+        for number, rank in enumerate(self.ranks):
+            for name, shard in rank["values"]["tensors"].items():
+                if "before" not in shard:
+                    continue
+                copies = shards.setdefault(name, {}).setdefault(shard["place"], [])
+                if not copies or _is_a_copy(shard, copies[0]):
+                    copies.append(shard)
+                else:
+                    shards[f"{name} of rank {number}"] = {shard["place"]: [shard]}
+        return shards
 
     @property
     def names(self) -> set[str]:
-        return {name for rank in self.ranks for name, one in rank["values"]["tensors"].items() if "before" in one}
+        unread = (name for rank in self.ranks for name in rank["values"].get("unread", ()))
+        return {*self._shards, *unread}
 
     @property
     def unaveraged(self) -> str | None:
@@ -78,7 +91,7 @@ class WholeStep:
         first: dict[tuple[str, str, Any], Any] = {}
         for rank in self.ranks:
             for name, shard in rank["values"]["tensors"].items():
-                gradient = shard.get("gradient")
+                gradient = None if "terms" in shard else shard.get("gradient")
                 if first.setdefault((name, shard["place"], shard.get("before")), gradient) != gradient:
                     return str(name)
         return None
@@ -93,12 +106,24 @@ class WholeStep:
         return {name: summary.times(factor) for name, own in events.items() if (summary := summed(own))}
 
 
-def _whole(shards: list[Event]) -> Tensor | None:
-    if sum(shard["held"] for shard in shards) != shards[0]["size"]:
+def _is_a_copy(a: Event, b: Event) -> bool:
+    kinds = ("before",) if "terms" in a else ("before", "gradient")
+    return all(a.get(kind) == b.get(kind) for kind in kinds)
+
+
+def _whole(places: list[list[Event]]) -> Tensor | None:
+    first = places[0][0]
+    if sum(copies[0]["held"] for copies in places) != first["size"]:
         return None
-    kinds = [kind for kind in _KINDS if all(kind in shard for shard in shards)]
-    parts = {kind: added(unpacked(shard[kind]) for shard in shards) for kind in kinds}
-    return Tensor(shards[0]["size"], shards[0]["format"], parts)
+    kinds = [kind for kind in _KINDS if all(kind in copies[0] for copies in places)]
+    parts = {kind: added(term for copies in places for term in _terms(copies, kind)) for kind in kinds}
+    return Tensor(first["size"], first["format"], parts)
+
+
+def _terms(copies: list[Event], kind: str) -> Iterator[Vector]:
+    """Under sequence parallelism, a gradient is the sum of those of several ranks."""
+    terms = {copy.get("terms", {}).get(kind): copy[kind] for copy in reversed(copies) if kind in copy}
+    return map(unpacked, terms.values())
 
 
 def whole_steps(run: Run) -> Iterator[WholeStep]:

@@ -10,8 +10,9 @@ import sys
 import weakref
 import zlib
 from itertools import islice
-from typing import Any, Iterator, Mapping, NamedTuple, Sequence
+from typing import Any, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
+from .engine import Engine
 from .fingerprint import Fingerprints
 from .finite import first_not_finite
 from .framework import Framework
@@ -20,9 +21,9 @@ from .random_states import random_states
 
 # Any further ones are folded into the last.
 _MOST_IN_A_STEP = 256
-_SMALL_IN_A_BATCH, _MOST_OF_A_BATCH, _DEEPEST = 1 << 18, 1000, 8
-# Larger buffers are masks and tables, which training does not change.
-_LARGEST_BUFFER = 1 << 14
+_MOST_OF_A_BATCH, _DEEPEST = 1000, 8
+# A larger buffer that no checkpoint has is a mask or a cache.
+_LARGEST_CACHE = 1 << 14
 
 
 class Model(NamedTuple):
@@ -43,13 +44,12 @@ class Contents:
     def __init__(self, framework: Framework, notes_state_before: bool = False) -> None:
         self._notes_state_before = notes_state_before
         self.framework, self._fingerprints = framework, Fingerprints(framework)
-        self._of_batches = Fingerprints(framework)
         self._losses: list[Any] = []
         self._batches: list[int] = []
-        self._models: dict[int, Model] = {}
+        self._models: dict[tuple[int, int], Model] = {}
         self._model_count = 0
         self._unreported: set[int] = set()
-        self._first: dict[str, Any] = {}
+        self._before: dict[str, str] = {}
 
     def add_losses(self, tensors: Sequence[Any]) -> None:
         for loss in map(self.framework.as_loss, tensors):
@@ -57,93 +57,110 @@ class Contents:
                 is_folded = len(self._losses) >= _MOST_IN_A_STEP
                 self._losses.append(self._losses.pop() + loss if is_folded else loss)
 
-    def forget_losses(self) -> None:
-        self._losses = []
+    def forget_the_update(self) -> None:
+        self._before = {}
 
-    def first_not_finite(self, optimizer: Any, losses: Sequence[float]) -> tuple[str, str | None] | None:
-        """Its kind and its name. Gradients are searched in the order of the backward pass."""
-        model, parameters = self.trained_by(optimizer)
+    def first_not_finite(self, engine: Engine, losses: Sequence[float]) -> tuple[str, str | None] | None:
+        """Return its kind and its name. Gradients are searched in the order of the backward pass."""
+        model, parameters = self.trained_by(engine)
         if not all(map(math.isfinite, losses)):
             return "loss", None
         # A gradient that is not finite spoils its parameter, so a healthy step needs no pass over the gradients.
-        parameter = first_not_finite(self.framework, list(zip(model.names, parameters)))
-        if not parameter and optimizer is not None:
+        parameter = first_not_finite(self.framework, list(zip(model.names, map(engine.value, parameters))))
+        if not parameter and engine.optimizer is not None:
             return None
-        gradients = [(name, one.grad) for name, one in zip(model.names, parameters)][::-1]
-        if gradient := first_not_finite(self.framework, gradients):
+        gradients = () if engine.consumes_gradients else list(zip(model.names, map(engine.gradient, parameters)))
+        if gradient := first_not_finite(self.framework, gradients[::-1]):
             return "gradient", gradient
         return ("parameter", parameter) if parameter else None
 
     def add_batch(self, batch: Any) -> None:
         found = leaves(self.framework, batch)
-        (digest,), _ = self._of_batches.of([[leaf for leaf in found if not isinstance(leaf, int)]], _SMALL_IN_A_BATCH)
+        (digest,), _ = self._fingerprints.of([[leaf for leaf in found if not isinstance(leaf, int)]])
         folded = self._batches.pop() if len(self._batches) >= _MOST_IN_A_STEP else 0
         self._batches.append(_combined([folded, digest, *(leaf for leaf in found if isinstance(leaf, int))]))
 
-    def trained_by(self, optimizer: Any) -> tuple[Model, list[Any]]:
-        """And its parameters."""
-        parameters = self._without_optimizer() if optimizer is None else self.framework.parameters(optimizer)
-        model = self._models.get(id(optimizer))
-        if not model or (optimizer is not None and len(model.names) != len(parameters)):
-            self._learn(optimizer, parameters, self.framework.top_modules())
-        return self._models[id(optimizer)], parameters
+    def trained_by(self, engine: Engine) -> tuple[Model, list[Any]]:
+        """Return it with its parameters."""
+        parameters = self._without_optimizer(engine) if engine.optimizer is None else engine.parameters()
+        model = self._models.get(_key_of(engine))
+        if not model or (engine.optimizer is not None and len(model.names) != len(parameters)):
+            self._learn(engine, parameters, self._modules_with(parameters))
+        return self._models[_key_of(engine)], parameters
 
-    def before_step(self, optimizer: Any) -> None:
-        """The first weights are gone after the first step."""
-        model, parameters = self.trained_by(optimizer)
+    def _modules_with(self, parameters: Sequence[Any]) -> list[Any]:
+        """A search of all objects is slow, and a trainer may have an optimizer for each tensor."""
+        known = list({id(one): one for model in self._models.values() for one in model.owners}.values())
+        held = {id(parameter) for module in known for parameter in module.parameters()}
+        return known if held.issuperset(map(id, parameters)) else self.framework.top_modules()
+
+    def before_step(self, engine: Engine) -> None:
+        """Note what the update destroys."""
+        model, parameters = self.trained_by(engine)
         if model.number in self._unreported or self._notes_state_before:
-            self._first["initial"] = _text(self._fingerprints.of([[one] for one in parameters])[0], True)
+            self._before["initial"] = self._text_of(_groups(map(engine.value, parameters)))
         if self._notes_state_before:
-            states = [self.framework.state(optimizer, one) for one in parameters]
-            self._first["initial_optimizer"] = _text(self._fingerprints.of(states)[0], True)
+            self._before["initial_optimizer"] = self._text_of(list(map(engine.state, parameters)))
+        if engine.consumes_gradients:
+            # One at a time, since each may be a copy.
+            self._before["gradient"] = self._text_of(_groups(map(engine.gradient, parameters)))
 
-    def _learn(self, optimizer: Any, parameters: list[Any], modules: list[Any]) -> None:
+    def _text_of(self, groups: Iterable[Sequence[Any]]) -> str:
+        return _text(self._fingerprints.of(groups)[0], True)
+
+    def _learn(self, engine: Engine, parameters: list[Any], modules: list[Any]) -> None:
         names, owners = named(parameters, modules)
         buffers = [
             (plain(name), weakref.ref(owner), name)
             for owner in owners
             for name, buffer in owner.named_buffers()
-            if 0 < math.prod(buffer.shape) <= _LARGEST_BUFFER
+            if 0 < math.prod(buffer.shape) <= _LARGEST_CACHE or self.framework.is_saved(owner, name)
         ]
         self._model_count += 1
-        self._models[id(optimizer)] = Model(self._model_count, names, list(map(weakref.ref, owners)), buffers)
-        if optimizer is not None:
-            weakref.finalize(optimizer, self._models.pop, id(optimizer), None)
+        self._models[_key_of(engine)] = Model(self._model_count, names, list(map(weakref.ref, owners)), buffers)
+        if engine.optimizer is not None:
+            weakref.finalize(engine.optimizer, self._models.pop, _key_of(engine), None)
         self._unreported.add(self._model_count)
 
-    def _without_optimizer(self) -> list[Any]:
-        """The parameters that have a gradient after the first backward pass."""
-        if id(None) not in self._models:
+    def _without_optimizer(self, engine: Engine) -> list[Any]:
+        """Return the parameters of the modules that have a gradient after the first backward pass."""
+        if (key := _key_of(engine)) not in self._models:
             modules = [one for one in self.framework.top_modules() if any(p.grad is not None for p in one.parameters())]
             modules.sort(key=lambda module: [(name, tuple(one.shape)) for name, one in module.named_parameters()])
-            self._learn(None, [one for module in modules for one in module.parameters()], modules)
-            self._models[id(None)].modules[:] = map(weakref.ref, modules)
-        return [one for module in self._models[id(None)].owners for one in module.parameters()]
+            self._learn(engine, [one for module in modules for one in module.parameters()], modules)
+            self._models[key].modules[:] = map(weakref.ref, modules)
+        return [one for module in self._models[key].owners for one in module.parameters()]
 
-    def of_step(self, optimizer: Any, in_detail: bool) -> dict[str, Any]:
-        framework = self.framework
-        model, parameters = self.trained_by(optimizer)
+    def of_step(self, engine: Engine, in_detail: bool) -> dict[str, Any]:
+        model, parameters = self.trained_by(engine)
+        step: dict[str, Any] = {"model": model.number}
         if model.number in self._unreported:
             self._unreported.remove(model.number)
-            self._first["names"] = [*model.names, *(name for name, _, _ in model.buffers)]
-        gradients = (getattr(one, "main_grad", None) if one.grad is None else one.grad for one in parameters)
+            step["names"] = [*model.names, *(name for name, _, _ in model.buffers)]
         kinds = {
-            "gradient": [[] if one is None else [one] for one in gradients],
-            "parameter": [*([one] for one in parameters), *_buffers(model)],
-            "optimizer": [] if optimizer is None else [framework.state(optimizer, one) for one in parameters],
+            "gradient": [] if engine.consumes_gradients else list(_groups(map(engine.gradient, parameters))),
+            "parameter": [*_groups(map(engine.value, parameters)), *_buffers(model)],
+            "optimizer": [] if engine.optimizer is None else list(map(engine.state, parameters)),
         }
         totals, losses = self._fingerprints.of([group for one in kinds.values() for group in one], exact=self._losses)
-        first = {
-            kind: text if in_detail or "names" in self._first else combined_text(text)
-            for kind, text in self._first.items()
-        }
-        step = {**first, "model": model.number, "loss": list(map(_as_float, losses))}
         for kind, groups in kinds.items():
             step[kind], totals = _text(totals[: len(groups)], in_detail), totals[len(groups) :]
-        step.update(batch=_text(self._batches, True), rng=random_states(), device_memory=framework.device_memory())
+        for kind, text in self._before.items():
+            step[kind] = text if in_detail or ("names" in step and kind not in kinds) else combined_text(text)
+        step.update(loss=list(map(_as_float, losses)), batch=_text(self._batches, True), rng=random_states())
+        step["device_memory"] = self.framework.device_memory()
         step["memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
-        self._first, self._losses, self._batches = {}, [], []
+        self._before, self._losses, self._batches = {}, [], []
         return step
+
+
+def _key_of(engine: Engine) -> tuple[int, int]:
+    """A stack may show one optimizer another group of parameters at each call."""
+    return id(engine.optimizer), id(engine.first_parameter())
+
+
+def _groups(tensors: Iterable[Any]) -> Iterator[list[Any]]:
+    return ([] if tensor is None else [tensor] for tensor in tensors)
 
 
 def leaves(framework: Framework, value: Any, sorts_keys: bool = True) -> list[Any]:

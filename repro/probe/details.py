@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Sequence
 
 from .contents import Contents, leaves
+from .engine import Engine
 from .inputs import Inputs
 from .state import Probe
 from .values import Values
@@ -19,7 +20,7 @@ class Details:
         self._values = Values(self._framework) if probe.options.level == "modules" else None
         # The modules that are being called, from the outermost.
         self._calls: list[int] = []
-        self._is_training = self._has_gradients = False
+        self._is_training = self._has_gradients = self._is_clipped = False
         # A data set may call modules, and activation checkpointing calls them again in the backward pass.
         self.is_paused = False
         self._stop_following = self._framework.follow_calls(
@@ -62,31 +63,34 @@ class Details:
 
     def before_backward(self) -> None:
         self.inputs.note_draws("model")
-        self._calls, self._has_gradients, self.is_paused = [], False, True
+        self._calls, self.is_paused = [], True
+        self._has_gradients = self._is_clipped = False
 
-    def before_clipping(self, optimizers: Sequence[Any]) -> None:
+    def before_clipping(self, engines: Sequence[Engine]) -> None:
         """Clipping would hide a wrong factor in the loss."""
-        for optimizer in optimizers if self._values else ():
-            self._note_gradients("unclipped", optimizer)
+        if not self._is_clipped:
+            self._is_clipped = True
+            for engine in engines:
+                self._note_gradients("unclipped", engine)
 
-    def before_step(self, optimizer: Any) -> None:
+    def before_step(self, engine: Engine) -> None:
         if self._values:
-            self._values.note_weights("before", *self._contents.trained_by(optimizer))
-            self._note_gradients("gradient", optimizer, self._framework.gradient_factor(optimizer))
+            self._values.note_weights("before", engine, *self._contents.trained_by(engine))
+            self._note_gradients("unclipped" if engine.consumes_gradients else "gradient", engine)
             self._has_gradients = True
 
-    def _note_gradients(self, kind: str, optimizer: Any, factor: Any = None) -> None:
+    def _note_gradients(self, kind: str, engine: Engine) -> None:
         if self._values:
-            self._values.note_gradients(kind, *self._contents.trained_by(optimizer), factor)
+            self._values.note_gradients(kind, engine, *self._contents.trained_by(engine))
 
-    def values_of_step(self, optimizer: Any) -> dict[str, Any] | None:
+    def values_of_step(self, engine: Engine) -> dict[str, Any] | None:
         if not self._values:
             return None
-        model, parameters = self._contents.trained_by(optimizer)
-        self._values.note_weights("before" if optimizer is None else "after", model, parameters)
+        model, parameters = self._contents.trained_by(engine)
+        self._values.note_weights("before" if engine.optimizer is None else "after", engine, model, parameters)
         # As under Lightning, whose passes run inside the step.
         if not self._has_gradients:
-            self._note_gradients("gradient", optimizer)
+            self._note_gradients("gradient", engine)
         return self._values.of_step(model)
 
     def end(self) -> None:

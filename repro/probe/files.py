@@ -173,7 +173,7 @@ class Files:
             self._write({"event": "read", "path": folder})
 
     def _write(self, event: dict[str, Any]) -> None:
-        self._is_full = len(self._seen) > _MOST_REMEMBERED or self._probe.events.size() > EVENTS_LIMIT_BYTES
+        self._is_full = len(self._seen) > _MOST_REMEMBERED or self._probe.events.whole_size() > EVENTS_LIMIT_BYTES
         self._probe.events.write({"event": "too-many-files"} if self._is_full else event)
 
 

@@ -1,7 +1,8 @@
 """Fingerprints of many tensors at once, computed on their device in integers, so that no order of sums matters.
 
-A tensor's bits become lanes of at most 32 bits. Each lane is multiplied by a number that depends on its place, and the
-products are summed modulo 2**64. A large tensor is first reduced to the sums of its rows, which takes one pass over it.
+A tensor's bits become lanes of at most 32 bits. Each lane is multiplied by a random odd number of 64 bits that belongs
+to its place in a row, and the row's products are summed modulo 2**64. The sums of a tensor's rows are lanes again. So
+any one change of bits or of places goes unnoticed with a chance of about 2**-32 at the most.
 """
 
 from __future__ import annotations
@@ -10,109 +11,143 @@ import hashlib
 import math
 import struct
 from itertools import accumulate
-from typing import Any, Hashable, Sequence
+from typing import Any, Hashable, Iterable, Iterator, NamedTuple, Sequence
 
-# Up to this many values, the place of each one counts; in a vector or a few rows, up to the second.
-SMALL, _SMALL_VECTOR, _FEW_ROWS = 2048, 1 << 14, 16
-_ROW_OF_A_VECTOR, _PERIOD, _MOST_LAYOUTS = 512, 4099, 8
+from .framework import TensorOps
+
+ROW = 4096
+# So many values are worked on at once: on a CPU what its cache holds, and on a device enough to keep it busy.
+_AT_ONCE_ON_A_CPU, _AT_ONCE = 1 << 16, 1 << 22
+_WEIGHTS: list[int] = [number | 1 for number in struct.unpack(f"<{ROW}q", hashlib.shake_128(b"repro").digest(8 * ROW))]
 _MASK = (1 << 64) - 1
 
 
-class Arithmetic:
-    """The few operations that a framework must give. Its tensors have `*`, `%`, `//`, slices and `tolist`."""
+class _Piece(NamedTuple):
+    """At most one row of lanes, and the number of the fingerprint that they go into."""
 
-    def parts(self, tensor: Any) -> Sequence[Any]:
-        """The plain tensors that hold this process's share of it."""
-        raise NotImplementedError
+    group: int
+    lanes: Any
 
-    def device(self, tensor: Any) -> Hashable:
-        raise NotImplementedError
 
-    def lanes(self, tensor: Any) -> Any:
-        """Its bits as a vector of integers of at most 32 bits."""
-        raise NotImplementedError
+class _Adder:
+    """Weighted sums on one device."""
 
-    def row_sums(self, tensor: Any, length: int) -> Any:
-        """The lanes of the 64-bit sum of each row's bits. `length` divides its number of values."""
-        raise NotImplementedError
+    def __init__(self, ops: TensorOps, like: Any) -> None:
+        self._ops, self._weights = ops, ops.vector(_WEIGHTS, like)
+        self._at_once = _AT_ONCE_ON_A_CPU if ops.is_on_the_cpu(like) else _AT_ONCE
+        self._first_weights: dict[int, Any] = {}
+        self._ends: dict[tuple[int, ...], Any] = {}
 
-    def joined(self, vectors: Sequence[Any]) -> Any:
-        """As one of 64-bit integers."""
-        raise NotImplementedError
+    def is_exact(self) -> bool:
+        """Try a known answer, since an NPU may sum integers as floats."""
+        numbers = self._ops.vector(_WEIGHTS * 2, self._weights)
+        lanes = struct.unpack(f"<{2 * ROW}i", struct.pack(f"<{ROW}q", *_WEIGHTS))
+        row_sums = [_weighted_sum(lanes[:ROW]), _weighted_sum(lanes[ROW:])] * 2
+        expected = _weighted_sum(struct.unpack("<8i", struct.pack("<4Q", *row_sums)))
+        try:
+            (found,) = self._ops.joined(self.sums(self.rows_of(numbers))).tolist()
+        except (RuntimeError, ValueError, TypeError):
+            return False
+        return bool(found & _MASK == expected)
 
-    def vector(self, numbers: Sequence[int], like: Any) -> Any:
-        raise NotImplementedError
+    def rows_of(self, tensor: Any) -> list[Any]:
+        """Reduce it to a few vectors of at most one row."""
+        ops, count = self._ops, math.prod(tensor.shape)
+        sums, rest = [], []
+        for start in range(0, count, self._at_once):
+            lanes = ops.lanes(tensor if count <= self._at_once else _stretch(tensor, start, start + self._at_once))
+            whole = lanes.shape[0] - lanes.shape[0] % ROW
+            if whole < lanes.shape[0]:
+                # A view would keep a copy of the whole tensor alive.
+                rest.append(lanes[whole:].clone() if whole else lanes)
+            if whole:
+                sums.append(ops.row_sums(lanes[:whole] if rest else lanes, self._weights))
+        if not sums:
+            return rest
+        return [*self.rows_of(sums[0] if len(sums) == 1 else ops.joined(sums)), *rest]
 
-    def sums_at(self, vector: Any, places: Any) -> Any:
-        """Its running sum at those places."""
-        raise NotImplementedError
+    def sums(self, rows: Sequence[Any]) -> list[Any]:
+        """Return vectors that hold, for each row, the running sum of all the products of its batch."""
+        return [self._running_sums(batch) for batch in self.batches(rows)]
+
+    def batches(self, rows: Sequence[Any]) -> Iterator[Sequence[Any]]:
+        size = _AT_ONCE // ROW
+        return (rows[start : start + size] for start in range(0, len(rows), size))
+
+    def _running_sums(self, rows: Sequence[Any]) -> Any:
+        ops, lengths = self._ops, tuple(row.shape[0] for row in rows)
+        if lengths not in self._ends:
+            if len(self._ends) > 64:
+                self._ends.clear()
+            self._ends[lengths] = ops.vector([end - 1 for end in accumulate(lengths)], self._weights)
+        for length in set(lengths) - self._first_weights.keys():
+            self._first_weights[length] = self._weights[:length]
+        weights = ops.joined([self._first_weights[length] for length in lengths])
+        return ops.sums_at(ops.joined(rows) * weights, self._ends[lengths])
 
 
 class Fingerprints:
-    def __init__(self, arithmetic: Arithmetic) -> None:
-        self._ops = arithmetic
-        self._weights: dict[Hashable, Any] = {}
-        self._layouts: dict[Hashable, tuple[Any, Any]] = {}
+    def __init__(self, ops: TensorOps) -> None:
+        self._ops = ops
+        # None for a device whose integers are not exact.
+        self._adders: dict[Hashable, _Adder | None] = {}
 
-    def of(
-        self, groups: Sequence[Sequence[Any]], small: int = SMALL, exact: Sequence[Any] = ()
-    ) -> tuple[list[int], list[list[int]]]:
-        """One for each group of tensors; and the lanes of the `exact` ones. Each device makes one transfer."""
+    def of(self, groups: Iterable[Sequence[Any]], exact: Sequence[Any] = ()) -> tuple[list[int], list[list[int]]]:
+        """Return one for each group of tensors, and the lanes of the `exact` ones. Each device makes one transfer."""
         ops = self._ops
-        totals, copies = [0] * len(groups), [[0]] * len(exact)
-        pieces: dict[Hashable, list[tuple[int, int, Any]]] = {}
+        totals: list[int] = []
+        copies = [[0]] * len(exact)
+        pieces: dict[Hashable, list[_Piece]] = {}
         for index, group in enumerate(groups):
-            parts = [part for tensor in group for part in ops.parts(tensor)]
-            for position, part in enumerate(parts):
-                shape = tuple(part.shape)
-                totals[index] += hash(shape)
-                own = pieces.setdefault(ops.device(part), [])
-                own += ((index, 2 * position + 1, lanes) for lanes in self._lanes(part, shape, small))
-        wanted: dict[Hashable, list[tuple[int, Any]]] = {}
+            totals.append(0)
+            for part in (part for tensor in group for part in ops.parts(tensor)):
+                totals[index] = _folded(totals[index], hash(tuple(part.shape)))
+                own, moved = self._adder_for(part)
+                pieces.setdefault(ops.device(moved), []).extend(_Piece(index, row) for row in own.rows_of(moved))
+        wanted: dict[Hashable, list[_Piece]] = {}
         for index, tensor in enumerate(exact):
-            wanted.setdefault(ops.device(tensor), []).append((index, ops.lanes(tensor)))
-        for device in {*pieces, *wanted}:
-            summed, copied = pieces.get(device, []), wanted.get(device, [])
-            vectors = [self._running_sums(device, [lanes for _, _, lanes in summed])] if summed else []
-            vectors += (lanes for _, lanes in copied)
+            wanted.setdefault(ops.device(tensor), []).append(_Piece(index, ops.lanes(tensor)))
+        for device in sorted({*pieces, *wanted}, key=str):
+            summed, copied, adder = pieces.get(device, []), wanted.get(device, []), self._adders.get(device)
+            vectors = adder.sums([piece.lanes for piece in summed]) if adder else []
+            vectors += (piece.lanes for piece in copied)
             numbers = iter(ops.joined(vectors).tolist() if vectors else ())
-            before = 0
-            for (index, factor, _), running in zip(summed, numbers):
-                totals[index] += factor * (running - before)
-                before = running
-            for index, lanes in copied:
-                copies[index] = [next(numbers) for _ in range(lanes.shape[0])]
-        return [total & _MASK for total in totals], copies
+            for batch in adder.batches(summed) if adder else ():
+                before = 0
+                for piece, running in zip(batch, numbers):
+                    totals[piece.group] = _folded(totals[piece.group], running - before)
+                    before = running
+            for piece in copied:
+                copies[piece.group] = [next(numbers) for _ in range(piece.lanes.shape[0])]
+        return totals, copies
 
-    def _lanes(self, tensor: Any, shape: tuple[int, ...], small: int) -> list[Any]:
-        ops, count = self._ops, math.prod(shape)
-        rows = next((length for length in shape if length > 1), 1)
-        if count > small and _FEW_ROWS <= rows < count:
-            return [ops.row_sums(tensor, count // rows)]
-        if count <= max(small, _SMALL_VECTOR):
-            return [ops.lanes(tensor)] if count else []
-        flat, end = tensor.reshape([-1]), count - count % _ROW_OF_A_VECTOR
-        return [
-            ops.row_sums(flat[:end], _ROW_OF_A_VECTOR),
-            *([ops.lanes(flat[end:])] if end < count else []),
-        ]
+    def _adder_for(self, tensor: Any) -> tuple[_Adder, Any]:
+        """Return it with the tensor, which is copied to the CPU where its own device cannot be trusted."""
+        device = self._ops.device(tensor)
+        if device not in self._adders:
+            adder = _Adder(self._ops, tensor)
+            self._adders[device] = adder if adder.is_exact() else None
+        if trusted := self._adders[device]:
+            return trusted, tensor
+        if self._ops.is_on_the_cpu(tensor):
+            raise RuntimeError("sums of 64-bit integers are not exact here, so no fingerprint can be trusted")
+        return self._adder_for(tensor.cpu())
 
-    def _running_sums(self, device: Hashable, lanes: list[Any]) -> Any:
-        ops, lengths = self._ops, tuple(one.shape[0] for one in lanes)
-        if (device, lengths) not in self._layouts:
-            if len(self._layouts) >= _MOST_LAYOUTS:
-                del self._layouts[next(iter(self._layouts))]
-            weights = self._weights_up_to(max(lengths), device, lanes[0])
-            ends = ops.vector([end - 1 for end in accumulate(lengths)], lanes[0])
-            self._layouts[device, lengths] = ops.joined([weights[:length] for length in lengths]), ends
-        weights, ends = self._layouts[device, lengths]
-        return ops.sums_at(ops.joined(lanes) * weights, ends)
 
-    def _weights_up_to(self, length: int, device: Hashable, like: Any) -> Any:
-        """Odd, so that no change of one lane is lost. They draw on no random generator of the trainer's."""
-        if device not in self._weights or self._weights[device].shape[0] < length:
-            numbers = struct.unpack(f"<{_PERIOD}q", hashlib.shake_128(b"repro").digest(8 * _PERIOD))
-            period = self._ops.vector([number | 1 for number in numbers], like)
-            factors = self._ops.vector(range(1, 2 * (length // _PERIOD + 1), 2), like)
-            self._weights[device] = (factors.reshape([-1, 1]) * period.reshape([1, -1])).reshape([-1])
-        return self._weights[device]
+def _folded(total: int, number: int) -> int:
+    return (total * _WEIGHTS[0] + number) & _MASK
+
+
+def _weighted_sum(lanes: Sequence[int]) -> int:
+    return sum(lane * weight for lane, weight in zip(lanes, _WEIGHTS)) & _MASK
+
+
+def _stretch(tensor: Any, start: int, end: int) -> Any:
+    """Return those of its values, in their order. Of one that is not contiguous, little more than they are copied."""
+    if tensor.is_contiguous() or len(tensor.shape) == 1:
+        return tensor.reshape([-1])[start:end]
+    length = math.prod(tensor.shape[1:])
+    first, last = start // length, (end - 1) // length
+    if first == last:
+        return _stretch(tensor[first], start - first * length, end - first * length)
+    return tensor[first : last + 1].reshape([-1])[start - first * length : end - first * length]

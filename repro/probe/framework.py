@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple, Sequence
-
-from .fingerprint import Arithmetic
+from typing import Any, Callable, Hashable, NamedTuple, Sequence
 
 
 class Shard(NamedTuple):
@@ -19,28 +17,50 @@ class Shard(NamedTuple):
     # Its values in a vector, and the place of the first of them in the whole tensor.
     flat: Any
     start: int = 0
+    # Of a gradient that is still to be summed over ranks: which term this is, and its factor.
+    term: str = ""
+    factor: float = 1
 
 
-class Framework(Arithmetic):
+class TensorOps:
+    """The few operations that a fingerprint needs. Tensors have `*`, slices, `reshape`, `cpu` and `tolist`."""
+
+    def parts(self, tensor: Any) -> Sequence[Any]:
+        """Return the plain tensors that hold this process's share of it."""
+        raise NotImplementedError
+
+    def device(self, tensor: Any) -> Hashable:
+        raise NotImplementedError
+
+    def is_on_the_cpu(self, tensor: Any) -> bool:
+        raise NotImplementedError
+
+    def lanes(self, tensor: Any) -> Any:
+        """Return its bits as a vector of integers of at most 32 bits."""
+        raise NotImplementedError
+
+    def row_sums(self, lanes: Any, weights: Any) -> Any:
+        """Cut the lanes into rows as long as the weights, and return each one's weighted sum in 64 bits."""
+        raise NotImplementedError
+
+    def joined(self, vectors: Sequence[Any]) -> Any:
+        """Return them as one vector of 64-bit integers."""
+        raise NotImplementedError
+
+    def vector(self, numbers: Sequence[int], like: Any) -> Any:
+        raise NotImplementedError
+
+    def sums_at(self, vector: Any, places: Any) -> Any:
+        """Return its running sum at those places."""
+        raise NotImplementedError
+
+
+class Framework(TensorOps):
     def is_tensor(self, value: Any) -> bool:
         raise NotImplementedError
 
     def place(self) -> dict[str, Any]:
         """This process's `framework`, `rank`, `world` and `threads`."""
-        raise NotImplementedError
-
-    def rates(self, optimizer: Any) -> list[float]:
-        """Without waiting for a device."""
-        raise NotImplementedError
-
-    def steps_taken(self, optimizer: Any) -> int | None:
-        """By the optimizer's own count, which a checkpoint restores."""
-        raise NotImplementedError
-
-    def parameters(self, optimizer: Any) -> list[Any]:
-        raise NotImplementedError
-
-    def state(self, optimizer: Any, parameter: Any) -> list[Any]:
         raise NotImplementedError
 
     def top_modules(self) -> list[Any]:
@@ -100,6 +120,18 @@ class Framework(Arithmetic):
     def values_at(self, flat: Any, places: Sequence[int]) -> list[float]:
         raise NotImplementedError
 
-    def gradient_factor(self, optimizer: Any = None) -> Any:
-        """What undoes a scaling of the loss: in a backward pass, or before that optimizer's step. None for 1."""
+    def gradient_factor(self) -> Any:
+        """Return what undoes the scaling of the loss in this backward pass, or None."""
+        raise NotImplementedError
+
+    def is_capturing(self) -> bool:
+        """Tell whether a graph is being captured, which a transfer from the device would break."""
+        return False
+
+    def is_split(self, module: Any) -> bool:
+        """Tell whether ranks compute with different parts of its weights, as in tensor parallelism."""
+        return False
+
+    def is_saved(self, module: Any, buffer: str) -> bool:
+        """Tell whether the module's `state_dict` has that buffer."""
         raise NotImplementedError

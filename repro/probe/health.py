@@ -23,7 +23,7 @@ from .state import Probe, is_library, rank_by_variables
 # A process ignores it unless it has a handler.
 SIGNAL = _signal.SIGURG
 # The fields are those of the runner's `Beat`.
-BEAT = struct.Struct("<dqdqqq")
+BEAT = struct.Struct("<dqdqqqq")
 _MOST_INTERVALS, _LONGEST_MESSAGE = 21, 2000
 
 
@@ -39,7 +39,7 @@ class Health:
         self._page: Any = None
         self._intervals: deque[float] = deque(maxlen=_MOST_INTERVALS)
         self._step, self._stepped_at, self._usual, self._nan_step = 0, 0.0, 0.0, 0
-        self._begun = 0
+        self._begun = self._passes = 0
         self._main_thread, self._has_a_thread = get_ident(), False
 
     def path(self, ending: str, pid: int = 0) -> str:
@@ -102,10 +102,11 @@ class Health:
     def beat(self) -> None:
         if self._page is not None:
             state = self._step, self._usual, self.has_scaler, self._nan_step, max(self._begun, self._step)
-            BEAT.pack_into(self._page, 0, time.time(), *state)
+            BEAT.pack_into(self._page, 0, time.time(), *state, self._passes)
 
     def note_backward(self, step: int) -> None:
         self._begun = step
+        self._passes += 1
         self.beat()
 
     def note_step(self, step: int) -> None:

@@ -6,7 +6,7 @@ import functools
 import importlib.util
 import operator
 import sys
-from types import MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, Callable
 
 Action = Callable[[Any], None]
@@ -71,6 +71,40 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any], is_traced: Callable
     else:
         setattr(owner, name, replacement)
     return replacement
+
+
+def wrap_in_subclasses(
+    base: type, name: str, wrapper: Callable[..., Any], is_traced: Callable[[], bool] | None = None
+) -> None:
+    """Wrap a method wherever the class or a subclass defines it, also a later one. Only the outermost call is seen."""
+
+    def wrap_in(owner: type) -> None:
+        def outermost(original: Callable[..., Any], instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if next(kind for kind in type(instance).__mro__ if name in vars(kind)) is owner:
+                return wrapper(original, instance, *args, **kwargs)
+            return original(instance, *args, **kwargs)
+
+        if isinstance(vars(owner).get(name), (FunctionType, _PickledAsTheOriginal)):
+            wrap(owner, name, outermost, is_traced)
+
+    earlier = vars(base).get("__init_subclass__")
+
+    def on_a_subclass(owner: type, /, **kwargs: Any) -> None:
+        (earlier.__get__(None, owner) if earlier else super(base, owner).__init_subclass__)(**kwargs)  # type: ignore[arg-type]
+        wrap_in(owner)
+
+    for owner in subclasses_of(base):
+        wrap_in(owner)
+    base.__init_subclass__ = classmethod(on_a_subclass)  # type: ignore[assignment,method-assign]
+
+
+def subclasses_of(base: type) -> set[type]:
+    """Return it with all that derive from it."""
+    kinds, pending = set(), [base]
+    while pending:
+        kinds.add(kind := pending.pop())
+        pending += type.__subclasses__(kind)
+    return kinds
 
 
 class _PickledAsTheOriginal:

@@ -85,7 +85,7 @@ class Inputs:
         """Of a module that no other has called."""
         framework = self._framework
         data = [part for one in tensors if not framework.needs_gradient(one) for part in framework.parts(one)]
-        (digest,), _ = self._fingerprints.of([data], _MOST_INTEGERS)
+        (digest,), _ = self._fingerprints.of([data])
         self._digest = zlib.crc32(repr((self._digest, digest)).encode())
         self._calls += 1
         # The later ones are often masks and positions, which depend on the padding.

@@ -6,15 +6,14 @@ import gc
 import re
 from typing import Any, Callable, Iterable, Sequence
 
+from .imports import subclasses_of
+
 _WRAPPERS = r"^(module\.)+|(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module|_forward_module)\."
 
 
 def top_modules(base: type, children: Callable[[Any], Iterable[Any]]) -> list[Any]:
     """Those that no other holds. A search finds also a model that was copied or unpickled."""
-    kinds, pending = set(), [base]
-    while pending:
-        kinds.add(kind := pending.pop())
-        pending += type.__subclasses__(kind)
+    kinds = subclasses_of(base)
     # `isinstance` would wake lazy proxies.
     modules = [one for one in gc.get_objects() if type(one) in kinds and hasattr(one, "_parameters")]
     inner = {id(child) for module in modules for child in children(module)}

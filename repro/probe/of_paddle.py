@@ -6,6 +6,7 @@ import math
 import os
 from typing import Any, Callable, Hashable, Sequence
 
+from .engine import Engine
 from .framework import Framework, Shard
 from .imports import wrap
 from .names import top_modules
@@ -35,11 +36,11 @@ class Paddle(Framework):
         flat = _at_the_start(tensor).reshape([-1])
         return flat.view(self._integers.get(tensor.element_size(), "int32")).astype("int32")
 
-    def row_sums(self, tensor: Any, length: int) -> Any:
-        rows = _at_the_start(tensor).reshape([-1, length])
-        if length * tensor.element_size() % 8 or tensor.element_size() >= 8:
-            return self.lanes(rows).reshape([rows.shape[0], -1]).sum(1, dtype="int64").view("int32")
-        return rows.view("int64").sum(1).view("int32")
+    def is_on_the_cpu(self, tensor: Any) -> bool:
+        return bool(tensor.place.is_cpu_place())
+
+    def row_sums(self, lanes: Any, weights: Any) -> Any:
+        return (lanes.reshape([-1, weights.shape[0]]).astype("int64") * weights).sum(1)
 
     def joined(self, vectors: Sequence[Any]) -> Any:
         if len({vector.dtype for vector in vectors}) > 1:
@@ -55,19 +56,6 @@ class Paddle(Framework):
     def place(self) -> dict[str, Any]:
         world, threads = self._paddle.distributed.get_world_size(), os.environ.get("OMP_NUM_THREADS")
         return {"framework": "paddle", "rank": rank_by_variables(), "world": world, "threads": threads}
-
-    def rates(self, optimizer: Any) -> list[float]:
-        return [float(optimizer.get_lr())]
-
-    def parameters(self, optimizer: Any) -> list[Any]:
-        listed = optimizer._parameter_list or []
-        return [one for entry in listed for one in (entry["params"] if isinstance(entry, dict) else [entry])]
-
-    def state(self, optimizer: Any, parameter: Any) -> list[Any]:
-        return [own[parameter.name] for own in optimizer._accumulators.values() if parameter.name in own]
-
-    def steps_taken(self, optimizer: Any) -> int | None:
-        return None
 
     def named_modules(self, module: Any) -> list[tuple[str, Any]]:
         return list(module.named_sublayers(include_self=True))
@@ -134,8 +122,29 @@ class Paddle(Framework):
     def values_at(self, flat: Any, places: Sequence[int]) -> list[float]:
         return list(self._paddle.gather(flat, self.vector(places, flat)).astype("float32").tolist())
 
-    def gradient_factor(self, optimizer: Any = None) -> Any:
+    def gradient_factor(self) -> Any:
         return None
+
+    def is_saved(self, module: Any, buffer: str) -> bool:
+        *path, name = buffer.split(".")
+        for part in path:
+            module = getattr(module, part)
+        return name not in module._non_persistable_buffer_names_set
+
+
+class PaddleEngine(Engine):
+    def __init__(self, framework: Paddle, optimizer: Any) -> None:
+        super().__init__(optimizer)
+
+    def rates(self) -> list[float]:
+        return [float(self.optimizer.get_lr())]
+
+    def parameters(self) -> list[Any]:
+        listed = self.optimizer._parameter_list or []
+        return [one for entry in listed for one in (entry["params"] if isinstance(entry, dict) else [entry])]
+
+    def state(self, parameter: Any) -> list[Any]:
+        return [own[parameter.name] for own in self.optimizer._accumulators.values() if parameter.name in own]
 
 
 def _at_the_start(tensor: Any) -> Any:
@@ -150,9 +159,10 @@ def follow(paddle: Any, steps: Steps, probe: Probe) -> None:
     def step(original: Function, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not paddle.in_dynamic_mode():
             return original(optimizer, *args, **kwargs)
-        steps.before_step(framework, optimizer)
+        engine = PaddleEngine(framework, optimizer)
+        steps.before_step(framework, engine)
         result = original(optimizer, *args, **kwargs)
-        steps.after_step(framework, optimizer)
+        steps.after_step(framework, engine)
         return result
 
     def wrap_steps_of(kind: type) -> None:
@@ -166,7 +176,7 @@ def follow(paddle: Any, steps: Steps, probe: Probe) -> None:
         """AdamW does not call its base class's `__init__`."""
         probe.safely(wrap_steps_of, kind)
         optimizer: Any = object.__new__(kind)
-        steps.add_optimizer(framework, optimizer)
+        steps.add_optimizer(framework, optimizer, PaddleEngine)
         return optimizer
 
     def backward(original: Function, tensors: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -9,11 +9,12 @@ import time
 from typing import Any, Callable, Hashable, Sequence
 
 from .framework import Framework, Shard
-from .imports import wrap
+from .imports import wrap, wrap_in_subclasses
 from .names import top_modules
 from .state import Probe, rank_by_variables
 from .steps import Steps
-from .torch_shards import Shards
+from .torch_engine import TorchEngine
+from .torch_shards import Shards, has_memory
 
 Function = Callable[..., Any]
 _EXIT_PAUSE_SECONDS = 0.05
@@ -26,7 +27,11 @@ class Torch(Framework):
         self._integers = {1: torch.uint8, 2: torch.int16}
         # A loss that a GradScaler has just scaled, by id, and the loss itself.
         self.unscaled: tuple[int, Any] = (0, None)
+        # The last one that has scaled a loss, and the one whose `step` is running.
         self.scaler: Any = None
+        self.stepping_scaler: Any = None
+        # During the backward pass of an engine that scales the loss itself.
+        self.engines_scale: float | None = None
         self.autocast_formats: set[str] = set()
         self._shards = Shards()
         # Unlike `is_compiling`, it is true only in code that Dynamo traces, and not in other threads meanwhile.
@@ -34,6 +39,9 @@ class Torch(Framework):
 
     def is_tensor(self, value: Any) -> bool:
         return isinstance(value, self._torch.Tensor)
+
+    def is_plain(self, value: Any) -> bool:
+        return type(value) in self._plain
 
     def parts(self, tensor: Any) -> Sequence[Any]:
         if type(tensor) not in self._plain and hasattr(tensor, "__tensor_flatten__"):
@@ -44,7 +52,7 @@ class Torch(Framework):
         if tensor.is_sparse:
             return [tensor._indices(), tensor._values()]
         # FSDP frees the memory of a parameter, and keeps its shape.
-        is_readable = tensor.layout is self._torch.strided and not tensor.is_meta and tensor.data_ptr()
+        is_readable = tensor.layout is self._torch.strided and not tensor.is_meta and has_memory(tensor)
         return [tensor.detach() if tensor.requires_grad else tensor] if is_readable else []
 
     def device(self, tensor: Any) -> Hashable:
@@ -56,15 +64,11 @@ class Torch(Framework):
             flat = flat.as_strided(flat.shape, (1,))
         return flat.view(self._integers.get(tensor.element_size(), self._torch.int32))
 
-    def row_sums(self, tensor: Any, length: int) -> Any:
-        tensor, size, torch = tensor.contiguous(), tensor.element_size(), self._torch
-        # In a sum of 64-bit values, two changed signs would cancel.
-        if length * size % 8 or size >= 8:
-            return self.lanes(tensor).view(tensor.numel() // length, -1).sum(1, dtype=torch.int64).view(torch.int32)
-        # Words of 64 bits are summed several times as fast, and must be aligned.
-        aligned = tensor.clone() if tensor.storage_offset() * size % 8 else tensor
-        rows = aligned if aligned.ndim == 2 and aligned.stride() == (length, 1) else aligned.view(-1, length)
-        return rows.view(torch.int64).sum(1).view(torch.int32)
+    def is_on_the_cpu(self, tensor: Any) -> bool:
+        return bool(tensor.device.type == "cpu")
+
+    def row_sums(self, lanes: Any, weights: Any) -> Any:
+        return lanes.view(-1, len(weights)).long().mul_(weights).sum(1)
 
     def joined(self, vectors: Sequence[Any]) -> Any:
         return self._torch.cat(list(vectors)).long()
@@ -81,28 +85,8 @@ class Torch(Framework):
         rank, world = (group.get_rank(), group.get_world_size()) if is_joined else (rank_by_variables(), 1)
         return {"framework": "torch", "rank": rank, "world": world, "threads": self._torch.get_num_threads()}
 
-    def rates(self, optimizer: Any) -> list[float]:
-        rates = (group.get("lr") for group in optimizer.param_groups)
-        return [float(rate) for rate in rates if rate is not None and (not self.is_tensor(rate) or rate.is_cpu)]
-
-    def parameters(self, optimizer: Any) -> list[Any]:
-        if self._is_capturing():
-            raise RuntimeError("the step is being captured in a graph, which a transfer would break")
-        return [parameter for group in optimizer.param_groups for parameter in group["params"]]
-
-    def state(self, optimizer: Any, parameter: Any) -> list[Any]:
-        # ZeroRedundancyOptimizer keeps this rank's share in another one.
-        state = getattr(optimizer, "optim", optimizer).state.get(parameter, {})
-        # A checkpoint may restore them in another order.
-        return [state[key] for key in sorted(state, key=str) if self.is_tensor(state[key])]
-
-    def steps_taken(self, optimizer: Any) -> int | None:
-        optimizer = getattr(optimizer, "optim", optimizer)
-        holders = (*optimizer.state.values(), *optimizer.param_groups)
-        count: Any = next((one["step"] for one in holders if isinstance(one, dict) and "step" in one), None)
-        is_number = isinstance(count, (int, float)) or (type(count) in self._plain and count.numel() == 1)
-        # Reading a device's tensor would break a graph that is being captured.
-        return int(count) if is_number and not self._is_capturing() else None
+    def rank_in(self, group: Any) -> int:
+        return int(self._torch.distributed.get_rank(group))
 
     def top_modules(self) -> list[Any]:
         return top_modules(self._torch.nn.Module, lambda module: vars(module).get("_modules", {}).values())
@@ -116,7 +100,8 @@ class Torch(Framework):
         parts = self.parts(tensor) if self.is_tensor(tensor) else ()
         if len(parts) != 1 or parts[0].numel() != 1 or not parts[0].is_floating_point():
             return None
-        return parts[0].reshape(1).to(self._torch.promote_types(parts[0].dtype, self._torch.float32), copy=True)
+        loss = parts[0].reshape(1).to(self._torch.promote_types(parts[0].dtype, self._torch.float32), copy=True)
+        return loss / self.engines_scale if self.engines_scale else loss
 
     def device_memory(self) -> int | None:
         device = self._accelerator()
@@ -160,15 +145,12 @@ class Torch(Framework):
 
     def hidden_formats(self, modules: Sequence[Any]) -> set[str]:
         torch, formats = self._torch, set(self.autocast_formats)
-        if device := self._accelerator():
-            has_convolutions = any(isinstance(one, torch.nn.modules.conv._ConvNd) for one in modules)
-            # Convolutions take TF32 on a GPU, and HF32 on an NPU, unless they are told not to.
-            if (
-                has_convolutions
-                or _allows_tf32(torch.backends.cuda.matmul)
-                or _allows_tf32(getattr(device, "matmul", None))
-            ):
-                formats.add("tf32")
+        if not (device := self._accelerator()):
+            return formats
+        # These take TF32 on a GPU, and HF32 on an NPU, unless they are told not to.
+        by_default = any(isinstance(one, (torch.nn.modules.conv._ConvNd, torch.nn.RNNBase)) for one in modules)
+        if by_default or _allows_tf32(torch.backends.cuda.matmul) or _allows_tf32(getattr(device, "matmul", None)):
+            formats.add("tf32")
         return formats
 
     def count(self, tensor: Any) -> int:
@@ -191,18 +173,24 @@ class Torch(Framework):
     def values_at(self, flat: Any, places: Sequence[int]) -> list[float]:
         return list(flat.index_select(0, self.vector(places, flat)).float().tolist())
 
-    def gradient_factor(self, optimizer: Any = None) -> Any:
-        # A fused optimizer unscales the gradients itself.
-        scale: Any = (
-            getattr(self.scaler, "_scale", None) if optimizer is None else getattr(optimizer, "grad_scale", None)
-        )
-        return 1 / scale if self.is_tensor(scale) else None
+    def gradient_factor(self) -> Any:
+        scale: Any = self.engines_scale or getattr(self.scaler, "_scale", None)
+        return None if scale is None else 1 / scale
 
-    def _is_capturing(self) -> bool:
+    def is_split(self, module: Any) -> bool:
+        placements = (one for weight in module._parameters.values() for one in getattr(weight, "placements", ()))
+        return any(not placement.is_replicate() for placement in placements)
+
+    def is_saved(self, module: Any, buffer: str) -> bool:
+        path, _, name = buffer.rpartition(".")
+        return name not in getattr(module.get_submodule(path), "_non_persistent_buffers_set", ())
+
+    def is_capturing(self) -> bool:
         return bool((device := self._accelerator()) and device.is_current_stream_capturing())
 
     def _accelerator(self) -> Any:
-        devices = (getattr(self._torch, kind, None) for kind in ("cuda", "npu"))
+        # `transfer_to_npu` makes `torch.cuda` answer for the NPU.
+        devices = (getattr(self._torch, kind, None) for kind in ("npu", "cuda"))
         return next((device for device in devices if device and device.is_initialized()), None)
 
 
@@ -224,7 +212,7 @@ def follow(torch: Any, steps: Steps, probe: Probe) -> None:
 
     def made(init: Function, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
         init(optimizer, *args, **kwargs)
-        steps.add_optimizer(framework, optimizer)
+        steps.add_optimizer(framework, optimizer, TorchEngine)
 
     around_backward, note_batch = outside_graphs(steps.backward), outside_graphs(steps.batch)
 
@@ -246,25 +234,39 @@ def follow(torch: Any, steps: Steps, probe: Probe) -> None:
             framework.unscaled, framework.scaler = (id(scaled), outputs.detach()), scaler
         return scaled
 
-    def scaled_step(original: Function, scaler: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not scaler.is_enabled():
-            return original(scaler, *args, **kwargs)
-        return around_scaled_step(lambda: original(scaler, *args, **kwargs))
+    def scaled_step(original: Function, scaler: Any, /, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        if not scaler.is_enabled() or not isinstance(optimizer, torch.optim.Optimizer):
+            return original(scaler, optimizer, *args, **kwargs)
+        return under_a_scaler(scaler, optimizer, lambda: original(scaler, optimizer, *args, **kwargs))
 
-    around_scaled_step = outside_graphs(steps.scaled_step)
+    @outside_graphs
+    def under_a_scaler(scaler: Any, optimizer: Any, step: Callable[[], Any]) -> Any:
+        framework.stepping_scaler = scaler
+        try:
+            return steps.scaled_step(framework, TorchEngine(framework, optimizer, is_skipped=True), step)
+        finally:
+            framework.stepping_scaler = None
+
+    def follow_deepspeed(module: Any) -> None:
+        from .of_deepspeed import follow
+
+        follow(module, framework, steps, probe.even_if_off)
+
     scalers = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
     _follow_optimizers(framework, steps, outside_graphs)
     wrap(torch.optim.Optimizer, "__init__", made)
     # TorchScript and Dynamo know the public function by its identity. Before torch 2.3 there is no other.
     has_private = hasattr(torch.autograd, "_engine_run_backward")
     wrap(torch.autograd, "_engine_run_backward" if has_private else "backward", backward)
-    wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", next_batch)
-    wrap(scalers, "step", scaled_step)
+    # torch_npu sets its own `__next__` at each epoch, and its scaler overrides both methods.
+    wrap_in_subclasses(torch.utils.data.dataloader._BaseDataLoaderIter, "_next_data", next_batch)
+    wrap_in_subclasses(scalers, "step", scaled_step)
+    probe.after_import("deepspeed.runtime.engine", follow_deepspeed)
     if probe.options.is_a_test:
         # A rank aborts if Python exits while a thread of gloo waits to free a collective, which leaves no verdict.
         atexit.register(time.sleep, _EXIT_PAUSE_SECONDS)
     if steps.is_full:
-        wrap(scalers, "scale", scale, framework.is_compiling)
+        wrap_in_subclasses(scalers, "scale", scale, framework.is_compiling)
     if probe.options.has_details:
         from .torch_details import follow_details
 
@@ -273,7 +275,9 @@ def follow(torch: Any, steps: Steps, probe: Probe) -> None:
 
 def _follow_optimizers(framework: Torch, steps: Steps, outside_graphs: Callable[[Function], Function]) -> None:
     is_compiling, compiled = framework.is_compiling, steps.compiled
-    note_before, note_after = outside_graphs(steps.before_step), outside_graphs(steps.after_step)
+    compiled.engine_of = lambda optimizer: TorchEngine(framework, optimizer)
+    note_before = outside_graphs(lambda optimizer: steps.before_step(framework, TorchEngine(framework, optimizer)))
+    note_after = outside_graphs(lambda optimizer: steps.after_step(framework, TorchEngine(framework, optimizer)))
 
     def may_break_the_graph() -> bool:
         """Only the full probe needs to, for the gradients, and only where the trainer allows it."""
@@ -285,11 +289,11 @@ def _follow_optimizers(framework: Torch, steps: Steps, outside_graphs: Callable[
 
     def before_step(optimizer: Any, *_: Any) -> None:
         if not is_compiling() or may_break_the_graph():
-            note_before(framework, optimizer)
+            note_before(optimizer)
 
     def after_step(optimizer: Any, *_: Any) -> None:
         if not is_compiling() or may_break_the_graph():
-            note_after(framework, optimizer)
+            note_after(optimizer)
         else:
             compiled.optimizer = optimizer
 

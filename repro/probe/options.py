@@ -13,6 +13,8 @@ STOPPED = "stopped"
 STACKS_WANTED, INTACT = "stacks-wanted", "intact"
 # A gradient scaler skips a step whose loss has overflowed, but does not mend so many in a row.
 MOST_SKIPPED_STEPS = 10
+# Fingerprints of different versions cannot be compared.
+FINGERPRINT_VERSION = 2
 # What an experiment can pin. Each takes a seed.
 GENERATORS = ("python", "numpy", "torch", "generator")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Any, Callable
 
-from .imports import wrap
+from .imports import wrap, wrap_in_subclasses
 from .state import Probe
 from .steps import Steps
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .of_torch import Torch
 
 Function = Callable[..., Any]
+_CLIPPERS = {"clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_"}
 
 
 def follow_details(
@@ -67,13 +68,15 @@ def follow_details(
         "__init__": making,
         "_reset": resetting,
         "_next_index": next_index,
-        "__next__": next_batch,
     }
     for name, wrapper in wrappers.items():
         wrap(iterators, name, wrapper)
+    wrap_in_subclasses(iterators, "_next_data", next_batch)
     if probe.options.level == "modules":
         wrap(torch.autocast, "__enter__", entering, framework.is_compiling)
-        wrap(torch.nn.utils, "clip_grad_norm_", clipping, framework.is_compiling)
+        for owner in (torch.nn.utils, torch.nn.utils.clip_grad):
+            for name in _CLIPPERS & vars(owner).keys():
+                wrap(owner, name, clipping, framework.is_compiling)
         probe.after_import(
             "torch.distributed.fsdp", lambda fsdp: wrap(fsdp.FullyShardedDataParallel, "clip_grad_norm_", clipping)
         )

@@ -9,6 +9,11 @@ from .framework import Shard
 from .names import plain
 
 
+def has_memory(tensor: Any) -> bool:
+    """A view into memory that was freed still has an address, which is its offset."""
+    return bool(tensor.data_ptr() > tensor.storage_offset() * tensor.element_size())
+
+
 class Shards:
     def __init__(self) -> None:
         # Of FSDP's first version, by parameter: each part's name, whole size, start in the whole, and range here.
@@ -25,7 +30,7 @@ class Shards:
             return list(_of_a_dtensor(name, tensor))
         tensor = tensor.to_dense() if tensor.is_sparse else tensor
         # FSDP and DeepSpeed free the memory of a parameter, and keep its shape.
-        if tensor.is_meta or tensor.is_complex() or hasattr(tensor, "__tensor_flatten__") or not tensor.data_ptr():
+        if tensor.is_meta or tensor.is_complex() or hasattr(tensor, "__tensor_flatten__") or not has_memory(tensor):
             return []
         flat = tensor.reshape(-1)
         parts = self._flattened.get(id(parameter), [(None, len(flat), 0, slice(None))])
@@ -48,12 +53,16 @@ class Shards:
 def _of_a_dtensor(name: str, tensor: Any) -> Iterator[Shard]:
     mesh, local = tensor.device_mesh, tensor._local_tensor
     starts, lengths = [0] * tensor.ndim, list(tensor.shape)
+    term, factor = [], 1.0
     for axis, (placement, coordinate) in enumerate(zip(tensor.placements, mesh.get_coordinate() or ())):
         if type(placement).__name__ == "Shard":
             chunk = -(-lengths[placement.dim] // mesh.size(axis))
             skipped = min(chunk * coordinate, lengths[placement.dim])
             starts[placement.dim] += skipped
             lengths[placement.dim] = min(chunk, lengths[placement.dim] - skipped)
+        elif type(placement).__name__ == "Partial" and placement.reduce_op in ("sum", "avg"):
+            term.append(coordinate)
+            factor /= mesh.size(axis) if placement.reduce_op == "avg" else 1
         elif not placement.is_replicate():
             return
     if list(local.shape) != lengths:
@@ -64,4 +73,4 @@ def _of_a_dtensor(name: str, tensor: Any) -> Iterator[Shard]:
         whole = local.new_zeros(tensor.shape)
         whole[tuple(slice(first, first + length) for first, length in zip(starts, lengths))] = local
         flat, start = whole.view(-1), 0
-    yield Shard(name, tensor.numel(), local.numel(), str(starts), flat, start)
+    yield Shard(name, tensor.numel(), local.numel(), str(starts), flat, start, str(term or ""), factor)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 from .contents import Model
+from .engine import Engine
 from .framework import Framework, Shard
 from .names import plain
 from .sketches import Sketches, Summary, packed, sampled_places
@@ -22,6 +23,9 @@ class Values:
         # By the module's id, in the order in which they return: it, and the summaries of its output and gradient.
         self._modules: dict[int, tuple[Any, Summary, Summary]] = {}
         self._formats: set[str] = set()
+        # The tensors whose place in the whole is not known.
+        self._unread: set[str] = set()
+        self._is_model_split = False
 
     def add_output(self, module: Any, tensor: Any) -> Summary | None:
         """Gives the summary that takes its gradient."""
@@ -31,33 +35,46 @@ class Values:
             return None
         _, output, gradient = self._modules.setdefault(id(module), (module, Summary(framework), Summary(framework)))
         self._formats.add(framework.number_format(tensor))
+        self._is_model_split |= framework.is_split(module)
         output.add(parts[0])
         return gradient
 
     def add_gradient(self, summary: Summary, tensor: Any) -> None:
-        for part in self._framework.parts(tensor)[:1]:
+        """A compiled function gives None for an output that the loss does not use."""
+        for part in () if tensor is None else self._framework.parts(tensor)[:1]:
             summary.add(part, self._framework.gradient_factor())
 
-    def note_weights(self, when: str, model: Model, parameters: Sequence[Any]) -> None:
-        """`when` is "before" or "after". A few values of each tensor, since an update is a small difference."""
-        for shard in self._shards(model, parameters, parameters):
+    def note_weights(self, when: str, engine: Engine, model: Model, parameters: Sequence[Any]) -> None:
+        """`when` is "before" or "after". A few values of each tensor are kept, since an update is a small change."""
+        for shard in self._shards(engine, model, parameters, engine.value):
             places = [place - shard.start for place in sampled_places(shard.size)]
             own = [place for place in places if 0 <= place < shard.flat.shape[0]]
             values = dict(zip(own, self._framework.values_at(shard.flat, own) if own else ()))
             self._entry(shard)[when] = packed([values.get(place, 0.0) for place in places])
             self._entry(shard)["format"] = self._framework.number_format(shard.flat)
 
-    def note_gradients(self, kind: str, model: Model, parameters: Sequence[Any], factor: Any = None) -> None:
+    def note_gradients(self, kind: str, engine: Engine, model: Model, parameters: Sequence[Any]) -> None:
         """`kind` is "gradient" or "unclipped"."""
-        gradients = [getattr(one, "main_grad", None) if one.grad is None else one.grad for one in parameters]
-        for shard in self._shards(model, parameters, gradients):
-            sketch = self._sketches.of(shard.flat, shard.start)
+        factor = engine.gradient_factor()
+        for shard in self._shards(engine, model, parameters, engine.gradient):
+            sketch = self._sketches.of(shard.flat, shard.start) * shard.factor
             self._entry(shard)[kind] = packed((sketch if factor is None else sketch * factor).tolist())
+            if shard.term:
+                self._entry(shard).setdefault("terms", {})[kind] = shard.term
 
-    def _shards(self, model: Model, parameters: Sequence[Any], tensors: Sequence[Any]) -> Iterator[Shard]:
-        for name, parameter, tensor in zip(model.names, parameters, tensors):
-            if tensor is not None:
-                yield from (one for one in self._framework.shards(name, parameter, tensor, model.owners) if one.held)
+    def _shards(
+        self, engine: Engine, model: Model, parameters: Sequence[Any], tensor_of: Callable[[Any], Any]
+    ) -> Iterator[Shard]:
+        for name, parameter in zip(model.names, parameters):
+            if (tensor := tensor_of(parameter)) is None:
+                continue
+            if span := engine.span(parameter):
+                shards = [Shard(name, span.size, tensor.shape[0], str(span.start), tensor.detach(), span.start)]
+            else:
+                shards = self._framework.shards(name, parameter, tensor, model.owners)
+            if not shards and self._framework.count(tensor):
+                self._unread.add(name)
+            yield from (one for one in shards if one.held)
 
     def _entry(self, shard: Shard) -> dict[str, Any]:
         return self._tensors.setdefault(shard.name, {"size": shard.size, "held": shard.held, "place": shard.place})
@@ -79,6 +96,8 @@ class Values:
             "formats": sorted(formats),
             "tensors": self._tensors,
             "modules": modules,
+            "unread": sorted(self._unread),
+            "is_model_split": self._is_model_split,
         }
         self._begin_step()
         return event

@@ -18,6 +18,7 @@ from repro.record.saves import Save, saves_from
 MOST_WRITTEN, _MOST_ERRORS = 1000, 20
 _OF_A_NAN = ("launch", "rank", "step", "what", "name")
 _LAST_LINE_BYTES = 4 << 20
+STEP_LINES = (b'{"step"', b'{"more_of"')
 Event = dict[str, Any]
 
 
@@ -119,27 +120,29 @@ def _streams(folder: str) -> Iterator[Event]:
         with path.open("rb") as file:
             start = parsed(file.readline())
             file.seek(max(0, file.seek(0, os.SEEK_END) - _LAST_LINE_BYTES))
-            last = next((one for one in map(parsed, reversed(file.read().splitlines())) if one and "step" in one), {})
+            lines = (line for line in reversed(file.read().splitlines()) if line.startswith(STEP_LINES))
+            last = next(filter(None, map(parsed, lines)), {})
         if not (start and last):
             continue
+        steps = last.get("step") or last["more_of"]
         name = f"launch{_launch_of(path)}-rank{start['rank']}"
         if start.pop("attempt") and (earlier := streams.get(f"{name}.jsonl")):
             _continue(path.with_name(f"{name}.jsonl"), path)
-            earlier["steps"] = last["step"]
+            earlier["steps"] = steps
             continue
         # A worker that its launcher restarts, or the next trial of a sweep, has the same rank again.
         seen[name] += 1
         name += f"-{seen[name]}.jsonl" if seen[name] > 1 else ".jsonl"
         path.rename(path.with_name(name))
         del start["event"]
-        streams[name] = {"file": f"probe/{name}", "launch": _launch_of(path), **start, "steps": last["step"]}
+        streams[name] = {"file": f"probe/{name}", "launch": _launch_of(path), **start, "steps": steps}
     return iter(streams.values())
 
 
 def _continue(earlier: Path, later: Path) -> None:
     """A restart's steps replace those that it trained again."""
     with earlier.open("r+b") as target, later.open("rb") as source:
-        steps = (line for line in source if line.startswith(b'{"step"'))
+        steps = (line for line in source if line.startswith(STEP_LINES))
         first, end = next(steps), 0
         number = (parsed(first) or {})["step"]
         for line in target:

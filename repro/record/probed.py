@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from repro.probe.options import Options
 from repro.record.metrics import MOST_POINTS, Point
 from repro.record.model import Record
-from repro.record.probe_output import Event, parsed
+from repro.record.probe_output import STEP_LINES, Event, parsed
+from repro.record.step_updates import joined_steps
 
 
 def streams_of(record: Record) -> list[dict[str, Any]]:
@@ -23,19 +24,17 @@ def main_stream(record: Record) -> dict[str, Any] | None:
 
 def steps_in(record: Record, stream: dict[str, Any]) -> Iterator[Event]:
     with record.open(stream["file"]) as file:
-        yield from (event for line in file if line.startswith(b'{"step"') and (event := parsed(line)))
+        yield from joined_steps(filter(None, (parsed(line) for line in file if line.startswith(STEP_LINES))))
 
 
 def values_in(record: Record, stream: dict[str, Any]) -> Iterator[Event]:
-    """The first steps of a run with `--probe modules`, each with its `values`."""
-    values = None
+    """Give the first steps of a run with `--probe modules`, each with its `values`."""
     with record.open(stream["file"]) as file:
-        for event in filter(None, map(parsed, file)):
-            if "step" in event and not values:
-                return
-            if "step" in event:
-                yield {**event, "values": values}
-            values = event if "values_of" in event else None
+        yield from takewhile(lambda step: "values" in step, joined_steps(filter(None, map(parsed, file))))
+
+
+def fingerprint_version(stream: dict[str, Any]) -> int:
+    return int(stream.get("fingerprint", 1))
 
 
 def is_full(record: Record) -> bool:

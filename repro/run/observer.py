@@ -25,7 +25,7 @@ from repro.record.store import Store
 from repro.run.follower import Follower
 from repro.run.output import Capture, Logs
 from repro.run.probing import Probing, deterministic, probing
-from repro.run.ranks import Ranks
+from repro.run.ranks import Progress, Ranks
 from repro.run.redactor import Secrets
 from repro.run.restarting import Restarter, Restarts
 from repro.run.trackers import offline_variables
@@ -72,7 +72,7 @@ class RunOptions:
     # Has the last word on a launch that passed the checks, given the secrets. Its ReproError ends the run too.
     approve: Callable[[Launch, set[str]], None] | None = None
     # Sees all the output, and says whether the run has gone far enough.
-    is_enough: Callable[[bytes], bool] | None = None
+    is_enough: Callable[[bytes, Progress | None], bool] | None = None
     probe: Options = field(default_factory=Options)
     # Set where the run is protected.
     guard: Guard | None = None
@@ -336,7 +336,8 @@ class LaunchObserver:
     def _ask_if_enough(self, output: bytes) -> None:
         if self._options.is_enough and not self.reason:
             with self._lock:
-                is_enough = self._options.is_enough(output) and not self._probing.counts_steps
+                seen = self._watch.ranks.progress() if self._probing.counts_steps else None
+                is_enough = self._options.is_enough(output, seen)
                 self.reason = "enough" if is_enough else self.reason
 
     def excuse_the_pause(self) -> None:

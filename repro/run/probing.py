@@ -52,9 +52,9 @@ class Probing:
 
     @property
     def counts_steps(self) -> bool:
-        """Whether the limit of steps is in its hands."""
+        """Tell whether it has a limit of steps, and has found a process that trains."""
         with suppress(OSError):
-            return bool(self.options.steps) and any(name.endswith(".steps") for name in os.listdir(self.options.folder))
+            return bool(self.options.steps) and any(name.endswith(".beat") for name in os.listdir(self.options.private))
         return False
 
     @property

@@ -29,6 +29,12 @@ class Beat(NamedTuple):
     nan_step: int
     # The last step that has come to a backward pass.
     begun: int
+    backward_passes: int = 0
+
+
+class Progress(NamedTuple):
+    steps: int
+    backward_passes: int
 
 
 class Registered(NamedTuple):
@@ -99,6 +105,11 @@ class Ranks:
     def beats(self) -> list[Beat]:
         """Of the living ones that train."""
         return [beat for process in self.living() if (beat := self._note_beat(process))]
+
+    def progress(self) -> Progress:
+        """Return the furthest that any has come, as it was last read."""
+        beats = list(self.last_beats.values())
+        return Progress(max((one.step for one in beats), default=0), sum(one.backward_passes for one in beats))
 
     def kill(self) -> None:
         for process in self.living():

@@ -23,7 +23,9 @@ class Recipients:
         """Return the program, as if the signal had been sent to it, unless it could make no use of it."""
         program = process_of(self._program)
         if number in _OF_THE_KEYBOARD:
-            return list(dict.fromkeys([self._program, *self.attached_launches()]))
+            # A shell goes on to its next line unless the last command of the pipeline has died of the signal.
+            beside = (one.pid for one in self.outside_launches() if self._launches and not is_detached(one))
+            return list(dict.fromkeys([self._program, *self.attached_launches(), *beside]))
         if number in CHECKPOINT_SIGNALS and program and not (program.handles(number) or program.ignores(number)):
             return self._handling(number) or [self._program]
         return [self._program]

@@ -59,7 +59,7 @@ def _run(target: Target, top: Path, answers: Path, seconds: float) -> _Outcome:
     launches: list[tuple[Launch, str]] = []
     tail, deadline = bytearray(), time.monotonic() + seconds
 
-    def is_enough(output: bytes) -> bool:
+    def is_enough(output: bytes, _: object) -> bool:
         tail[:] = (tail + output)[-_TAIL_BYTES:]
         return time.monotonic() > deadline
 

@@ -12,9 +12,12 @@ from repro.record.extraction import from_event_files
 from repro.record.log_reader import LogReader
 from repro.record.metrics import Points, step_count
 from repro.run.observer import RunOptions
+from repro.run.ranks import Progress
 
 _MOST_DETAILED_STEPS = 50
 _LOOK_SECONDS, _EVENT_FILE_SECONDS = 0.1, 2
+# The probe's count and the log are this far apart at the most.
+_LAG_SECONDS = 0.75
 
 
 class StepLimit:
@@ -29,7 +32,9 @@ class StepLimit:
         self._steps, self._only_event_files, self._inner, self._environ = steps, only_event_files, inner, environ
         self._reader = LogReader(pattern, only_losses=True)
         self.jobs: list[Job] = []
-        self._started = self._looked = self._searched = time.time()
+        self._started = self._looked = self._searched = self._advanced = time.time()
+        self._seen: Progress | None = None
+        self._logged_while_seen = 0
 
     def applied_to(self, options: RunOptions, by_the_probe: bool = True) -> RunOptions:
         """With `by_the_probe`, logged steps count only where the probe sees none."""
@@ -43,8 +48,8 @@ class StepLimit:
         self.jobs.append(job_of(launch, self._environ))
         return launch
 
-    def is_enough(self, output: bytes) -> bool:
-        """One step more shows that every rank has printed the last one."""
+    def is_enough(self, output: bytes, seen: Progress | None) -> bool:
+        """One step more shows that every rank has printed the last one. `seen` is what the probe has counted."""
         if not self._steps:
             return False
         self._reader.feed(output)
@@ -53,7 +58,16 @@ class StepLimit:
         self._looked, points = now, Points.of([]) if self._only_event_files else self._reader.points()
         if not points and now - self._searched > _EVENT_FILE_SECONDS:
             self._searched, points = now, from_event_files(self.jobs, self._started)
-        return step_count(points) > self._steps
+        logged = step_count(points)
+        if not seen:
+            return logged > self._steps
+        if seen != self._seen:
+            self._seen, self._advanced = seen, now
+        if now - self._advanced < _LAG_SECONDS:
+            self._logged_while_seen = logged
+        # The replay of a captured graph runs no hook.
+        unseen = logged - self._logged_while_seen
+        return unseen > 1 and min(logged, seen.steps + unseen) > self._steps
 
 
 def limited(options: RunOptions, steps: int, environ: Mapping[str, str]) -> RunOptions:

@@ -1,4 +1,4 @@
-"""A fingerprint notices one flipped bit, a negation and swapped rows, in each framework and on each device."""
+"""A fingerprint notices any change of bits or of places, in each framework and on each device."""
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -8,7 +8,7 @@ from repro.probe.fingerprint import Fingerprints
 from tests.support.tools import need_package
 
 SHAPES = st.lists(st.sampled_from([1, 2, 3, 7, 64, 130]), min_size=1, max_size=3) | st.sampled_from(
-    [[5000], [3000, 1], [2, 9001]]
+    [[5000], [3000, 1], [2, 9001], [70, 1024]]
 )
 TYPES = st.sampled_from(["float16", "float32", "float64"])
 examples = settings(max_examples=150, deadline=None, suppress_health_check=list(HealthCheck), derandomize=True)
@@ -56,13 +56,48 @@ def test_small_changes_show(fingerprint, shape, kind, seed):
 
 
 @examples
-@given(SHAPES.filter(lambda shape: shape[0] > 1), TYPES, st.integers(0, 2**32))
-def test_swapped_rows_show(fingerprint, shape, kind, seed):
+@given(SHAPES, TYPES, st.integers(0, 2**32), st.sampled_from([1, 2, 32, 2048, 4096, 65536]))
+def test_a_change_of_places_or_of_two_signs_shows(fingerprint, shape, kind, seed, distance):
+    import numpy as np
+
     array = made(shape, kind, seed)
-    rows = [seed % shape[0], (seed + 1 + seed // 7 % (shape[0] - 1)) % shape[0]]
-    swapped = array.copy()
-    swapped[rows] = array[rows[::-1]]
-    assert (fingerprint(array) == fingerprint(swapped)) == (array.tobytes() == swapped.tobytes())
+    places = [seed % array.size, (seed + distance) % array.size]
+    swapped, negated = array.copy(), array.copy()
+    swapped.flat[places] = array.flat[places[::-1]]
+    negated.flat[places] *= -1
+    for changed in (swapped, negated, *(np.roll(array, distance, axis) for axis in range(array.ndim))):
+        assert (fingerprint(array) == fingerprint(changed)) == (array.tobytes() == changed.tobytes())
+
+
+def test_the_frameworks_and_devices_agree(fingerprint):
+    """The number is in stored records, so another one needs a new FINGERPRINT_VERSION."""
+    import numpy as np
+
+    assert fingerprint(np.arange(70_000, dtype="int32") * 30_011) == 108881406429249916
+
+
+@pytest.mark.parametrize("layout", ["flat", "transposed", "odd-rows"])
+def test_a_huge_tensor_needs_little_memory_beside_it(layout):
+    need_package("torch")
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    from repro.probe.fingerprint import _Adder
+    from repro.probe.of_torch import Torch
+
+    class Largest(TorchDispatchMode):
+        size = 0
+
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            result = op(*args, **kwargs or {})
+            self.size = max(self.size, 0 if op.is_view else result.nbytes)
+            return result
+
+    whole = torch.empty(2000, 50257, dtype=torch.bfloat16, device="meta")
+    tensor = {"flat": whole.view(-1)[1:], "transposed": whole.T, "odd-rows": whole}[layout]
+    with Largest() as largest:
+        _Adder(Torch(torch), tensor).rows_of(tensor)
+    assert 0 < largest.size <= 32 << 20
 
 
 def test_constant_tensors_differ(fingerprint):
@@ -101,6 +136,8 @@ def test_any_layout_of_a_tensor_gives_its_values_fingerprint():
         whole[5],
         whole.bfloat16()[3:],
         whole > 0,
+        torch.randn(3, 300, 301).permute(0, 2, 1),
+        torch.randn(200_001)[::2],
     ):
         assert of(tensor) == of(tensor.clone(memory_format=torch.contiguous_format))
     assert of(torch.eye(3).to_sparse()) != of((2 * torch.eye(3)).to_sparse())

@@ -21,7 +21,7 @@ print("step 1 loss 0.5", "step 2 loss 0.25", sep="\\n", flush=True)
 os.makedirs("out", exist_ok=True), open("out/model.pt", "wb").write(os.urandom(64))
 if len([name for name in os.listdir(sys.argv[1]) if name[0] == "2"]) > 1:
     print("waiting", flush=True)
-    while os.path.exists(f"/proc/{sys.argv[2]}/cwd"):
+    while os.path.exists(f"/proc/{sys.argv[2]}"):
         time.sleep(0.05)
 """
 

@@ -116,6 +116,7 @@ def test_a_new_run_differs_from_a_record_only_in_the_secret_that_changed(at_home
     found = printed(at_home, "diff", "full", "last", status=1)
     assert (changed_files(found["differences"]), found["evidence"]["not_compared"]) == ([], [])
     assert (found["curves"]["verdict"], found["curves"]["evidence"]) == ("identical", "probe")
+    assert "weights and gradients were not compared" in found["curves"]["message"]
     at_home.write("db.password", "made-up-0816\n"), edit(at_home.path / "notify.py", "1234", "1235")
     succeeded(at_home.repro("run", "train.sh"))
     differences = printed(at_home, "diff", "full", "last", status=1)["differences"]

@@ -311,12 +311,14 @@ def test_a_daemon_of_a_successful_launch_outlasts_a_later_failure(project):
 def test_two_real_ranks_behind_tee_save(project, number, next_port):
     need_package("torch")
     launch = f"python -m torch.distributed.run --nproc_per_node 2 --master_port {next_port()} train.py"
-    project.write("train.sh", f"{launch} 2>&1 | tee log")
+    project.write("train.sh", f"{launch} 2>&1 | tee log\ntouch went-on")
     (project.bin / "python").unlink()
     environ = {"PATH": f"{os.path.dirname(sys.executable)}:{project.env['PATH']}"}
     process = project.start_repro("run", "train.sh", env=environ, preexec_fn=default_signals)
     wait_until(lambda: len(pids(project)) == 2, 120)
     process.send_signal(number)
-    assert finish(process).returncode == 128 + number
+    done = finish(process)
+    assert done.returncode == 128 + number and not (project.path / "went-on").exists()
     for rank in "01":
-        assert text(project, f"saved{rank}") == str(int(number)) and f"saving{rank}" in text(project, "log")
+        assert text(project, f"saved{rank}") == str(int(number))
+        assert f"saving{rank}" in text(project, "log") + done.stderr

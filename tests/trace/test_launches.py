@@ -225,7 +225,7 @@ def test_the_callers_bash_env_still_loads(project):
 
 def test_no_session_folder_is_left(project):
     (launch,) = launches(project.trace('python t.py "$(basename "${BASH_ENV%/*}")"'))
-    assert launch["argv"][-1].startswith("repro-")
+    assert launch["argv"][-1].startswith(".repro-")
     assert not [base for base in ("/dev/shm", "/tmp") if os.path.exists(f"{base}/{launch['argv'][-1]}")]
 
 

@@ -185,7 +185,7 @@ def test_a_script_does_not_outlive_a_killed_repro(project, level, number):
         )
         process.send_signal(number)
     wait_until(lambda: not running_with(marker))
-    assert Path(session).name.startswith("repro-")
+    assert Path(session).name.startswith(".repro-")
     assert os.path.exists(session) == (number == signal.SIGKILL)
     shutil.rmtree(session, ignore_errors=True)
 

@@ -3,6 +3,9 @@
 It tests our NPU code path (device placement, backend, scaler), and says nothing about an NPU.
 """
 
+import inspect
+import os
+
 import torch
 import torch.distributed as dist
 from torch.utils._pytree import tree_map
@@ -36,6 +39,9 @@ def alias(tensor, device):
 
 
 def run_on_cpu(op, *args, **kwargs):
+    if op is aten.sum.dim_IntList and args[0].dtype is torch.int64 and "STAND_IN_SUMS_AS_FLOATS" in os.environ:
+        # As torch_npu does with `jit_compile`.
+        return op(args[0].float(), *args[1:]).long()
     originals = []
     may_mix = op in (aten.copy_.default, aten.index.Tensor)
 
@@ -107,4 +113,18 @@ _resize = torch.UntypedStorage.resize_
 torch.UntypedStorage.resize_ = lambda self, size: self if self.device.type == "npu" else _resize(self, size)
 torch.Tensor.record_stream = lambda *_: None
 dist.Backend.register_backend("hccl", dist.ProcessGroupGloo, devices=["npu", "cpu"])
+_next, _iter = (
+    inspect.unwrap(torch.utils.data.dataloader._BaseDataLoaderIter.__next__),
+    torch.utils.data.DataLoader.__iter__,
+)
+
+
+def _iter_as_torch_npu_does(loader):
+    """Its profiler puts back the `__next__` that it found when it was loaded."""
+    iterator = _iter(loader)
+    type(iterator).__next__ = _next
+    return iterator
+
+
+torch.utils.data.DataLoader.__iter__ = _iter_as_torch_npu_does
 print("torch_npu here is a stand-in that computes on the CPU", flush=True)

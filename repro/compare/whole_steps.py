@@ -91,8 +91,10 @@ class WholeStep:
         first: dict[tuple[str, str, Any], Any] = {}
         for rank in self.ranks:
             for name, shard in rank["values"]["tensors"].items():
-                gradient = None if "terms" in shard else shard.get("gradient")
-                if first.setdefault((name, shard["place"], shard.get("before")), gradient) != gradient:
+                if "before" not in shard:
+                    continue
+                gradient = shard.get("gradient")
+                if first.setdefault((name, _place_of(shard, "gradient"), shard["before"]), gradient) != gradient:
                     return str(name)
         return None
 
@@ -106,24 +108,25 @@ class WholeStep:
         return {name: summary.times(factor) for name, own in events.items() if (summary := summed(own))}
 
 
+def _place_of(shard: Event, kind: str) -> str:
+    return str(shard.get(f"{kind}_place", shard["place"]))
+
+
 def _is_a_copy(a: Event, b: Event) -> bool:
-    kinds = ("before",) if "terms" in a else ("before", "gradient")
-    return all(a.get(kind) == b.get(kind) for kind in kinds)
+    """Under sequence parallelism, two copies of a weight each have one term of its gradient."""
+    is_another_term = _place_of(a, "gradient") != _place_of(b, "gradient")
+    return a["before"] == b["before"] and (is_another_term or a.get("gradient") == b.get("gradient"))
 
 
 def _whole(places: list[list[Event]]) -> Tensor | None:
-    first = places[0][0]
+    first, shards = places[0][0], [shard for copies in places for shard in copies]
     if sum(copies[0]["held"] for copies in places) != first["size"]:
         return None
-    kinds = [kind for kind in _KINDS if all(kind in copies[0] for copies in places)]
-    parts = {kind: added(term for copies in places for term in _terms(copies, kind)) for kind in kinds}
+    parts = {}
+    for kind in (kind for kind in _KINDS if all(kind in shard for shard in shards)):
+        distinct = {_place_of(shard, kind): shard[kind] for shard in reversed(shards)}
+        parts[kind] = added(map(unpacked, distinct.values()))
     return Tensor(first["size"], first["format"], parts)
-
-
-def _terms(copies: list[Event], kind: str) -> Iterator[Vector]:
-    """Under sequence parallelism, a gradient is the sum of those of several ranks."""
-    terms = {copy.get("terms", {}).get(kind): copy[kind] for copy in reversed(copies) if kind in copy}
-    return map(unpacked, terms.values())
 
 
 def whole_steps(run: Run) -> Iterator[WholeStep]:

@@ -186,7 +186,9 @@ class Torch(Framework):
         return name not in getattr(module.get_submodule(path), "_non_persistent_buffers_set", ())
 
     def is_capturing(self) -> bool:
-        return bool((device := self._accelerator()) and device.is_current_stream_capturing())
+        # Releases of torch_npu that cannot capture a graph lack it.
+        is_capturing = getattr(self._accelerator(), "is_current_stream_capturing", None)
+        return bool(is_capturing and is_capturing())
 
     def _accelerator(self) -> Any:
         # `transfer_to_npu` makes `torch.cuda` answer for the NPU.

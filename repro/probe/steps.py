@@ -232,7 +232,7 @@ class Steps:
             self._probe.safely(self._write_step, framework, engine, is_new)
         if is_new:
             self._probe.even_if_off(self.health.note_step, self._count)
-        if self._unchecked and not framework.is_capturing():
+        if self._unchecked and not self._probe.safely(framework.is_capturing):
             self._probe.safely(self._check_losses, self._count)
         kill_at, saves = self._probe.options.kill_at_step, self._files.saves
         # A step has as many updates as the one before it, or the kill comes with the next.

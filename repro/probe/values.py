@@ -51,6 +51,7 @@ class Values:
             own = [place for place in places if 0 <= place < shard.flat.shape[0]]
             values = dict(zip(own, self._framework.values_at(shard.flat, own) if own else ()))
             self._entry(shard)[when] = packed([values.get(place, 0.0) for place in places])
+            self._entry(shard).update(held=shard.held, place=shard.place)
             self._entry(shard)["format"] = self._framework.number_format(shard.flat)
 
     def note_gradients(self, kind: str, engine: Engine, model: Model, parameters: Sequence[Any]) -> None:
@@ -59,8 +60,8 @@ class Values:
         for shard in self._shards(engine, model, parameters, engine.gradient):
             sketch = self._sketches.of(shard.flat, shard.start) * shard.factor
             self._entry(shard)[kind] = packed((sketch if factor is None else sketch * factor).tolist())
-            if shard.term:
-                self._entry(shard).setdefault("terms", {})[kind] = shard.term
+            # Under tensor parallelism, a gradient may be split otherwise than its weight.
+            self._entry(shard)[f"{kind}_place"] = shard.place + shard.term
 
     def _shards(
         self, engine: Engine, model: Model, parameters: Sequence[Any], tensor_of: Callable[[Any], Any]
@@ -77,7 +78,7 @@ class Values:
             yield from (one for one in shards if one.held)
 
     def _entry(self, shard: Shard) -> dict[str, Any]:
-        return self._tensors.setdefault(shard.name, {"size": shard.size, "held": shard.held, "place": shard.place})
+        return self._tensors.setdefault(shard.name, {"size": shard.size})
 
     def of_step(self, model: Model) -> dict[str, Any]:
         framework = self._framework

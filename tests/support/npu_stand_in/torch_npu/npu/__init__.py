@@ -32,3 +32,11 @@ def _is_in_bad_fork():
 
 def get_amp_supported_dtype():
     return [torch.float16, torch.bfloat16]
+
+
+def get_rng_state(*_):
+    return torch.zeros(1, dtype=torch.uint8)
+
+
+def max_memory_allocated():
+    return 0

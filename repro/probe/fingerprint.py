@@ -46,7 +46,7 @@ class _Adder:
         expected = _weighted_sum(struct.unpack("<8i", struct.pack("<4Q", *row_sums)))
         try:
             (found,) = self._ops.joined(self.sums(self.rows_of(numbers))).tolist()
-        except (RuntimeError, ValueError, TypeError):
+        except (RuntimeError, ValueError):
             return False
         return bool(found & _MASK == expected)
 

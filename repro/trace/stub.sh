@@ -42,11 +42,19 @@ classify_python() {
       -W | -X) shift ;;
       -*) ;;
       /dev/*) break ;;
-      *) return ;;
+      *) is_a_recipe "$1" && break || return 0 ;;
     esac
     shift
   done
   _r_kind=helper
+}
+
+# `python recipe.py` is no trainer: it hands its launches to the script that called it.
+is_a_recipe() {
+  local LC_ALL=C _r_text
+  [[ $1 == *.py && -f $1 && -r $1 ]] || return
+  IFS= read -r -d '' -n 65536 _r_text <"$1"
+  [[ $_r_text == *$'\nfrom repro.api import '* && $_r_text == *$'\ndef plan('* ]]
 }
 
 # The words, then where the three streams lead, whether it is in the background, and the environment.

@@ -18,6 +18,7 @@ from repro.errors import ReproError
 from repro.plan import Plan
 from repro.recipes.kit.ascend import ASCEND_ENV_HELP
 from repro.recipes.kit.context import Context
+from repro.recipes.kit.entry import run_if_idle, run_recipe
 from repro.recipes.kit.nodes import check_rank, node_log, torchrun
 from repro.recipes.kit.options import (
     count,
@@ -68,8 +69,11 @@ __all__ = [
     "rank",
     "remainder",
     "required",
+    "run_recipe",
     "split",
     "torchrun",
     "trim",
     "whole",
 ]
+
+run_if_idle()

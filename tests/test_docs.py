@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from repro.recipes.arguments import HARNESS_OPTIONS
+from repro.recipes.common_options import HARNESS_OPTIONS
 from tests.support.project import ROOT, succeeded
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -10,7 +10,6 @@ from repro.cli.run_options import add_run_options, run_options_from
 from repro.cli.script_options import ScriptParser, setup_from
 from repro.errors import ReproError
 from repro.record.store import Store
-from repro.workflows.targets import target_of
 
 # As long as torchrun itself waits.
 _NODE_CHECK_SECONDS = 900
@@ -44,10 +43,6 @@ def main(argv: list[str]) -> int:
     parser.add_target("TARGET")
     options = parser.parse_args(argv)
     setup = setup_from(options, parser.target(options))
-    if (target := target_of(setup)).is_recipe:
-        # So that they win over a recipe's own exports.
-        overrides = [f"--env={assignment}" for assignment in options.env]
-        setup = replace(target.setup, args=(*overrides, *target.setup.args))
     if not (allocation := allocation_of(setup.environ)):
         raise ReproError(
             "this is not a node of a Slurm job or of our Kubernetes Job; use `repro submit` or `repro run`", 2

@@ -55,12 +55,11 @@ def main(argv: list[str]) -> int:
         messages.say(made.translation.text.rstrip("\n"))
         messages.note(proven)
         return 0
+    tested = ["--", *setup.args] if setup.args and not made.translation.parses_options else setup.args
     texts = {
         "recipe": made.translation.text,
-        "shim": companions.shim(recipe, made.translation),
-        "test": companions.golden_test(
-            recipe, made.setup.cwd, [*["--"] * (bool(setup.args) and not made.translation.parses_options), *setup.args]
-        ),
+        "shim": made.translation.shim(recipe.name).text(),
+        "test": companions.golden_test(recipe, made.setup.cwd, tested),
     }
     for kind, path in paths.items():
         _write(path, texts[kind], executable=kind == "shim")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -21,10 +21,12 @@ from repro.cli.run_options import (
     with_attached_resume_args,
 )
 from repro.cli.script_options import ScriptParser, resize_from, setup_from
+from repro.plan.environment import env_override
 from repro.recipes import RECIPES
-from repro.workflows.targets import Target, resized, target_of
+from repro.workflows.targets import SMOKE_STEPS, RecipeTarget, Target, target_of
 
 if TYPE_CHECKING:
+    from repro.recipes.common_options import CommonOptions
     from repro.run.observer import RunOptions
 
 
@@ -48,30 +50,14 @@ def main(argv: list[str]) -> int:
         parser.error("--output is for --smoke; a real run writes where its trainer does")
     if options.resume_args is not None and not options.max_restarts:
         parser.error("--resume-args is for --max-restarts; add it")
-    # Ours report a wrong --workdir or --env themselves.
-    target = None if words[0] in RECIPES else target_of(setup_from(options, words))
-    if target and options.smoke and not output_format:
-        return _smoke(target, options, ["run", *argv])
-    if output_format and resize_from(options):
-        from repro.cli.trace import print_trace
-
-        return print_trace(target or target_of(setup_from(options, words)), output_format)
-    if not target or target.is_recipe:
-        name, *args = [target.setup.script, *target.setup.args] if target else words
-        from repro.cli.recipe import run_recipe
-
-        shared = {"format": output_format, "workdir": options.workdir, "grace": options.grace}
-        shared |= {
-            "stall-timeout": options.stall_timeout,
-            "no-check": options.no_check,
-            "deterministic": options.deterministic,
-            "smoke": options.smoke and not target,
-            "in-place": options.in_place and bool(options.smoke or output_format),
-        }
-        own = [f"--{name}={value}" for name, value in shared.items() if value is not None and value is not False]
-        own += (f"--env={assignment}" for assignment in options.env)
-        probe = probe_of(options.probe)._replace(steps=options.steps)
-        return run_recipe(name, [*own, *args], None, options.workdir or "", probe, partial(_for_a_recipe, options))
+    # Ours report a wrong --workdir themselves.
+    if words[0] in RECIPES:
+        return _recipe(words[0], words[1:], options, ["run", *argv])
+    target = target_of(setup_from(options, words))
+    if isinstance(target, RecipeTarget):
+        return _recipe(target.setup.script, target.setup.args, options, ["run", *argv], target)
+    if options.smoke and not output_format:
+        return _smoke(target, options, run_options_from(options, ["run", *argv], "full"), options.in_place)
     if output_format:
         from repro.cli.trace import print_trace
 
@@ -83,7 +69,10 @@ def main(argv: list[str]) -> int:
         from repro.workflows.step_limit import limited
 
         run_options = limited(run_options, options.steps, target.setup.environ)
-    run_options = _with_restarts(options, run_options, target.setup.environ)
+    if options.max_restarts:
+        from repro.workflows.restarts import with_restarts
+
+        run_options = with_restarts(run_options, options.max_restarts, options.resume_args, target.setup.environ)
     return with_watchdog(lambda: target.run(run_options)[0], may_leave=True)
 
 
@@ -91,32 +80,61 @@ def _restarts(text: str) -> int:
     return 0 if text == "0" else count(text)
 
 
-def _with_restarts(options: argparse.Namespace, run_options: RunOptions, environ: Mapping[str, str]) -> RunOptions:
-    if not options.max_restarts:
-        return run_options
-    from repro.workflows.restarts import with_restarts
+def _recipe(
+    name: str, args: Sequence[str], options: argparse.Namespace, command: list[str], file: RecipeTarget | None = None
+) -> int:
+    from repro.cli.recipe import RunExtras, run_recipe
+    from repro.recipes.common_options import CommonOptions
 
-    return with_restarts(run_options, options.max_restarts, options.resume_args, environ)
-
-
-def _for_a_recipe(options: argparse.Namespace, run_options: RunOptions, environ: Mapping[str, str]) -> RunOptions:
-    """Those of our options that a recipe does not take itself."""
-    details = {**run_options.details, **labels_from(options)}
-    stops_on_nan = run_options.stops_on_nan or options.stop_on_nan
-    run_options = resized(
-        replace(run_options, details=details, stops_on_nan=stops_on_nan), resize_from(options), environ
+    given = CommonOptions(
+        dry_run=options.dry_run,
+        format=options.format,
+        smoke=options.smoke,
+        in_place=options.in_place,
+        workdir=options.workdir,
+        env=tuple(map(env_override, options.env)),
+        grace=options.grace,
+        stall_timeout=options.stall_timeout,
+        stop_on_nan=options.stop_on_nan,
+        max_restarts=options.max_restarts,
+        deterministic=options.deterministic,
+        no_check=options.no_check,
     )
-    return _with_restarts(options, run_options, environ)
+    resize, labels = resize_from(options), labels_from(options)
+    extras = RunExtras(
+        command=command,
+        probe=probe_of(options.probe)._replace(steps=options.steps),
+        resize=resize,
+        labels=labels,
+        resume_args=options.resume_args,
+        needs_own_run=bool(options.probe or options.steps or resize or labels),
+        smoke=partial(_smoke_of_a_recipe, file, options, command) if file else None,
+    )
+    return run_recipe(name, args, given=given, extras=extras)
 
 
-def _smoke(target: Target, options: argparse.Namespace, command: list[str]) -> int:
+def _smoke_of_a_recipe(
+    target: RecipeTarget, options: argparse.Namespace, command: list[str], common: CommonOptions
+) -> int:
+    """`common` holds the options from both sides of the recipe's name."""
+    run_options = replace(
+        run_options_from(options, command, "full"),
+        grace=common.grace,
+        check=not common.no_check,
+        stall_timeout=common.stall_timeout,
+        deterministic=common.deterministic,
+        stops_on_nan=common.stop_on_nan,
+    )
+    return _smoke(RecipeTarget(target.setup, smoke=True), options, run_options, common.in_place)
+
+
+def _smoke(target: Target, options: argparse.Namespace, run_options: RunOptions, in_place: bool) -> int:
     from repro.record.text_form import printable
     from repro.run.watchdog import with_watchdog
-    from repro.workflows.short_run import DEFAULT_STEPS, smoke_test
+    from repro.workflows.short_run import smoke_test
     from repro.workflows.trials import Trial
 
-    how = (options.steps or DEFAULT_STEPS, options.in_place, options.output)
-    trial = Trial(run_options_from(options, command, "full"), caller_store(), *how)
+    trial = Trial(run_options, caller_store(), options.steps or SMOKE_STEPS, in_place, options.output)
 
     def work() -> int:
         status, lines = smoke_test(target, trial)
@@ -124,4 +142,4 @@ def _smoke(target: Target, options: argparse.Namespace, command: list[str]) -> i
         return status
 
     # A protected run has a watchdog of its own.
-    return with_watchdog(work) if options.in_place else work()
+    return with_watchdog(work) if in_place else work()

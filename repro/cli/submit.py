@@ -22,12 +22,12 @@ from repro.launch.command import CommandLine
 from repro.plan import Plan
 from repro.plan.environment import env_override
 from repro.recipes import RECIPES, load_recipe
-from repro.recipes.arguments import read_options, split_arguments
-from repro.recipes.kit.options import options_of
+from repro.recipes.arguments import read_options
+from repro.recipes.planning import arguments_of
 from repro.record.holds import holding
 from repro.record.model import Record
 from repro.run.observer import DEFAULT_GRACE_SECONDS
-from repro.workflows.targets import Target
+from repro.workflows.targets import RecipeTarget, Target
 
 DEVICE_FLAGS = ("--gpus", "--npus")
 _FOR_THE_NODES = (
@@ -80,13 +80,10 @@ def submission_from(options: argparse.Namespace, words: Sequence[str], found: Ta
     if nodes > MOST_NODES:
         raise ReproError(f"--nodes must be at most {MOST_NODES:,}", 2)
     list(map(env_override, options.env))
-    if target in RECIPES or (found and found.is_recipe and found.name == target):
-        recipe = load_recipe(target, workdir)
-        arguments = split_arguments(args, options_of(recipe.options), False, recipe.takes_arguments)
-        if own := sorted(arguments.harness.keys() & {"dry-run", "format", "shell", "help"}):
-            raise ReproError(f"--{own[0]} goes before the target, since it is for `repro submit` itself", 2)
-        if workdir or not any(word.startswith("--config=") for word in arguments.settings):
-            read_options(recipe.options, arguments, {**caller_environ(), "SLURM_JOB_ID": ""}, workdir or Path())
+    if isinstance(found, RecipeTarget):
+        _check_options(found.setup.script, found.setup.args, workdir)
+    elif target in RECIPES:
+        _check_options(target, args, workdir)
     grace = DEFAULT_GRACE_SECONDS if options.grace is None else options.grace
     return Submission(
         found.name if found else CommandLine(words, {}).name,
@@ -96,6 +93,17 @@ def submission_from(options: argparse.Namespace, words: Sequence[str], found: Ta
         devices_of(options),
         grace,
     )
+
+
+def _check_options(name: str, args: Sequence[str], workdir: Path | None) -> None:
+    recipe = load_recipe(name, workdir)
+    arguments = arguments_of(recipe, args)
+    common = arguments.common
+    printing = {"--dry-run": common.dry_run, "--format": common.format, "--shell": common.shell, "--help": common.help}
+    if flag := next((flag for flag, value in printing.items() if value), None):
+        raise ReproError(f"{flag} goes before the target, since it is for `repro submit` itself", 2)
+    if workdir or not common.config:
+        read_options(recipe.options, arguments, {**caller_environ(), "SLURM_JOB_ID": ""}, workdir or Path())
 
 
 def _node_words(options: argparse.Namespace) -> Iterator[str]:

@@ -8,7 +8,7 @@ from repro.cli.script_options import ScriptParser, setup_from
 from repro.errors import ReproError
 from repro.recipes import RECIPES
 from repro.run.signals import raising_on_stop
-from repro.workflows.targets import ScriptTarget, Target, target_of
+from repro.workflows.targets import RecipeTarget, Target, target_of
 
 
 def main(argv: list[str]) -> int:
@@ -19,9 +19,8 @@ def main(argv: list[str]) -> int:
     setup = setup_from(options, parser.target(options))
     if setup.script in RECIPES and not (setup.cwd / setup.script).is_file():
         raise ReproError(f"{setup.script} is a recipe, which needs no trace; run `repro {setup.script} --dry-run`")
-    # A recipe's code would run outside the sandbox.
     target = target_of(setup)
-    return print_trace(ScriptTarget(setup) if target.is_recipe else target, options.format)
+    return print_trace(target.as_script() if isinstance(target, RecipeTarget) else target, options.format)
 
 
 def print_trace(target: Target, output_format: str) -> int:

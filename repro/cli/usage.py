@@ -5,13 +5,15 @@ from __future__ import annotations
 import textwrap
 
 from repro.recipes import Recipe
-from repro.recipes.arguments import HARNESS_OPTIONS
+from repro.recipes.common_options import HARNESS_OPTIONS
 from repro.recipes.kit.options import Option, options_of
 
 
 def usage(recipe: Recipe, program: str) -> str:
     own = [_row(spec.flag + ("" if spec.is_switch else " VALUE"), _help(spec)) for spec in options_of(recipe.options)]
-    common = [_row(f"--{name} {value or ''}", text) for name, (value, text) in HARNESS_OPTIONS.items()]
+    taken = {*(spec.flag for spec in options_of(recipe.options)), *recipe.own_flags}
+    ours = {f"--{name}": row for name, row in HARNESS_OPTIONS.items() if f"--{name}" not in taken}
+    common = [_row(f"{flag} {value or ''}", text) for flag, (value, text) in ours.items()]
     sections = [
         f"Usage: {program} [OPTIONS] [-- TRAINER_ARGS]",
         f"{recipe.summary}.",

@@ -15,7 +15,6 @@ from repro.port.python_text import Group, Value, as_text, as_word, constant, joi
 from repro.port.scope import Scope, Setting
 from repro.port.syntax import Node, Uncovered
 from repro.port.words import ASSIGNMENT, SimpleCommand, literal, pieces, tokens
-from repro.recipes.arguments import RESERVED_OPTIONS
 
 Lines = list[str | Group]
 # The caller has most likely exported these, so that a plain assignment reaches the trainer.
@@ -206,7 +205,9 @@ class Assigner:
         )
         quoted = f'"{own}"' if env and overridable and overridable[1] and '"' not in own else own
         default = literal(quoted) if "$" not in own or not env else None
-        is_used = self._scope.is_read(name) or (env and name in facts.exported)
+        # parse_options takes a flag for each variable, also for one that the script then leaves unread.
+        is_flag = scope.awaits_options and name.islower() and name != "help_message"
+        is_used = is_flag or scope.is_read(name) or (env and name in facts.exported)
         if (
             default is None
             or not is_used
@@ -230,7 +231,7 @@ def _span(name: str, text: str, node: Node) -> tuple[int, int]:
 def _option_name(variable: str, scope: Scope) -> str:
     name = scope.name_of(variable)
     bare = name.rstrip("_")
-    return f"set_{bare}" if bare.replace("_", "-") in RESERVED_OPTIONS or bare in scope.own_flags else name
+    return f"set_{bare}" if bare in scope.own_flags else name
 
 
 def exporting(name: str, value: Value) -> str:

@@ -222,6 +222,8 @@ class Commands:
         scope.awaits_options = False
         for variable, setting in scope.settings.items():
             name = scope.name_of(variable)
+            if not (scope.is_read(variable) or variable in scope.facts.exported):
+                continue
             if setting.default.text is None:
                 lines.append(f"{name} = options.{setting.name} or {name}")
             elif not scope.is_direct(variable):

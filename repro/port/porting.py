@@ -86,6 +86,10 @@ def port(setup: Setup, workers: int = 1) -> Port:
             raise Refusal(name, reason + "".join(f" ({path} is missing here)" for path in lacks[:1]), advice)
     notes = [f"{path} is missing here, so what it sets is not part of the proof" for path in dict.fromkeys(lacks)]
     notes += [f"the recipe takes {secret} from the environment, and does not hold it" for secret in translation.secrets]
+    flags = {setting.flag for setting in translation.settings}
+    idle = [case.what for case, one in zip(every, verdicts, strict=True) if not (one.own or one.hidden)]
+    if unseen := [what for what in idle if what in flags]:
+        notes.append(f"neither side launches with another {', '.join(unseen)}, so its effect is not part of the proof")
     if hidden := max(verdict.hidden for verdict in verdicts):
         notes.append(
             f"{hidden} launch(es) lie in other scripts or in shell calls, so they are not in the recipe's plan"
@@ -94,4 +98,5 @@ def port(setup: Setup, workers: int = 1) -> Port:
         lines_told = ", ".join(map(str, sorted(failed_sums)))
         notes.append(f"bash cannot compute line(s) {lines_told} here; with its arguments or --env, the port is plainer")
     notes += [f"run it from {os.path.relpath(own.cwd, setup.cwd)}, as the script needs"] * own.moved
-    return Port(translation, [case.what for case in every], len(done.of_kind("launch")), own, notes)
+    compared = [case.what for case in every if case.what not in unseen]
+    return Port(translation, compared, len(done.of_kind("launch")), own, notes)

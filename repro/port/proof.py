@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile, zip_longest
+from itertools import zip_longest
 from typing import NamedTuple
 
 from repro.errors import ReproError
@@ -19,8 +19,7 @@ from repro.port.scope import Setting
 from repro.port.shell_query import TIMELESS
 from repro.port.translation import Translation
 from repro.port.trial_run import fixed, is_from_a_query, is_own, run_recipe, why_stopped
-from repro.recipes.arguments import read_options, split_arguments
-from repro.recipes.kit.options import options_of
+from repro.recipes.common_options import HARNESS_OPTIONS, is_data_file
 from repro.recipes.recipe_file import recipe_from
 from repro.trace import programs
 from repro.trace.attempt import Attempt, attempt
@@ -37,12 +36,11 @@ _EXTRA_ARGUMENTS = (("2",), ("4", "proof/b", "proof.key=1"))
 
 class Case(NamedTuple):
     what: str
-    # For the script: its text, arguments and further variables. For the recipe: its options.
+    # The script's text and arguments, the words that the recipe gets for them, and further variables of both.
     source: bytes
     arguments: Sequence[str]
+    recipe_words: Sequence[str]
     variables: Mapping[str, str] = {}
-    options: Sequence[str] = ()
-    flags: Sequence[str] = ()
 
 
 class Verdict(NamedTuple):
@@ -54,22 +52,39 @@ class Verdict(NamedTuple):
 
 
 def cases(source: bytes, translation: Translation, arguments: Sequence[str]) -> Iterator[Case]:
-    yield Case(_DEFAULTS, source, arguments)
+    """Each command line that the script takes reaches the recipe as it would through the shim."""
+    shim = translation.shim("recipe.py")
+    leading = _leading_options(arguments) if translation.parses_options else 0
+
+    def through_the_shim(words: Sequence[str]) -> Sequence[str]:
+        # The recipe would give its trainer the words that the script ignores.
+        ignored = 0 if translation.reads_arguments else len(arguments) - leading
+        return shim.arguments(words[: len(words) - ignored])
+
+    def old_line(what: str, words: Sequence[str]) -> Case:
+        return Case(what, source, words, through_the_shim(words))
+
+    defaults = old_line(_DEFAULTS, arguments)
+    yield defaults
     for setting in translation.settings:
-        value, flag = _changed(setting), "--" + setting.name.rstrip("_").replace("_", "-")
-        options = [f"{flag}={value}"]
-        if setting.is_flag:
-            yield Case(flag, source, arguments, {}, options, [f"--{setting.variable}", value])
+        value = os.devnull if setting.is_sourced else _changed(setting)
+        if setting.is_flag and not (setting.is_sourced and is_data_file(setting.default.text or "")):
+            flag = "--" + setting.variable.replace("_", "-")
+            yield old_line(setting.flag, [*arguments[:leading], flag, value, *arguments[leading:]])
         else:
-            start, end = setting.span
-            yield Case(flag, source[:start] + _quoted(value).encode() + source[end:], arguments, {}, options)
+            (start, end), value = setting.span, _changed(setting)
+            edited = source[:start] + _quoted(value).encode() + source[end:]
+            yield Case(setting.flag, edited, arguments, [f"{setting.flag}={value}", *defaults.recipe_words])
     if overrides := {setting.env: _changed(setting) for setting in translation.settings if setting.env}:
-        yield Case("the variables that override a default", source, arguments, overrides)
+        yield defaults._replace(what="the variables that override a default", variables=overrides)
     if translation.reads_arguments:
-        yield from (Case(f"{len(more)} more argument(s)", source, [*arguments, *more]) for more in _EXTRA_ARGUMENTS)
+        yield from (old_line(f"{len(more)} more argument(s)", [*arguments, *more]) for more in _EXTRA_ARGUMENTS)
     # parse_options would take them first.
     for flag_words in () if translation.parses_options else translation.flags:
-        yield Case(f"the script's {flag_words[0]}", source, [*flag_words, *arguments])
+        case = old_line(f"the script's {flag_words[0]}", [*flag_words, *arguments])
+        yield case
+        if flag_words[0][2:].partition("=")[0].replace("_", "-") in HARNESS_OPTIONS:
+            yield case._replace(what=f"the recipe's {flag_words[0]}", recipe_words=case.arguments)
 
 
 def _quoted(value: str) -> str:
@@ -88,12 +103,9 @@ def _changed(setting: Setting) -> str:
 
 def judge(case: Case, translation: Translation, setup: Setup) -> Verdict:
     """`setup` is that of the trace that got furthest."""
-    leading = _leading_options(case, translation)
     environ = {**setup.environ, **translation.secrets, **case.variables}
-    args = [*case.arguments[:leading], *case.flags, *case.arguments[leading:]]
-    setup = replace(
-        setup, environ=environ, args=args, text=fixed(case.source.decode()), watched=(*_CHANGE_FILES, "bash", "sh")
-    )
+    text, watched = fixed(case.source.decode()), (*_CHANGE_FILES, "bash", "sh")
+    setup = replace(setup, environ=environ, args=case.arguments, text=text, watched=watched)
     try:
         trial = _traced(_with_the_recipe(case, translation, setup))
         stopped, launches = why_stopped(trial), trial.of_kind("launch")
@@ -127,21 +139,17 @@ def _traced(setup: Setup) -> Attempt:
     return attempt(replace(setup, mirrored=True)) if done.had_write_refused and not setup.mirrored else done
 
 
-def _leading_options(case: Case, translation: Translation) -> int:
-    """How many of the arguments parse_options takes."""
-    names = case.arguments[::2] if translation.parses_options else ()
-    return 2 * len(list(takewhile(lambda word: word.startswith("--"), names)))
+def _leading_options(arguments: Sequence[str]) -> int:
+    """Return how many of the arguments parse_options takes."""
+    count = 0
+    while count < len(arguments) and re.match(r"--.", arguments[count]):
+        count += 1 if "=" in arguments[count] else 2
+    return min(count, len(arguments))
 
 
 def _with_the_recipe(case: Case, translation: Translation, setup: Setup) -> Setup:
-    leading = _leading_options(case, translation)
     recipe = recipe_from(translation.text, "the recipe", "recipe.py")
-    arguments = split_arguments([*case.arguments[:leading], *case.options], options_of(recipe.options), lenient=False)
-    # The script knows nothing of an allocation that it happens to be ported in.
-    outside = {**setup.environ, "SLURM_JOB_ID": "", "SLURM_JOBID": ""}
-    options = read_options(recipe.options, arguments, outside, setup.cwd)[0]
-    passed = case.arguments[leading:] if translation.reads_arguments else ()
-    return replace(setup, work=partial(run_recipe, recipe, options, passed, setup.script, setup.forgiven))
+    return replace(setup, work=partial(run_recipe, recipe, case.recipe_words, setup.script, setup.forgiven))
 
 
 def _premature(trial: Attempt) -> Iterator[str]:

@@ -28,6 +28,15 @@ class Setting(NamedTuple):
     span: tuple[int, int]
     is_flag: bool
 
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.removesuffix("_").replace("_", "-")
+
+    @property
+    def is_sourced(self) -> bool:
+        """Tell whether parse_options.sh would source the file that this flag names."""
+        return self.is_flag and self.variable == "config"
+
 
 @dataclass
 class Facts:

@@ -14,9 +14,11 @@ from repro.port.expansions import Expander
 from repro.port.launches import Launches
 from repro.port.python_text import Group, laid_out, string
 from repro.port.scope import Facts, Scope, Setting
-from repro.port.script_flags import flags_of, long_names
+from repro.port.script_flags import flags_of, long_names, shared_with_repro
 from repro.port.statements import Body
 from repro.port.syntax import Uncovered, parse
+from repro.recipes.common_options import is_data_file
+from repro.recipes.shim import Shim
 
 _MOST_PASSES = 40
 _PYTHON_TYPES = {"switch": "bool", "list": "list[str]", "array": "list[str]"}
@@ -34,6 +36,9 @@ class Translation(NamedTuple):
     @property
     def parses_options(self) -> bool:
         return any(setting.is_flag for setting in self.settings)
+
+    def shim(self, recipe: str) -> Shim:
+        return Shim(recipe, passes_all=self.reads_arguments and not self.parses_options)
 
 
 def translate(
@@ -63,13 +68,14 @@ def translate(
         elif facts == before and refusal:
             raise refusal
         elif facts == before:
-            text = _module(name, scope, body)
+            is_raw = scope.reads_arguments and not parses_options
+            text = _module(name, scope, body, shared_with_repro(nodes) if is_raw else [])
             flags = flags_of(nodes) if scope.reads_arguments else ()
             return Translation(text, list(scope.settings.values()), scope.reads_arguments, scope.secrets, flags)
     raise Uncovered("variables that depend on each other in too long a chain")
 
 
-def _module(name: str, scope: Scope, body: list[str]) -> str:
+def _module(name: str, scope: Scope, body: list[str], own_flags: Sequence[str]) -> str:
     inherited = [f"    {scope.from_outside(one)}" for one in sorted(scope.facts.inherited & scope.facts.read)]
     for variable in sorted((scope.facts.shared & scope.facts.read) - scope.facts.inherited):
         kind = scope.facts.types.get(variable, "str")
@@ -77,8 +83,11 @@ def _module(name: str, scope: Scope, body: list[str]) -> str:
     fields = [line for setting in scope.settings.values() for line in _field(setting)]
     is_closed = any(line.startswith(("    return ", "    raise ")) for line in body)
     kind = "positional" if any(setting.is_flag for setting in scope.settings.values()) else "any"
+    declarations = [f'ARGUMENTS = "{kind}"']
+    if own_flags:
+        declarations += laid_out(Group("OWN_FLAGS = [", list(map(string, own_flags)), "]"), "")
     lines = [
-        *([f'ARGUMENTS = "{kind}"', ""] if scope.reads_arguments else []),
+        *([*declarations, ""] if scope.reads_arguments else []),
         "",
         "@dataclass(frozen=True)",
         "class Options:",
@@ -89,7 +98,11 @@ def _module(name: str, scope: Scope, body: list[str]) -> str:
         f"    script = Script({string(name)}, context)",
         *inherited,
         *_with_exports_joined(body),
-        *["    return script.build()"] * (not is_closed),
+        *([] if is_closed else ["    return script.build()"]),
+        "",
+        "",
+        'if __name__ == "__main__":',
+        "    run_recipe(__file__)",
     ]
     used = {node.id for node in ast.walk(ast.parse("\n".join(lines))) if isinstance(node, ast.Name)}
     names = [one for one in api.__all__ if one in used]
@@ -142,4 +155,6 @@ def _field(setting: Setting) -> list[str]:
     parts += [f"variable={string(setting.variable)}"] * (setting.variable != setting.name)
     parts += [f"env={string(setting.env)}"] if setting.env else []
     parts += ["may_be_empty=True"] * (default.type == "str" and default.text is not None and not default.is_plain)
+    if setting.is_sourced and not is_data_file(default.text or ""):
+        parts.append("sourced=True")
     return laid_out(Group(f"{setting.name}: {kind} = option(", parts, ")"), "    ")

@@ -6,22 +6,24 @@ import gc
 import itertools
 import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from repro.compat.programs import find_bash
 from repro.compat.sourcing import Sourced
 from repro.errors import ReproError
-from repro.plan import Background, Command, EnvChange, Launch, Plan, Step, Wait
-from repro.plan.bash_form import as_bash, in_memory
+from repro.plan import Command, EnvChange, Launch, Plan, Step
+from repro.plan.bash_form import as_bash
 from repro.recipes import Recipe
+from repro.recipes.arguments import read_options
+from repro.recipes.common_options import NONE_GIVEN
 from repro.recipes.kit.context import Context
+from repro.recipes.planning import arguments_of
 from repro.trace.attempt import Attempt
 from repro.trace.session import STABLE_TIME, Event
+from repro.workflows.called_recipe import run_bash, split_off_question
 
 _RANDOM = 12345
 _STOPPED = "\nthe recipe stops: "
@@ -94,21 +96,15 @@ class _Stage(Context):
     def carry_out(self, stage: Plan) -> int:
         if stage.blockers and "missing-source" not in self.forgiven:
             raise ReproError(stage.blockers[0])
-        steps = list(map(self._marked, stage.steps))
-        # The recipe may be asking for its status, unless a job still runs.
-        is_alone = next((isinstance(step, Wait) for step in steps[::-1] if isinstance(step, Background | Wait)), True)
-        last = steps.pop() if is_alone and steps and isinstance(steps[-1], Command) and steps[-1].may_fail else None
+        steps, question = split_off_question(list(map(self._marked, stage.steps)))
         # A traced launch succeeds, though its redirection may fail for want of what an earlier one would have made.
         if steps and self._run(steps, () if "failures" in self.forgiven else (Command,)):
             raise _Failed
-        return self._run([replace(last, may_fail=False)], (Command,)) if isinstance(last, Command) else 0
+        return self._run([question], (Command,)) if question else 0
 
     def _run(self, steps: Sequence[Step], stops_at: tuple[type, ...]) -> int:
-        handle = in_memory(_AS_THE_SCRIPT + as_bash(steps, self.environ, stops_at))
-        argv = [find_bash(), "-c", f'eval "$(</dev/fd/{handle})"', self.script]
-        status = subprocess.run(argv, env=self._in_turn(self.environ, False), pass_fds=[handle]).returncode
-        os.close(handle)
-        return status
+        text = _AS_THE_SCRIPT + as_bash(steps, self.environ, stops_at)
+        return run_bash(text, self._in_turn(self.environ, False), self.script)
 
     def _marked(self, step: Step) -> Step:
         if isinstance(step, Launch):
@@ -123,27 +119,29 @@ def _as_the_script(argv: Sequence[str]) -> tuple[str, ...]:
 
 
 def run_recipe(
-    recipe: Recipe,
-    options: object,
-    arguments: Sequence[str],
-    script: str,
-    forgiven: Sequence[str],
-    environ: Mapping[str, str],
+    recipe: Recipe, words: Sequence[str], script: str, forgiven: Sequence[str], environ: Mapping[str, str]
 ) -> int:
-    """Call it only in the sandbox's own fork."""
+    """Do what `repro run RECIPE WORDS` does. Call it only in the sandbox's own fork."""
     # Our descriptors are closed here, so no old object may close its number again.
     gc.freeze()
     tempfile.tempdir = environ.get("TMPDIR", "/tmp")
-    stage = _Stage(
-        Path(environ["PWD"]),
-        environ,
-        trainer_args=tuple(arguments),
-        fixed_time=STABLE_TIME,
-        guesses=False,
-        script=script,
-        forgiven=forgiven,
-    )
     try:
+        arguments = arguments_of(recipe, words)
+        if arguments.common._replace(config=()) != NONE_GIVEN:
+            raise ReproError("repro takes one of its flags for its own")
+        # The script knows nothing of an allocation that it happens to be ported in.
+        outside = {**environ, "SLURM_JOB_ID": "", "SLURM_JOBID": ""}
+        options, config_env = read_options(recipe.options, arguments, outside, Path(environ["PWD"]))
+        stage = _Stage(
+            Path(environ["PWD"]),
+            environ,
+            trainer_args=arguments.trainer_args,
+            config_env=config_env,
+            fixed_time=STABLE_TIME,
+            guesses=False,
+            script=script,
+            forgiven=forgiven,
+        )
         stage.carry_out(recipe.plan(options, replace(stage, perform=stage.carry_out)))
     except _Failed:
         return 1

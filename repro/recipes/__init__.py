@@ -25,10 +25,8 @@ class Recipe(NamedTuple):
     summary: str
     # Where its own arguments start, as a script's do: at the first "positional" word, or at "any" that is no option.
     takes_arguments: str = ""
-
-
-def is_recipe(target: str) -> bool:
-    return target in RECIPES or target.endswith(".py")
+    # The flags that are not ours here, though the recipe has no such option.
+    own_flags: tuple[str, ...] = ()
 
 
 def load_recipe(name: str, cwd: Path | None = None) -> Recipe:

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from repro.devices.kinds import KINDS
 from repro.errors import ReproError
 from repro.plan import Plan
 from repro.recipes import Recipe
-from repro.recipes.arguments import Arguments, read_options
+from repro.recipes.arguments import Arguments, read_options, split_arguments
+from repro.recipes.common_options import NONE_GIVEN, CommonOptions
 from repro.recipes.kit.context import Context
-from repro.recipes.kit.options import one_of, parse_value
+from repro.recipes.kit.options import options_of
+
+
+def arguments_of(
+    recipe: Recipe, argv: Sequence[str], given: CommonOptions = NONE_GIVEN, lenient: bool = False
+) -> Arguments:
+    return split_arguments(argv, options_of(recipe.options), lenient, recipe.takes_arguments, recipe.own_flags, given)
 
 
 def make_plan(
@@ -25,20 +31,21 @@ def make_plan(
     will_run: bool = False,
 ) -> Plan:
     options, config_env = read_options(recipe.options, arguments, environ, caller_dir)
-    asked = arguments.harness.get("workdir")
+    common = arguments.common
+    asked = common.workdir
     workdir = caller_dir / os.path.expanduser(asked) if asked else _default_workdir(recipe, caller_dir, entry_point)
     if asked == "" or not workdir.is_dir():
         raise ReproError(f"--workdir {asked!r} is not a folder; name the trainer's checkout")
     context = Context(
         workdir=workdir.resolve(),
         environ=environ,
-        smoke=arguments.is_on("smoke"),
-        device=parse_value("--device", arguments.harness.get("device", "auto"), one_of("auto", *KINDS)),
+        smoke=common.smoke,
+        device=common.device,
         trainer_args=arguments.trainer_args,
         config_env=config_env,
-        env_overrides=arguments.env_overrides,
+        env_overrides=common.env,
         caller_dir=caller_dir,
-        bare_call=not (entry_point or asked or arguments.settings or arguments.trainer_args),
+        bare_call=not (entry_point or asked or common.config or arguments.settings or arguments.trainer_args),
         fixed_time=fixed_time,
         guesses=not will_run,
     )

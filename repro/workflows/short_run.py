@@ -11,8 +11,6 @@ from repro.record.probed import main_stream, points_in, steps_in, streams_of, to
 from repro.workflows.targets import Target
 from repro.workflows.trials import Measured, Trial, measure, without_losses
 
-DEFAULT_STEPS = 5
-
 
 def smoke_test(target: Target, trial: Trial) -> tuple[int, list[str]]:
     """The exit status, and the verdict's lines."""

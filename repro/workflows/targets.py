@@ -18,29 +18,30 @@ from repro.compat.programs import find_program
 from repro.errors import ReproError
 from repro.launch.command import ASSIGNMENT, CommandLine, Starter
 from repro.launch.configs.snapshot import with_configs
-from repro.launch.launchers import SHELL, Kind, launcher_named
+from repro.launch.launchers import PYTHON, SHELL, Kind, launcher_named
 from repro.launch.plans import settled
 from repro.launch.sbatch import Directives
 from repro.plan import Chmod, EnvChange, Launch, Plan, Summary
 from repro.plan.secrets import mask_argv, secret_values
 from repro.recipes import RECIPES
+from repro.recipes.shim import read_shim
 from repro.trace.programs import HANDS_OVER, SYSTEM_FOLDERS
 from repro.trace.script_file import is_for_a_shell
 from repro.trace.setup import Resize, Setup
 
 if TYPE_CHECKING:
     from repro.check.report import Verdict
+    from repro.recipes import Recipe
+    from repro.recipes.arguments import Arguments
     from repro.run.observer import LaunchObserver, RunOptions
     from repro.run.protection.guard import Guard
 
+SMOKE_STEPS = 5
 _START_BYTES = 1 << 16
 
 
 class Target(ABC):
     """Each kind imports what it needs when it is used, since every `repro run` starts here."""
-
-    # A recipe takes our options itself, and the built-in ones also their place in an allocation.
-    is_recipe = False
 
     def __init__(self, setup: Setup, name: str | None = None) -> None:
         self.setup = setup
@@ -50,13 +51,8 @@ class Target(ABC):
     def _steps(self, will_run: bool = False) -> Plan: ...
 
     def plan(self) -> Plan:
-        plan, setup = self._steps(), self.setup
-        if setup.resize and plan.launches:
-            from repro.record.store import Store
-            from repro.workflows.resizing import Resizer
-
-            plan = Resizer(setup.resize, setup.environ, Store(setup.cwd, setup.environ), writes=False).planned(plan)
-        return with_configs(plan, setup.environ)
+        setup = self.setup
+        return with_configs(resized_plan(self._steps(), setup.resize, setup.cwd, setup.environ), setup.environ)
 
     def check(self, static: bool, ignored: frozenset[str]) -> Verdict:
         from repro.check.target import check_plan
@@ -64,9 +60,11 @@ class Target(ABC):
         return check_plan(self._steps(), self.setup, static, ignored)
 
     def run(self, options: RunOptions) -> tuple[int, LaunchObserver]:
+        return self._start(self._steps(will_run=True), options)
+
+    def _start(self, plan: Plan, options: RunOptions) -> tuple[int, LaunchObserver]:
         from repro.run.executor import start_plan
 
-        plan = self._steps(will_run=True)
         for warning in plan.warnings:
             messages.warn(warning)
         # A summary would read the log in its usual place, and a change of modes would be made there.
@@ -109,12 +107,25 @@ def resized(
     return replace(options, resizer=resizer, details={**options.details, "set": words, "processes": resize.processes})
 
 
+def resized_plan(plan: Plan, resize: Resize | None, cwd: Path, environ: Mapping[str, str]) -> Plan:
+    """Return the plan as `--set` and `--processes` would have it run."""
+    if not (resize and plan.launches):
+        return plan
+    from repro.record.store import Store
+    from repro.workflows.resizing import Resizer
+
+    return Resizer(resize, environ, Store(cwd, environ), writes=False).planned(plan)
+
+
 class RecipeTarget(Target):
-    is_recipe = True
+    def __init__(self, setup: Setup, smoke: bool = False) -> None:
+        """`smoke` says that `--smoke` stood before the recipe's name."""
+        super().__init__(setup)
+        self._smoke = smoke
 
     def _steps(self, will_run: bool = False) -> Plan:
-        if will_run or self.name in RECIPES:
-            return self._made(self.setup, will_run)
+        if self.name in RECIPES:
+            return self._made(self.setup)
         from repro.workflows.protected_run import without_writes
 
         setup = self.setup
@@ -122,18 +133,44 @@ class RecipeTarget(Target):
             lambda guard: guard.real_plan(self._made(self.under(guard).setup)), setup.cwd, setup.environ
         )
 
-    @staticmethod
-    def _made(setup: Setup, will_run: bool = False) -> Plan:
+    def _loaded(self, setup: Setup) -> tuple[Recipe, Arguments]:
         from repro.recipes import load_recipe
-        from repro.recipes.arguments import split_arguments
-        from repro.recipes.kit.options import options_of
+        from repro.recipes.common_options import CommonOptions
+        from repro.recipes.planning import arguments_of
+
+        recipe = load_recipe(setup.script, setup.cwd)
+        # What `--env` sets wins over the recipe's own exports.
+        env = tuple(
+            EnvChange("set", name, setup.environ[name]) for name in setup.typed_variables if name in setup.environ
+        )
+        return recipe, arguments_of(recipe, setup.args, CommonOptions(smoke=self._smoke, env=env))
+
+    def _made(self, setup: Setup) -> Plan:
+        return self._planned(setup, *self._loaded(setup), will_run=False)
+
+    @staticmethod
+    def _planned(setup: Setup, recipe: Recipe, arguments: Arguments, will_run: bool) -> Plan:
         from repro.recipes.planning import make_plan
         from repro.trace.session import STABLE_TIME
 
-        recipe = load_recipe(setup.script, setup.cwd)
-        arguments = split_arguments(setup.args, options_of(recipe.options), False, recipe.takes_arguments)
         fixed_time = STABLE_TIME if setup.stable else None
         return make_plan(recipe, arguments, setup.environ, setup.cwd, fixed_time=fixed_time, will_run=will_run)
+
+    def run(self, options: RunOptions) -> tuple[int, LaunchObserver]:
+        recipe, arguments = self._loaded(self.setup)
+        # A test run has its own number of steps, and a built-in recipe's smoke trainer ends by itself.
+        if arguments.common.smoke and self.name not in RECIPES and not options.is_a_test:
+            from repro.workflows.step_limit import limited
+
+            options = limited(options, SMOKE_STEPS, self.setup.environ)
+        return self._start(self._planned(self.setup, recipe, arguments, will_run=True), options)
+
+    def as_script(self) -> ScriptTarget:
+        """Return a script that calls the recipe, so that its code runs inside a trace's sandbox."""
+        from repro.recipes.kit.entry import repro_command
+
+        text = f'{shlex.join(repro_command())} run -- "$0" "$@"'
+        return ScriptTarget(replace(self.setup, text=text, bash_options=()))
 
     def own_folders(self) -> tuple[Path, ...]:
         from repro.workflows.smoke_run import smoke_folders
@@ -218,7 +255,8 @@ def target_of(setup: Setup) -> Target:
         return _of_command(setup)
     if program := find_program(first, setup.environ, setup.cwd):
         if _is_wrapper(program, setup):
-            return ScriptTarget(replace(setup, script=str(program)), first)
+            found = replace(setup, script=str(program))
+            return _behind_a_shim(found) or ScriptTarget(found, first)
         return _of_command(setup)
     if len(words := _split(first)) > 1:
         return target_of(_with_words(setup, [*words, *setup.args]))
@@ -251,13 +289,35 @@ def _of_file(setup: Setup) -> Target:
     is_installed = launcher_named(name) and os.path.basename(os.path.dirname(name)) in ("bin", "shims")
     if is_program or is_installed:
         return _of_command(replace(setup, script=name if "/" in name else f"./{name}"))
-    return ScriptTarget(setup)
+    return _behind_a_shim(setup) or ScriptTarget(setup)
+
+
+def _behind_a_shim(setup: Setup) -> RecipeTarget | None:
+    path = setup.cwd / setup.script
+    if not (shim := read_shim(_start_of(path) or "")):
+        return None
+    recipe = os.path.relpath(path.resolve().with_name(shim.recipe), setup.cwd.resolve())
+    return RecipeTarget(replace(setup, script=recipe, args=shim.arguments(setup.args)))
+
+
+def _is_a_recipe_file(name: str, setup: Setup) -> bool:
+    """Tell it from a trainer, and from a program that makes its own use of a recipe's `plan`."""
+    text = _start_of(setup.cwd / name) if name.endswith(".py") else None
+    if not text or "def plan(" not in text:
+        return False
+    from repro.recipes.kit.entry import calls_after_plan
+
+    calls = calls_after_plan(text)
+    return calls is not None and calls <= {"run_recipe"}
 
 
 def _start_of_program(name: str, setup: Setup) -> str | None:
     """None unless it is an executable file."""
-    path = setup.cwd / name
-    if not os.path.isfile(path) or not os.access(path, os.R_OK | os.X_OK):
+    return _start_of(setup.cwd / name) if os.access(setup.cwd / name, os.X_OK) else None
+
+
+def _start_of(path: Path) -> str | None:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return None
     with path.open("rb") as file:
         return os.fsdecode(file.read(_START_BYTES))
@@ -277,6 +337,8 @@ def _is_wrapper(program: Path, setup: Setup) -> bool:
 def _of_command(setup: Setup) -> Target:
     """A shell that it starts on this machine is followed as a script is, so that its launches are seen."""
     words = [setup.script, *setup.args]
+    if launcher_named(setup.script) is PYTHON and setup.args and _is_a_recipe_file(setup.args[0], setup):
+        return RecipeTarget(_with_words(setup, setup.args))
     command = CommandLine(words, setup.environ)
     first = next((starter for starter in command.starters if not _is_plain_wrapper(starter)), None)
     script = None
@@ -288,6 +350,8 @@ def _of_command(setup: Setup) -> Target:
             script = _wrapped(setup, words[: command.arguments_at - 1], words[command.arguments_at - 1 :])
     if not script:
         return CommandTarget(setup, command.name)
+    if not (script.text or script.wrappers) and (recipe := _behind_a_shim(script)):
+        return recipe
     return ScriptTarget(script, command.name if script.text else script.script)
 
 

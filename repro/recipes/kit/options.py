@@ -24,6 +24,7 @@ class Option(NamedTuple):
     # A variable of the caller's that replaces the default, as in `${NAME:-default}`.
     env: str | None = None
     may_be_empty: bool = False
+    sourced: bool = False
 
     @property
     def flag(self) -> str:
@@ -51,14 +52,16 @@ def option(
     optional: bool = False,
     env: str | None = None,
     may_be_empty: bool = False,
+    sourced: bool = False,
 ) -> T:
     """A field of `Options`. `smoke` is its default under --smoke.
 
     An empty value is an error, unless the option is `optional` or defaults to None: then it gives None. With
-    `may_be_empty`, it stays empty.
+    `may_be_empty`, it stays empty. With `sourced`, it names a shell file that sets other options, as `--config` does.
     """
     spec = Option(default, help, parse, default if smoke is _SAME else smoke, optional or default is None, variable)
-    return dataclasses.field(default=default, metadata={"option": spec._replace(env=env, may_be_empty=may_be_empty)})
+    spec = spec._replace(env=env, may_be_empty=may_be_empty, sourced=sourced)
+    return dataclasses.field(default=default, metadata={"option": spec})
 
 
 def options_of(cls: type[Any]) -> list[Option]:

@@ -1,6 +1,8 @@
 """How many of the scripts that yield a launch are ported, why the others are not, and how long it takes.
 
 Usage: porting.py FOLDER...    Each folder is a repository's root, and its scripts start there.
+
+Each port's shim is then traced as a script, and must launch what the original does.
 """
 
 import multiprocessing
@@ -8,26 +10,48 @@ import os
 import re
 import statistics
 import sys
+import tempfile
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
+from repro.plan.portable import portable
 from repro.port.porting import Refusal, port
 from repro.trace.setup import Setup
+from repro.trace.tracer import trace
 
 ENVIRON = {"PATH": "/usr/bin:/bin", "HOME": os.path.expanduser("~"), "LANG": "C.UTF-8"}
 LIMIT_SECONDS = 5
+WRONG = "its shim launches something else"
+
+
+def launches_of(setup):
+    return [(one.argv, one.cwd, one.env) for one in portable(trace(setup)).launches]
+
+
+def shim_agrees(made):
+    """Tell whether bash, run on the real shim, launches what it does on the script."""
+    with tempfile.TemporaryDirectory(dir=made.setup.cwd) as folder:
+        Path(folder, "recipe.py").write_text(made.translation.text)
+        Path(folder, "recipe.sh").write_text(made.translation.shim("recipe.py").text())
+        Path(folder, "repro").symlink_to(Path(sys.executable).with_name("repro"))
+        environ = {**made.setup.environ, **made.translation.secrets, "PATH": f"{ENVIRON['PATH']}:{folder}"}
+        script = replace(made.setup, environ=environ)
+        return launches_of(script) == launches_of(replace(script, script=f"{folder}/recipe.sh"))
 
 
 def outcome(script):
-    """The reason for its refusal, the seconds on one core, and the recipe or the whole message."""
+    """Return the reason for its refusal, the seconds on one core, and the recipe or the whole message."""
     root, name = script
     began = time.perf_counter()
     try:
-        reason, text = None, port(Setup(name, (), root, ENVIRON)).translation.text
+        made = port(Setup(name, (), root, ENVIRON))
     except Refusal as refusal:
-        reason, text = re.sub(r"(the proof fails|no launch).*", r"\1", refusal.reason, flags=re.DOTALL), str(refusal)
-    return reason, time.perf_counter() - began, text
+        reason = re.sub(r"(the proof fails|no launch).*", r"\1", refusal.reason, flags=re.DOTALL)
+        return reason, time.perf_counter() - began, str(refusal)
+    seconds = time.perf_counter() - began
+    return None if shim_agrees(made) else WRONG, seconds, made.translation.text
 
 
 def report(scripts, outcomes):
@@ -43,7 +67,7 @@ def report(scripts, outcomes):
         print(f"{count:5}  {reason}")
     median = statistics.median(seconds for _, reason, seconds, _ in launching if not reason)
     print(f"median port and proof: {median:.1f} s (limit {LIMIT_SECONDS} s)")
-    return median > LIMIT_SECONDS
+    return median > LIMIT_SECONDS or WRONG in reasons
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What a recipe is written with. docs/porting.md describes it."""
 
 from repro.compat.shell_values import (
+    Words,
     basename,
     compares,
     dirname,
@@ -45,6 +46,7 @@ __all__ = [
     "Plan",
     "ReproError",
     "Script",
+    "Words",
     "basename",
     "check_rank",
     "compares",

@@ -12,9 +12,13 @@ from repro.errors import ReproError
 COMPARISONS = {"-eq": "==", "-ne": "!=", "-lt": "<", "-le": "<=", "-gt": ">", "-ge": ">="}
 
 
+class Words(list[str]):
+    """Several words, or none, as the value of one flag."""
+
+
 def split(text: str) -> list[str]:
     """The words of an unquoted expansion."""
-    return re.findall(r"[^ \t\n]+", text)
+    return Words(re.findall(r"[^ \t\n]+", text))
 
 
 def fields(text: str, separator: str, count: int = 0) -> list[str]:

@@ -19,7 +19,8 @@ _BASH_OWN = {"_", "PWD", "OLDPWD", "SHLVL", "RANDOM", "SRANDOM", "SECONDS", "LIN
 _BASH_OWN_PREFIXES = ("BASH", "EPOCH", "HISTCMD", "SHELLOPTS", "DIRSTACK", "_repro_", "_REPRO_")
 
 # Arguments: a descriptor for the report, the file, "-e" or "+e", then names and values to declare.
-# The report is six NUL-separated lists, each ended by an empty name, then the file's status.
+# The report is six NUL-separated lists, each ended by an empty name, then the file's status,
+# with a + after it where pipefail is on.
 # The fifth has an array's name once for each of its members, and the last has the functions.
 _DRIVER = r"""
 exec 197>&"$1"
@@ -48,6 +49,7 @@ printf '\0\0' >&197
 for _repro_name in $(compgen -A function); do
   printf '%s\0' "$_repro_name"; declare -f -- "$_repro_name"; printf '\0'
 done >&197
+[[ ! -o pipefail ]] || _repro_status+=+
 printf '\0\0%s' "$_repro_status" >&197
 """
 
@@ -59,6 +61,7 @@ class Sourced(NamedTuple):
     status: int
     arrays: Mapping[str, list[str]] = {}
     functions: Mapping[str, str] = {}
+    has_pipefail: bool = False
 
 
 def source(
@@ -97,7 +100,8 @@ def source(
     for name, member in members:
         arrays.setdefault(name, []).append(member)
     changed = {name: value for name, value in shell_after.items() if shell_before.get(name) != value}
-    return Sourced(changed, changes_between(exported_before, exported_after), int(file_status), arrays, dict(functions))
+    exports = changes_between(exported_before, exported_after)
+    return Sourced(changed, exports, int(file_status.rstrip("+")), arrays, dict(functions), file_status.endswith("+"))
 
 
 def _run_driver(path: Path, arguments: list[str], environ: Mapping[str, str], cwd: Path, fds: tuple[int, ...]) -> int:

@@ -3,37 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import groupby
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from repro.launch.argv import is_flag, is_key
+from repro.launch.argv import is_key
 from repro.plan.secrets import secret_values
 from repro.port.expansions import Expander, with_home
-from repro.port.python_text import Group, Value, as_text, as_word, constant, joined, operand, string
+from repro.port.python_text import Group, Value, as_text, constant, joined
 from repro.port.syntax import Uncovered
+from repro.port.tables import Item, members
 from repro.port.words import Piece, pieces
 
-_LEAST_IN_A_TABLE = 3
 _MOST_FROM_BRACES = 200
 _BRACES = r"(?<!\$)\{(?:([^{}$]*,[^{}$]*)|(0|[1-9]\d{0,8})\.\.([1-9]\d{0,8}))\}"
-
-
-class Item(NamedTuple):
-    value: Value
-    # Whether it stands for any number of words.
-    is_many: bool = False
-    # Where it is `key=value`, the two.
-    pair: tuple[str, Value] | None = None
-
-    def code(self, as_texts: bool) -> str:
-        return (
-            f"*{operand(self.value.code)}"
-            if self.is_many
-            else as_text(self.value).code
-            if as_texts
-            else as_word(self.value)
-        )
 
 
 def items_of(words: Sequence[str], expander: Expander, in_array: bool = False) -> list[Item]:
@@ -124,42 +105,3 @@ def _unglobbed(found: Sequence[Piece], expander: Expander) -> Item:
             return Item(Value(f"split({as_text(whole).code})"), is_many=True)
     key, equals, rest = (values[0].text or "").partition("=")
     return Item(whole, pair=(key, joined([constant(rest), *values[1:]])) if equals and is_key(f"{key}=") else None)
-
-
-def members(items: Sequence[Item], as_texts: bool = False) -> list[str | Group]:
-    """Runs of flags and of Hydra keys become tables."""
-    result: list[str | Group] = []
-    for kind, run in groupby(_entries(items), lambda entry: entry[0]):
-        entries = list(run)
-        keys = [key for _, key, _, _ in entries]
-        if kind and len(entries) >= _LEAST_IN_A_TABLE and len(set(keys)) == len(keys):
-            rows = [f"{string(key)}: {_shown(value)}" for _, key, value, _ in entries]
-            result.append(Group(f"*{kind}(", [Group("{", rows, "}", explode=True)], ")"))
-        else:
-            result += [item.code(as_texts) for *_, own in entries for item in own]
-    return result
-
-
-def _entries(items: Sequence[Item]) -> Iterator[tuple[str, str, Value | None, Sequence[Item]]]:
-    index = 0
-    while index < len(items):
-        item, size = items[index], 1
-        following = items[index + 1] if index + 1 < len(items) else None
-        if item.value.text and is_flag(item.value.text) and "=" not in item.value.text:
-            has_value = following and not following.is_many and not is_flag(following.value.text or "")
-            size += bool(has_value)
-            yield (
-                "Flags",
-                item.value.text,
-                following.value if following and has_value else None,
-                items[index : index + size],
-            )
-        else:
-            yield ("Overrides", *item.pair, [item]) if item.pair else ("", "", None, [item])
-        index += size
-
-
-def _shown(value: Value | None) -> str:
-    if value and value.text is not None and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value.text):
-        return value.text
-    return as_word(value) if value else "None"

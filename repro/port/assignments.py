@@ -8,12 +8,13 @@ from repro.check.variables import library_variables
 from repro.compat.shell_values import split
 from repro.plan.environment import SEARCH_PATHS
 from repro.plan.secrets import is_secret, secret_values
-from repro.port.arguments import holds_glob, items_in_text, items_of, members
+from repro.port.arguments import holds_glob, items_in_text, items_of
 from repro.port.arithmetic import as_number
 from repro.port.expansions import Expander
 from repro.port.python_text import Group, Value, as_text, as_word, constant, joined, string
 from repro.port.scope import Scope, Setting
 from repro.port.syntax import Node, Uncovered
+from repro.port.tables import members
 from repro.port.words import ASSIGNMENT, SimpleCommand, literal, pieces, tokens
 
 Lines = list[str | Group]
@@ -211,6 +212,7 @@ class Assigner:
         if (
             default is None
             or not is_used
+            or (not (env or scope.awaits_options) and self._is_internal(name, default))
             or name in facts.inherited | facts.reassigned_early
             or is_secret(name, default)
             or secret_values([default], {})
@@ -221,6 +223,13 @@ class Assigner:
         value = constant(default) if is_real else typed(default)
         value = value._replace(is_plain=False) if value.type == "int" and name not in facts.divided else value
         return Setting(name, _option_name(name, scope), value, comment, env, span, scope.awaits_options)
+
+    def _is_internal(self, name: str, default: str) -> bool:
+        """Tell a working variable, such as a counter or a colour, from a setting that the script's user would edit."""
+        scope = self._scope
+        is_a_colour = bool(re.match(r"(\\(033|e|x1[bB])|\x1b)\[", default))
+        # What follows parse_options is no flag, which is the author's choice.
+        return name in scope.facts.reassigned or name.startswith("_") or is_a_colour or scope.has_taken_options
 
 
 def _span(name: str, text: str, node: Node) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from repro.port.assignments import Assigner, Lines
 from repro.port.declarations import DECLARING, Declarations, as_assignment
 from repro.port.expansions import Expander
 from repro.port.functions import Functions
+from repro.port.helpers import is_only_for_yaml, sources_a_file
 from repro.port.launches import Launches
 from repro.port.python_text import Group, as_text, as_word, string
 from repro.port.shell_calls import OUTLASTING, assigned_in
@@ -20,6 +21,11 @@ from repro.port.words import SimpleCommand, literal, pipeline, programs_in
 _NO_PROGRAMS = ("printf", "echo", "kill", "time", "command", "type")
 _TO_STDERR = ([(">&2", "")], [("1>&2", "")])
 _CONDA_HOOK = r"eval \"?\$\(\s*\S*conda['\"]? +['\"]?shell.bash['\"]? +['\"]?hook['\"]?( 2> ?/dev/null)?\s*\)\"?"
+
+
+def _names_one_file(words: list[str]) -> bool:
+    """parse_options.sh reads the script's arguments, whether or not they follow it."""
+    return len(words) == 1 or (words[1:] in (['"$@"'], ["$@"]) and "parse_options.sh" in words[0])
 
 
 class Commands:
@@ -50,7 +56,7 @@ class Commands:
         )
         if program == "read" and len(commands) == 1:
             return self._declarations.read(first, node)
-        if is_alone and program in ("source", ".") and len(first.words) == 2:
+        if is_alone and program in ("source", ".") and _names_one_file(first.words[1:]):
             return self._source(first.words[1], first, stops)
         if is_alone and program == "wait" and first.words[1:]:
             is_last = must_succeed is None and node.start == self._scope.last_statement
@@ -128,6 +134,7 @@ class Commands:
         scope = self._scope
         if any(re.match(r"[-+].*a|allexport", word) for word in words) and (scope.subshell or scope.function):
             return None
+        before = scope.has_pipefail, scope.has_pipefail and scope.stops_at_failure
         for word, following in zip(words, [*words[1:], ""], strict=False):
             if word[0] in "-+":
                 named, is_on = following if "o" in word else "", word[0] == "-"
@@ -135,7 +142,11 @@ class Commands:
                 scope.forbids_unset = is_on if "u" in word or named == "nounset" else scope.forbids_unset
                 scope.exports_all = is_on if "a" in word or named == "allexport" else scope.exports_all
                 scope.has_pipefail = is_on if named == "pipefail" else scope.has_pipefail
-        return []
+        now = scope.has_pipefail, scope.has_pipefail and scope.stops_at_failure
+        # The script's own pipelines carry the option in their text.
+        if now == before or not sources_a_file(scope.source):
+            return []
+        return [f"script.pipefail({'errexit=True' if now[1] else '' if now[0] else 'False'})"]
 
     def _print(self, program: str, words: list[str]) -> Lines | None:
         option = literal(words[0]) if words else None
@@ -208,6 +219,8 @@ class Commands:
         scope = self._scope
         if word.rstrip("\"'").endswith("parse_options.sh") and scope.awaits_options:
             return self._take_options()
+        if is_only_for_yaml(word, scope.source):
+            return []
         scope.look_at_results()
         scope.has_sourced = True
         given = [f"{name}={code}" for name, code in self._assigner.own_variables(command).items()]
@@ -219,7 +232,7 @@ class Commands:
 
     def _take_options(self) -> Lines:
         scope, lines = self._scope, Lines()
-        scope.awaits_options = False
+        scope.awaits_options, scope.has_taken_options = False, True
         for variable, setting in scope.settings.items():
             name = scope.name_of(variable)
             if not (scope.is_read(variable) or variable in scope.facts.exported):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from repro.port.arithmetic import computed
+from repro.port.helpers import has_yaml_helpers
 from repro.port.python_text import Value, as_text, constant, joined, operand, string
 from repro.port.scope import Scope
 from repro.port.shell_query import shell_query
@@ -192,6 +193,10 @@ class Expander:
                 if self.scope.is_in_report:
                     self.scope.look_at_results()
                 return Value(f"script.date({string(layout[1:])})", "str", " " not in layout)
+            if program == "parse_yaml2" and len(arguments) == 2 and self._has_our_yaml_helper():
+                self.scope.look_at_results()
+                file, key = (as_text(self.value(word)).code for word in arguments)
+                return Value(f"script.parse_yaml2({file}, {key})")
             if words == ["pwd"]:
                 return Value("script.cwd", "str", True)
             if program in ("dirname", "basename") and len(arguments) == 1:
@@ -202,6 +207,9 @@ class Expander:
                 inner = as_text(self.value(arguments[0]))
                 return inner if inner.is_plain or arguments[0][0] == '"' else Value(f'" ".join(split({inner.code}))')
         return Value(shell_query(text, self.scope))
+
+    def _has_our_yaml_helper(self) -> bool:
+        return has_yaml_helpers(self.scope.source) and "parse_yaml2" not in self.scope.functions
 
     def arithmetic(self, text: str, is_condition: bool = False) -> Value:
         operands: list[Value] = []

@@ -6,13 +6,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from repro.port.arguments import items_of, members
+from repro.port.arguments import items_of
 from repro.port.expansions import Expander
 from repro.port.python_text import INDENT, Group
 from repro.port.scope import Function
 from repro.port.shell_calls import OUTLASTING, assigned_in, with_definitions
 from repro.port.shell_steps import ShellSteps
 from repro.port.syntax import Node, Uncovered, last_commands
+from repro.port.tables import members
 from repro.port.words import commands_in, programs_in, tokens
 
 _PLACE = f"{INDENT}\0"

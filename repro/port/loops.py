@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 
-from repro.port.arguments import items_of, members
+from repro.port.arguments import items_of
 from repro.port.conditions import condition, negated
 from repro.port.declarations import Declarations, has_flag
 from repro.port.expansions import Expander
 from repro.port.python_text import INDENT, Group, Value, as_text, as_word, flat, laid_out, string
 from repro.port.script_flags import GETOPTS
 from repro.port.syntax import Node, Uncovered
+from repro.port.tables import members
 from repro.port.words import commands_in, pieces, programs_in, tokens
 
 

@@ -109,7 +109,7 @@ class Scope:
         self.stale: Stale = {}
         self.secrets: dict[str, str] = {}
         self.reads_arguments = self.awaits_options = self.has_sourced = self.is_in_report = self.can_break = False
-        self.has_getopts = False
+        self.has_getopts = self.has_taken_options = False
         # The names of the flags that the script parses itself; the place of its last statement.
         self.own_flags: Container[str] = ()
         self.last_statement: int | None = None

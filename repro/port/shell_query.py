@@ -42,7 +42,8 @@ def shell_query(text: str, scope: Scope, is_test: bool = False) -> str:
         raise Uncovered("a substitution that changes something")
     if method != "evaluate":
         scope.look_at_results()
-    needs_pipefail = (is_required or is_test) and scope.has_pipefail and "|" in text
+    reads_a_status = is_required or is_test or re.search(r"\|\||&&|\$\?|\b(if|while|until) ", whole)
+    needs_pipefail = bool(reads_a_status and scope.has_pipefail and re.search(r"(?<!\|)\|(?!\|)", whole))
     code, *variables = shell_arguments("set -o pipefail; " * needs_pipefail + text, scope)
     return f"script.{method}({', '.join([code, *['may_fail=False'] * is_required, *variables])})"
 

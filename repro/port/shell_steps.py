@@ -79,7 +79,7 @@ class ShellSteps:
         )
         stops |= launches
         needs_pipefail = (launches or (stops and self._scope.has_pipefail)) and any(
-            word.text == "|" for word in tokens(text)
+            word.text == "|" for word in tokens(with_definitions(text, self._scope))
         )
         if node.start == self._scope.server:
             text = _in_place_of_the_shell(text)

@@ -21,7 +21,7 @@ from repro.port.syntax import Node, Uncovered, last_commands
 from repro.port.words import programs_in, tokens
 
 _CHANGES_THE_SHELL = (
-    r"script\.(export|assign|unset|source|conda|module|cd|cd_back|pushd|popd|shift|set_arguments)\("
+    r"script\.(export|assign|unset|source|conda|module|cd|cd_back|pushd|popd|shift|set_arguments|pipefail)\("
     r"|^ *(?!script)\w+\("
 )
 

@@ -93,12 +93,15 @@ class _Stage(Context):
         if cause not in self.forgiven:
             super().give_up(message, status, cause)
 
+    def stops_at_failures(self) -> bool:
+        return "failures" not in self.forgiven
+
     def carry_out(self, stage: Plan) -> int:
         if stage.blockers and "missing-source" not in self.forgiven:
             raise ReproError(stage.blockers[0])
         steps, question = split_off_question(list(map(self._marked, stage.steps)))
         # A traced launch succeeds, though its redirection may fail for want of what an earlier one would have made.
-        if steps and self._run(steps, () if "failures" in self.forgiven else (Command,)):
+        if steps and self._run(steps, (Command,) if self.stops_at_failures() else ()):
             raise _Failed
         return self._run([question], (Command,)) if question else 0
 

@@ -40,7 +40,7 @@ def test_settings_become_typed_options_and_the_rest_stays_logic(project):
     for line in ('gpus: int = option(2, "Processes on this node"', 'lr: str = option("1e-5", "peak rate", decimal'):
         assert line in text
     assert "batch = options.gpus * 4" in text and "if options.use_bf16:" in text
-    assert argv_of(project, "--gpus", "4", "--use-bf16", "false", "--set-device", "x", "a=1", env={"EPOCHS": 9}) == (
+    assert argv_of(project, "--gpus", "4", "--use-bf16", "false", "--device", "x", "a=1", env={"EPOCHS": 9}) == (
         "torchrun --nproc_per_node 4 train.py --lr 1e-5 --epochs 9 --batch 16 --device x --output_dir out/lr1e-5 a=1"
     )
     assert argv_of(project, "--warmup", "5").endswith("--warmup 5")

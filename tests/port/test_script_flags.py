@@ -80,7 +80,7 @@ def test_getopts_is_that_of_bash(letters, words):
 
 def test_an_option_does_not_take_the_name_of_the_scripts_flag(project):
     script = """
-        MODEL_NAME=base
+        MODEL_NAME=${MODEL_NAME:-base}
         while [ $# -gt 0 ]; do
           case $1 in -m | --model_name) MODEL_NAME=/models/$2; shift 2 ;; esac
         done

@@ -65,6 +65,10 @@ class Context:
         """Where a script would for "failures" under `set -e`, or for "variables" under `set -u`."""
         raise ReproError(message, status)
 
+    def stops_at_failures(self) -> bool:
+        """Tell whether `set -e` holds. The proof of a port may go on past what is missing on this machine."""
+        return True
+
     def shell(self, argv: Sequence[str], environ: Mapping[str, str], cwd: Path) -> tuple[int, str]:
         """Its status and its output."""
         import subprocess

@@ -72,7 +72,8 @@ class Script(ShellQueries):
                 raise ReproError(
                     f"{self.target} calls {words[0]}, a sourced function whose effects on the shell would be lost"
                 )
-            argv, own = self._in_bash(f'{words[0]} "$@"', words[1:], {})
+            errexit = "set -e; " if self._has_errexit and not may_fail else ""
+            argv, own = self._in_bash(f'{errexit}{words[0]} "$@"', words[1:], {})
             self.add(Command(tuple(argv), self.cwd, self._changes_with({**own, **(env or {})}), may_fail=may_fail))
         elif words:
             self.add(Command(words, self.cwd, self._changes_with(env), may_fail=may_fail))

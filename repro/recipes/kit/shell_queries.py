@@ -10,12 +10,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from repro.compat.sourcing import Sourced
+from repro.compat import yaml_grep
+from repro.compat.sourcing import SIZE_LIMIT_BYTES, Sourced
 from repro.recipes.kit.nodes import is_allocated
 from repro.recipes.kit.shell_state import ShellState, Unset
 
 # These are programs too, but for what `conda` and `module` below do.
 _MANAGERS = ("conda", "mamba", "micromamba", "module", "command_not_found_handle")
+_PIPEFAIL = "set -o pipefail; "
 _CONDA_HOOK = 'eval "$("${CONDA_EXE:-conda}" shell.bash hook)"'
 
 
@@ -56,6 +58,14 @@ class ShellQueries(ShellState):
         text = self._ask('cat -- "$1"', [path], {})[1]
         return (text if raw else re.sub(r"\\\n|\\(.)", r"\1", text)).split("\n")[:-1]
 
+    def parse_yaml2(self, path: str, key: str) -> str:
+        """Return what `$(parse_yaml2 PATH KEY)` of pglbox_util.sh gives."""
+        if not self.exists(path, "file"):
+            self.warn(f"{self.target} reads {key} from {path}, which is missing, so the value is empty")
+            return ""
+        text = os.fsdecode(self.context.read_bytes(Path(self.cwd, path), SIZE_LIMIT_BYTES))
+        return yaml_grep.parse_yaml2(text, key).rstrip("\n")
+
     def evaluate(
         self, command: str, /, may_fail: bool = True, arguments: Sequence[str] | None = None, **variables: object
     ) -> str:
@@ -94,6 +104,8 @@ class ShellQueries(ShellState):
         while called := (set(re.findall(r"[\w:.-]+", command)) & self._functions.keys()) - defined:
             defined |= called
             command = "".join(self._functions[name] for name in sorted(called)) + command
+        if self._has_pipefail and "|" in command and not command.startswith(_PIPEFAIL):
+            command = _PIPEFAIL + command
         environ, named = self.environ, set(re.findall(r"\w+", command))
         sourced = {n: v for n, v in {**self._sourced, **self._arrays}.items() if n in named and n not in environ}
         given = {name: value for name, value in {**sourced, **variables}.items() if not isinstance(value, Unset)}
@@ -118,7 +130,13 @@ class ShellQueries(ShellState):
             self.warn(f"{file} is missing, so the run goes on without what it sets")
             return
         declared = {**self._sourced, **{name: str(value) for name, value in variables.items()}}
-        commands = f"set -a; . {shlex.quote(str(file))}; set +a" if export_all else None
+        wanted = {
+            "allexport": export_all,
+            "pipefail": self._has_pipefail,
+            "errexit": required and self._has_errexit and self.context.stops_at_failures(),
+        }
+        options = [f"-o {name}" for name, is_on in wanted.items() if is_on]
+        commands = f"set {' '.join(options)}; . {shlex.quote(str(file))}; set +a" if options else None
         self._take(replace(self.context, workdir=Path(self.cwd)).source(file, self.environ, declared, commands))
 
     def conda(self, *words: str) -> None:
@@ -142,4 +160,5 @@ class ShellQueries(ShellState):
         self._changes += sourced.env_changes
         self._sourced |= sourced.variables
         self._arrays |= sourced.arrays
+        self._has_pipefail |= sourced.has_pipefail
         self._functions |= {name: text for name, text in sourced.functions.items() if name not in _MANAGERS}

@@ -37,6 +37,7 @@ class ShellState(StagedBuilder):
         self._sourced: dict[str, str] = {}
         self._arrays: dict[str, list[str]] = {}
         self._functions: dict[str, str] = {}
+        self._has_pipefail = self._has_errexit = False
 
     @property
     def arguments(self) -> list[str]:
@@ -74,6 +75,10 @@ class ShellState(StagedBuilder):
                 self.warn(f"{self.target} got an unknown flag, or one without its value; its flags are {letters}")
             yield flag, value
         self.next_argument = end
+
+    def pipefail(self, is_on: bool = True, errexit: bool = False) -> None:
+        """Turn on `set -o pipefail` for sourced files and their functions, and with `errexit` also `set -e`."""
+        self._has_pipefail, self._has_errexit = is_on, is_on and errexit
 
     def is_set(self, name: str) -> bool:
         return name in self.environ or name in self._sourced
@@ -138,13 +143,14 @@ class ShellState(StagedBuilder):
     def subshell(self) -> Iterator[None]:
         """`( ... )`: the exports and the directory inside do not last."""
         lists, tables = (self._changes[:], self._arguments[:], self._pushed[:]), ({**self._sourced}, {**self._arrays})
-        folders = self.cwd, self._previous
+        folders, options = (self.cwd, self._previous), (self._has_pipefail, self._has_errexit)
         try:
             yield
         finally:
             self.cwd, self._previous = folders
             self._changes, self._arguments, self._pushed = lists
             self._sourced, self._arrays = tables
+            self._has_pipefail, self._has_errexit = options
 
     @contextmanager
     def background(self) -> Iterator[None]:

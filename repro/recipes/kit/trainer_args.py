@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from repro.compat.shell_values import Words
 from repro.launch.argv import flag_argument, parse_arguments, plain_name
 from repro.launch.overrides import hydra_text, last_index, overridden, unquoted, words_in
 
 __all__ = ["Flags", "Overrides", "hydra_text"]
 
 
+def _words(value: object) -> list[str]:
+    return [] if value is None else list(map(str, value)) if isinstance(value, Words) else [str(value)]
+
+
 class Flags:
-    """`--name value` arguments. A value of None makes a switch."""
+    """`--name value` arguments. A value of None makes a switch, and `Words` give a flag several values."""
 
     def __init__(self, own: Mapping[str, object]) -> None:
-        groups = ([flag] if value is None else [flag, str(value)] for flag, value in own.items())
-        self._arguments = [flag_argument(group, 0) for group in groups]
+        self._arguments = [flag_argument([flag, *_words(value)], 0) for flag, value in own.items()]
 
     @classmethod
     def of(cls, words: Sequence[str]) -> Flags:

@@ -32,7 +32,7 @@ def launches_of(setup):
 
 def shim_agrees(made):
     """Tell whether bash, run on the real shim, launches what it does on the script."""
-    with tempfile.TemporaryDirectory(dir=made.setup.cwd) as folder:
+    with tempfile.TemporaryDirectory() as folder:
         Path(folder, "recipe.py").write_text(made.translation.text)
         Path(folder, "recipe.sh").write_text(made.translation.shim("recipe.py").text())
         Path(folder, "repro").symlink_to(Path(sys.executable).with_name("repro"))

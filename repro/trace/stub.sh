@@ -54,7 +54,8 @@ is_a_recipe() {
   local LC_ALL=C _r_text
   [[ $1 == *.py && -f $1 && -r $1 ]] || return
   IFS= read -r -d '' -n 65536 _r_text <"$1"
-  [[ $_r_text == *$'\nfrom repro.api import '* && $_r_text == *$'\ndef plan('* ]]
+  [[ $_r_text == *$'\nfrom repro.api import '* && $_r_text == *$'\ndef plan('* ]] &&
+    [[ $_r_text == *'run_recipe('* || $_r_text != *@(__main__|repro.run)* ]]
 }
 
 # The words, then where the three streams lead, whether it is in the background, and the environment.

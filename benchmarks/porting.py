@@ -16,6 +16,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from repro.plan.environment import apply_changes
 from repro.plan.portable import portable
 from repro.port.porting import Refusal, port
 from repro.trace.setup import Setup
@@ -27,7 +28,7 @@ WRONG = "its shim launches something else"
 
 
 def launches_of(setup):
-    return [(one.argv, one.cwd, one.env) for one in portable(trace(setup)).launches]
+    return [(one.argv, one.cwd, apply_changes(one.env, setup.environ)) for one in portable(trace(setup)).launches]
 
 
 def shim_agrees(made):

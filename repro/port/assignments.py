@@ -99,10 +99,7 @@ class Assigner:
                 value = constant(" ".join(split(value.text)))
             lines = self._store(name, value)
             if is_first and comment is not None and scope.awaits_options and self._scope.is_read(name):
-                scope.settings[name] = Setting(
-                    name, _option_name(name, scope), Value("None"), comment, None, (0, 0), True
-                )
-                scope.note_value(name, Value("", "str", True))
+                self.add_override(name, comment)
         scope.note_assignment(name)
         # A variable that the caller may give stays exported when the script changes it.
         may_be_given = not is_first and name in scope.settings and scope.settings[name].env == name
@@ -110,6 +107,12 @@ class Assigner:
             own = scope.read(name) if value is None or (lines and self._scope.is_read(name)) else value
             lines.append(exporting(name, own) if exported else f"script.assign({string(name)}, {as_word(own)})")
         return lines
+
+    def add_override(self, name: str, comment: str) -> None:
+        """Give a computed variable the flag that parse_options gives it."""
+        scope = self._scope
+        scope.settings[name] = Setting(name, _option_name(name, scope), Value("None"), comment, None, (0, 0), True)
+        scope.note_value(name, Value("", "str", True))
 
     def _is_exported(self, name: str) -> bool:
         is_local = self._scope.function and name in self._scope.function.locals
@@ -159,6 +162,9 @@ class Assigner:
     def _holds_arguments(self, name: str, word: str, adds: bool) -> bool:
         facts, found = self._scope.facts, pieces(word)
         if name in facts.used_as_text or name in facts.exported or facts.types.get(name) not in (None, "list"):
+            return False
+        # A flag may replace it with any text.
+        if self._scope.awaits_options and name.islower():
             return False
         start = found[0].text if found and found[0].kind == "text" else ""
         if facts.types.get(name) == "list":

@@ -233,6 +233,10 @@ class Commands:
     def _take_options(self) -> Lines:
         scope, lines = self._scope, Lines()
         scope.awaits_options, scope.has_taken_options = False, True
+        for variable in sorted(scope.sure - scope.settings.keys() - scope.stale.keys()):
+            is_text = scope.facts.types.get(variable) not in ("list", "array")
+            if variable.islower() and is_text and scope.is_read(variable) and variable not in scope.secrets:
+                self._assigner.add_override(variable, "")
         for variable, setting in scope.settings.items():
             name = scope.name_of(variable)
             if not (scope.is_read(variable) or variable in scope.facts.exported):

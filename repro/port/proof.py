@@ -67,10 +67,11 @@ def cases(source: bytes, translation: Translation, arguments: Sequence[str]) -> 
     defaults = old_line(_DEFAULTS, arguments)
     yield defaults
     for setting in translation.settings:
-        value = os.devnull if setting.is_sourced else _changed(setting)
         if setting.is_flag and not (setting.is_sourced and is_data_file(setting.default.text or "")):
             flag = "--" + setting.variable.replace("_", "-")
-            yield old_line(setting.flag, [*arguments[:leading], flag, value, *arguments[leading:]])
+            yield old_line(
+                setting.flag, [*arguments[:leading], flag, _flag_value(setting, source), *arguments[leading:]]
+            )
         else:
             (start, end), value = setting.span, _changed(setting)
             edited = source[:start] + _quoted(value).encode() + source[end:]
@@ -90,6 +91,14 @@ def cases(source: bytes, translation: Translation, arguments: Sequence[str]) -> 
 def _quoted(value: str) -> str:
     """Single quotes would stay in a default such as "${X:=...}"."""
     return value if shlex.quote(value) == value else '"' + re.sub(r'[\\"$`]', r"\\\g<0>", value) + '"'
+
+
+def _flag_value(setting: Setting, source: bytes) -> str:
+    """Return a value that parse_options takes: it sources a config, and keeps a boolean a boolean."""
+    if setting.is_sourced:
+        return os.devnull
+    is_boolean = re.search(rf"\b{setting.variable}=[\"']?(true|false)\b", source.decode())
+    return "true" if setting.default.text is None and is_boolean else _changed(setting)
 
 
 def _changed(setting: Setting) -> str:

@@ -16,6 +16,7 @@ from repro.errors import ReproError
 from repro.plan import Background, CatchUp, Command, Echo, Foreground, Launch, Mkdir, Plan, Step, Ulimit, Wait
 from repro.plan.bash_form import as_bash, in_memory
 from repro.run.observer import RunOptions
+from repro.run.output import move_aside
 from repro.trace.setup import Resize
 from repro.workflows.targets import resized
 
@@ -67,7 +68,11 @@ def hand_over(plan: Plan, environ: Mapping[str, str], caller: Caller, resize: Re
         steps, question = split_off_question(
             [resizer(one) if resizer and isinstance(one, Launch) else one for one in stage.steps]
         )
-        stops_at = (Launch,) if caller.forgives else (Launch, Command)
+        if not caller.is_a_test:
+            logs = {log for one in stage.launches if not one.appends for log in (one.log, one.error_log) if log}
+            for log in logs:
+                move_aside(log)
+        stops_at = () if caller.forgives else (Launch, Command)
         if status := run_bash(as_bash(steps, environ, stops_at), environ, plan.target):
             raise ReproError(f"a step of {plan.target} ended with status {status}", status)
         return run_bash(as_bash([question], environ), environ, plan.target) if question else 0
@@ -89,6 +94,12 @@ def split_off_question(steps: Sequence[Step]) -> tuple[Sequence[Step], Command |
 def run_bash(text: str, environ: Mapping[str, str], name: str) -> int:
     handle = in_memory(text)
     argv = [find_bash(), "-c", f'eval "$(</dev/fd/{handle})"', name]
-    status = subprocess.run(argv, env=environ, pass_fds=[handle]).returncode
+    shell = subprocess.Popen(argv, env=environ, pass_fds=[handle])
     os.close(handle)
+    try:
+        status = shell.wait()
+    except KeyboardInterrupt:
+        # The trainer has had the signal too, and may be saving.
+        shell.wait()
+        raise
     return 128 - status if status < 0 else status

@@ -96,6 +96,15 @@ def test_the_launches_of_a_called_recipe_are_the_callers(project, line):
     assert "got --size big --lr 2" in done.stderr
 
 
+def test_a_real_run_of_a_caller_has_the_recipes_status_and_keeps_the_earlier_log(project):
+    project.write("recipes/go.py", RECIPE.replace("common.LR])", 'common.LR], log="train.log")'))
+    project.write("train.py", "print('new'); raise SystemExit(3)")
+    project.write("train.log", "old")
+    project.write("outer.sh", CALLERS[0])
+    assert_refused(project.repro("run", "outer.sh"), "new", status=3)
+    assert (project.path / "train.log.1").read_text() == "old"
+
+
 def test_the_goldens_of_a_shim_and_of_its_caller_hold(project):
     project.write("outer.sh", CALLERS[0])
     project.write("pyproject.toml", '[tool.repro]\nscripts = ["outer.sh", "recipes/go.sh"]\n')

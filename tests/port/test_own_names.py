@@ -55,6 +55,13 @@ def test_the_shell_file_of_parse_options_is_still_sourced(project):
     assert through_the_shim(project, *words) == "python t.py 2 big.conf --a 1"
 
 
+def test_a_variable_of_a_block_and_one_that_holds_flags_stay_flags(project):
+    lines = 'opts="--a 1 --b 2"\nif [ -n "$GPU" ]; then nj=1; fast=true; else nj=2; fast=false; fi'
+    ported(project, f"{lines}\n{PARSER}\npython t.py $opts $nj $fast", "--shim")
+    assert through_the_shim(project) == "python t.py --a 1 --b 2 2 false"
+    assert through_the_shim(project, "--opts", "--c 3", "--nj", "4", "--fast", "true") == "python t.py --c 3 4 true"
+
+
 def test_a_flag_that_the_script_parses_itself_wins(project):
     script = """
         while [ $# -gt 0 ]; do

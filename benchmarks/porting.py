@@ -28,7 +28,8 @@ WRONG = "its shim launches something else"
 
 
 def launches_of(setup):
-    return [(one.argv, one.cwd, apply_changes(one.env, setup.environ)) for one in portable(trace(setup)).launches]
+    launches = portable(trace(setup)).launches
+    return str([(one.argv, one.cwd, sorted(apply_changes(one.env, setup.environ).items())) for one in launches])
 
 
 def shim_agrees(made):
@@ -39,7 +40,10 @@ def shim_agrees(made):
         Path(folder, "repro").symlink_to(Path(sys.executable).with_name("repro"))
         environ = {**made.setup.environ, **made.translation.secrets, "PATH": f"{ENVIRON['PATH']}:{folder}"}
         script = replace(made.setup, environ=environ)
-        return launches_of(script) == launches_of(replace(script, script=f"{folder}/recipe.sh"))
+        theirs, ours = launches_of(script), launches_of(replace(script, script=f"{folder}/recipe.sh"))
+    # The two have other process ids and random numbers.
+    varying = "[0-9]+" if re.search(r"\$\$|RANDOM", script.content()) else "^$"
+    return re.sub(varying, "", theirs) == re.sub(varying, "", ours)
 
 
 def outcome(script):

@@ -48,7 +48,7 @@ def split_arguments(
         spec = by_name.get(name)
         if spec:
             # Where a script has both `IDS` and `ids`, the spelling decides.
-            spec = next((one for one in specs if one.variable == flag[2:]), spec)
+            spec = next((one for one in specs if one.variable == flag[2:].replace("-", "_")), spec)
         is_test = name == "in-place" and (common.smoke or common.output_format)
         is_data = name == "config" and is_data_file(value or "".join(rest[:1]))
         is_passed_on = takes_arguments == "any" and (is_data or (name in _YIELDING and not is_test))

@@ -62,6 +62,11 @@ def test_a_variable_of_a_block_and_one_that_holds_flags_stay_flags(project):
     assert through_the_shim(project, "--opts", "--c 3", "--nj", "4", "--fast", "true") == "python t.py --c 3 4 true"
 
 
+def test_the_case_of_a_flag_decides_with_dashes_too(project):
+    ported(project, f"GPU_IDS=a\ngpu_ids=b\n{PARSER}\npython t.py $GPU_IDS $gpu_ids", "--shim")
+    assert through_the_shim(project, "--GPU-IDS", "x") == "python t.py x b"
+
+
 def test_a_flag_that_the_script_parses_itself_wins(project):
     script = """
         while [ $# -gt 0 ]; do

@@ -1,6 +1,7 @@
 """What a recipe is written with. docs/porting.md describes it."""
 
 from repro.compat.shell_values import (
+    Words,
     basename,
     compares,
     dirname,
@@ -18,6 +19,7 @@ from repro.errors import ReproError
 from repro.plan import Plan
 from repro.recipes.kit.ascend import ASCEND_ENV_HELP
 from repro.recipes.kit.context import Context
+from repro.recipes.kit.entry import run_if_idle, run_recipe
 from repro.recipes.kit.nodes import check_rank, node_log, torchrun
 from repro.recipes.kit.options import (
     count,
@@ -44,6 +46,7 @@ __all__ = [
     "Plan",
     "ReproError",
     "Script",
+    "Words",
     "basename",
     "check_rank",
     "compares",
@@ -68,8 +71,11 @@ __all__ = [
     "rank",
     "remainder",
     "required",
+    "run_recipe",
     "split",
     "torchrun",
     "trim",
     "whole",
 ]
+
+run_if_idle()

@@ -8,14 +8,14 @@ from repro.check.variables import library_variables
 from repro.compat.shell_values import split
 from repro.plan.environment import SEARCH_PATHS
 from repro.plan.secrets import is_secret, secret_values
-from repro.port.arguments import holds_glob, items_in_text, items_of, members
+from repro.port.arguments import holds_glob, items_in_text, items_of
 from repro.port.arithmetic import as_number
 from repro.port.expansions import Expander
 from repro.port.python_text import Group, Value, as_text, as_word, constant, joined, string
 from repro.port.scope import Scope, Setting
 from repro.port.syntax import Node, Uncovered
+from repro.port.tables import members
 from repro.port.words import ASSIGNMENT, SimpleCommand, literal, pieces, tokens
-from repro.recipes.arguments import RESERVED_OPTIONS
 
 Lines = list[str | Group]
 # The caller has most likely exported these, so that a plain assignment reaches the trainer.
@@ -99,10 +99,7 @@ class Assigner:
                 value = constant(" ".join(split(value.text)))
             lines = self._store(name, value)
             if is_first and comment is not None and scope.awaits_options and self._scope.is_read(name):
-                scope.settings[name] = Setting(
-                    name, _option_name(name, scope), Value("None"), comment, None, (0, 0), True
-                )
-                scope.note_value(name, Value("", "str", True))
+                self.add_override(name, comment)
         scope.note_assignment(name)
         # A variable that the caller may give stays exported when the script changes it.
         may_be_given = not is_first and name in scope.settings and scope.settings[name].env == name
@@ -110,6 +107,12 @@ class Assigner:
             own = scope.read(name) if value is None or (lines and self._scope.is_read(name)) else value
             lines.append(exporting(name, own) if exported else f"script.assign({string(name)}, {as_word(own)})")
         return lines
+
+    def add_override(self, name: str, comment: str) -> None:
+        """Give a computed variable the flag that parse_options gives it."""
+        scope = self._scope
+        scope.settings[name] = Setting(name, _option_name(name, scope), Value("None"), comment, None, (0, 0), True)
+        scope.note_value(name, Value("", "str", True))
 
     def _is_exported(self, name: str) -> bool:
         is_local = self._scope.function and name in self._scope.function.locals
@@ -160,6 +163,9 @@ class Assigner:
         facts, found = self._scope.facts, pieces(word)
         if name in facts.used_as_text or name in facts.exported or facts.types.get(name) not in (None, "list"):
             return False
+        # A flag may replace it with any text.
+        if self._scope.awaits_options and name.islower():
+            return False
         start = found[0].text if found and found[0].kind == "text" else ""
         if facts.types.get(name) == "list":
             return not adds or start[:1].isspace() or not found
@@ -206,10 +212,13 @@ class Assigner:
         )
         quoted = f'"{own}"' if env and overridable and overridable[1] and '"' not in own else own
         default = literal(quoted) if "$" not in own or not env else None
-        is_used = self._scope.is_read(name) or (env and name in facts.exported)
+        # parse_options takes a flag for each variable, also for one that the script then leaves unread.
+        is_flag = scope.awaits_options and name.islower() and name != "help_message"
+        is_used = is_flag or scope.is_read(name) or (env and name in facts.exported)
         if (
             default is None
             or not is_used
+            or (not (env or scope.awaits_options) and self._is_internal(name, default))
             or name in facts.inherited | facts.reassigned_early
             or is_secret(name, default)
             or secret_values([default], {})
@@ -221,6 +230,13 @@ class Assigner:
         value = value._replace(is_plain=False) if value.type == "int" and name not in facts.divided else value
         return Setting(name, _option_name(name, scope), value, comment, env, span, scope.awaits_options)
 
+    def _is_internal(self, name: str, default: str) -> bool:
+        """Tell a working variable, such as a counter or a colour, from a setting that the script's user would edit."""
+        scope = self._scope
+        is_a_colour = bool(re.match(r"(\\(033|e|x1[bB])|\x1b)\[", default))
+        # What follows parse_options is no flag, which is the author's choice.
+        return name in scope.facts.reassigned or name.startswith("_") or is_a_colour or scope.has_taken_options
+
 
 def _span(name: str, text: str, node: Node) -> tuple[int, int]:
     start = node.start + len(node.text[: node.text.index(text)].encode())
@@ -230,7 +246,7 @@ def _span(name: str, text: str, node: Node) -> tuple[int, int]:
 def _option_name(variable: str, scope: Scope) -> str:
     name = scope.name_of(variable)
     bare = name.rstrip("_")
-    return f"set_{bare}" if bare.replace("_", "-") in RESERVED_OPTIONS or bare in scope.own_flags else name
+    return f"set_{bare}" if bare in scope.own_flags else name
 
 
 def exporting(name: str, value: Value) -> str:

@@ -28,6 +28,15 @@ class Setting(NamedTuple):
     span: tuple[int, int]
     is_flag: bool
 
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.removesuffix("_").replace("_", "-")
+
+    @property
+    def is_sourced(self) -> bool:
+        """Tell whether parse_options.sh would source the file that this flag names."""
+        return self.is_flag and self.variable == "config"
+
 
 @dataclass
 class Facts:
@@ -100,7 +109,7 @@ class Scope:
         self.stale: Stale = {}
         self.secrets: dict[str, str] = {}
         self.reads_arguments = self.awaits_options = self.has_sourced = self.is_in_report = self.can_break = False
-        self.has_getopts = False
+        self.has_getopts = self.has_taken_options = False
         # The names of the flags that the script parses itself; the place of its last statement.
         self.own_flags: Container[str] = ()
         self.last_statement: int | None = None

@@ -81,6 +81,7 @@ def _require_fitting(parser: ScriptParser, options: argparse.Namespace) -> None:
 
 def _verification(options: argparse.Namespace, words: list[str], trial: Trial, golden: Curve | None) -> Verification:
     target = target_of(setup_from(options, words))
+    trial = replace(trial, steps=trial.steps or target.most_steps())
     if options.versus:
         from repro.workflows.versus import verify_versus
 

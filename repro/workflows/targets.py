@@ -62,6 +62,10 @@ class Target(ABC):
     def run(self, options: RunOptions) -> tuple[int, LaunchObserver]:
         return self._start(self._steps(will_run=True), options)
 
+    def most_steps(self) -> int | None:
+        """Return the steps after which its own arguments ask it to stop."""
+        return None
+
     def _start(self, plan: Plan, options: RunOptions) -> tuple[int, LaunchObserver]:
         from repro.run.executor import start_plan
 
@@ -158,12 +162,19 @@ class RecipeTarget(Target):
 
     def run(self, options: RunOptions) -> tuple[int, LaunchObserver]:
         recipe, arguments = self._loaded(self.setup)
-        # A test run has its own number of steps, and a built-in recipe's smoke trainer ends by itself.
-        if arguments.common.smoke and self.name not in RECIPES and not options.is_a_test:
+        # A test run has its own number of steps.
+        if self._is_cut_short(arguments) and not options.is_a_test:
             from repro.workflows.step_limit import limited
 
             options = limited(options, SMOKE_STEPS, self.setup.environ)
         return self._start(self._planned(self.setup, recipe, arguments, will_run=True), options)
+
+    def most_steps(self) -> int | None:
+        return SMOKE_STEPS if self._is_cut_short(self._loaded(self.setup)[1]) else None
+
+    def _is_cut_short(self, arguments: Arguments) -> bool:
+        """A built-in recipe's smoke trainer ends by itself."""
+        return arguments.common.smoke and self.name not in RECIPES
 
     def as_script(self) -> ScriptTarget:
         """Return a script that calls the recipe, so that its code runs inside a trace's sandbox."""

@@ -74,6 +74,11 @@ def test_smoke_has_one_meaning(project, words):
     assert "--size tiny" in succeeded(project.repro("run", "--dry-run", *words.split())).stdout
 
 
+def test_smoke_never_trains_in_full_under_verify(project):
+    done = succeeded(project.repro("verify", "recipes/go.py", "--smoke"))
+    assert "identical over 5 steps" in done.stdout and "trained in full" not in done.stderr
+
+
 @pytest.mark.parametrize("target", ["recipes/go.py", "recipes/go.sh", "python recipes/go.py", "bash recipes/go.sh"])
 def test_it_is_traced_and_resized(project, target):
     traced = succeeded(project.repro("trace", "--format", "json", *target.split(), "--size", "big"))

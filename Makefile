@@ -28,7 +28,7 @@ test-upstream: $(VENV)/.all
 lint: $(VENV)/.all
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/shellcheck -x legacy_sh/*.sh legacy_sh/shared/*.sh repro/trace/*.sh repro/run/protection/*.sh .ci/run
+	$(VENV)/bin/shellcheck -x legacy_sh/*.sh legacy_sh/shared/*.sh repro/trace/*.sh repro/protection/*.sh .ci/run
 
 type: $(VENV)/.all
 	$(VENV)/bin/mypy

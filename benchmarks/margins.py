@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from repro.compare.alike import compare_values
+from repro.analysis.tolerance import compare_values
 from repro.record.store import Store
 
 TRAINER = """

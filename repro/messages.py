@@ -1,5 +1,6 @@
 """Our own lines on the terminal."""
 
+import re
 import sys
 from collections.abc import Sequence
 from typing import TextIO
@@ -37,3 +38,8 @@ def some(names: Sequence[object], most: int, total: int | None = None) -> str:
     """`a, b and 3 more`. `total` is for a list of which `names` is only the start."""
     more = (total or len(names)) - most
     return ", ".join(map(str, names[:most])) + (f" and {more} more" if more > 0 else "")
+
+
+def printable(text: object) -> str:
+    """A log or a record from elsewhere must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from repro.compat.numbers import as_float, as_number
-from repro.record.extraction import trainings_of
-from repro.record.metrics import Series, is_evaluation
-from repro.record.rows import Row, rows_of
+from repro.metrics.extraction import trainings_of
+from repro.metrics.points import Series, is_evaluation
+from repro.metrics.rows import Row, rows_of
 from repro.record.store import Store
 
 __all__ = ["metrics", "rows", "settings"]

@@ -17,7 +17,7 @@ from repro.launch.settings import lookup_name
 from repro.messages import some
 from repro.plan import Launch, Plan
 from repro.plan.portable import portable
-from repro.record.stack import must_agree
+from repro.provenance.training_packages import must_agree
 
 _OWN_TO_A_NODE = (
     "node_rank",

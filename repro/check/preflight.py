@@ -14,8 +14,8 @@ from repro.check.report import masked, one_line
 from repro.check.scripts import Scripts
 from repro.launch.configs.snapshot import secrets_in
 from repro.launch.job import Job
+from repro.masking.secrets import secret_values
 from repro.plan import Launch
-from repro.plan.secrets import secret_values
 
 
 class Preflight:

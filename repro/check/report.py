@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from repro.check.findings import ERROR, Finding, has_error
-from repro.plan.secrets import mask_text
+from repro.masking.secrets import mask_text
 
 
 class Verdict(NamedTuple):

@@ -19,8 +19,8 @@ from repro.check.scripts import Script, Scripts
 from repro.launch.configs.snapshot import secrets_in
 from repro.launch.job import Job, job_of
 from repro.launch.sbatch import Directives
+from repro.masking.secrets import secret_values
 from repro.plan import Command, Download, Launch, MissingTrainer, Plan, Recorded
-from repro.plan.secrets import secret_values
 from repro.trace.attempt import Attempt
 from repro.trace.reading import to_plan
 from repro.trace.session import Probe

@@ -7,6 +7,7 @@ import argparse
 from repro import messages
 from repro.check.findings import ignored_in, known_codes
 from repro.check.report import FORMATS, Verdict, exit_status
+from repro.checking import targets as checking
 from repro.cli.caller import current_folder
 from repro.cli.parser import CANNOT_JUDGE, seconds
 from repro.cli.run_options import caller_store
@@ -14,9 +15,8 @@ from repro.cli.script_options import ScriptParser, setup_from, setup_from_text
 from repro.errors import ReproError
 from repro.launch.launchers import launcher_named
 from repro.recipes import RECIPES
-from repro.run.signals import raising_on_stop
-from repro.workflows import checking
-from repro.workflows.targets import target_of
+from repro.run.process.signals import raising_on_stop
+from repro.targets.target import target_of
 
 
 def main(argv: list[str]) -> int:
@@ -69,7 +69,7 @@ def _verdicts(options: argparse.Namespace, words: list[str]) -> tuple[list[Verdi
     target = target_of(setup)
     verdict = target.check(options.static, ignored)
     if options.parse:
-        from repro.workflows.parse_check import DEFAULT_SECONDS, check_parsers
+        from repro.checking.parsing import DEFAULT_SECONDS, check_parsers
 
         parsed = check_parsers(target, options.parse_timeout or DEFAULT_SECONDS, ignored)
         verdict = Verdict(verdict.target, [*verdict.findings, *parsed.findings], parsed.unjudged or verdict.unjudged)

@@ -12,16 +12,16 @@ from repro import messages
 from repro.cli.parser import CANNOT_JUDGE
 from repro.cli.run_options import add_rtol, caller_store
 from repro.cli.script_options import ScriptParser, setup_from_text
-from repro.compare.plans import compare
+from repro.diff.plans import compare
 from repro.errors import ReproError
+from repro.messages import printable
 from repro.plan import Plan
 from repro.plan.portable import portable
 from repro.recipes import RECIPES
 from repro.record.model import Run
 from repro.record.store import Store
-from repro.record.text_form import printable
-from repro.run.signals import raising_on_stop
-from repro.workflows.targets import target_of
+from repro.run.process.signals import raising_on_stop
+from repro.targets.target import target_of
 
 _MOST_CODE_LINES = 150
 
@@ -48,7 +48,7 @@ def main(argv: list[str]) -> int:
     if not all(plan.workdir for plan in plans):
         plans = [portable(plan, {"<HOME>": os.path.expanduser("~")}) for plan in plans]
     if any(_is_run(store, side) for side in (options.a, options.b)):
-        from repro.record.digests import with_stored_variables
+        from repro.record.secret_digests import with_stored_variables
 
         plans = list(map(with_stored_variables, plans))
     differences = compare(*plans)
@@ -83,11 +83,11 @@ def _is_a_name(store: Store, side: str) -> bool:
 
 
 def _diff_runs(a: Run, b: Run, output_format: str, rtol: float | None) -> int:
-    from repro.compare.code import code_changes
-    from repro.compare.evidence import of_runs
-    from repro.compare.module_table import module_lines
-    from repro.compare.runs import changes
-    from repro.compare.training import compare_training
+    from repro.analysis.training import compare_training
+    from repro.diff.code import code_changes
+    from repro.diff.evidence import of_runs
+    from repro.diff.runs import changes
+    from repro.report.module_table import module_lines
 
     found, curves = changes(a.first, b.first), compare_training(a, b, rtol=rtol)
     evidence, code = of_runs(a.first, b.first), code_changes(a.first, b.first)

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from repro import __version__, messages
 from repro.cli.caller import caller_environ
-from repro.cli.main import COMMANDS
+from repro.cli.commands import COMMANDS
+from repro.doctor.machine import Row, examine
 from repro.recipes.kit.context import Context
-from repro.workflows.doctor import Row, examine
 
 _TITLES = {"devices": "Devices", "frameworks": "Frameworks", "smoke": "With --smoke", "real": "Real trainers"}
 

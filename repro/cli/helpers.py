@@ -7,7 +7,7 @@ from pathlib import Path
 
 import repro
 from repro import messages
-from repro.cli.main import COMMANDS
+from repro.cli.commands import COMMANDS
 
 
 def main(argv: list[str]) -> int:

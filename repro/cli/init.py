@@ -11,13 +11,13 @@ from repro import messages
 from repro.cli.caller import current_folder
 from repro.cli.parser import Parser
 from repro.errors import ReproError
+from repro.messages import printable
 from repro.onboarding import workflow
 from repro.onboarding.settings_text import globs_for, launches_for, with_goldens
 from repro.onboarding.survey import Surveyed, candidates_in, survey
+from repro.provenance.project_files import top_of_checkout
 from repro.record.files import write_whole
-from repro.record.project_files import top_of_checkout
-from repro.record.text_form import printable
-from repro.run.signals import raising_on_stop
+from repro.run.process.signals import raising_on_stop
 from repro.settings import NamedLaunch, Settings, load_settings, settings_in
 from repro.testing.cases import Case, cases_of, of_a_launch
 from repro.testing.golden_file import write_golden

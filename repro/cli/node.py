@@ -36,7 +36,7 @@ def devices_of(options: argparse.Namespace) -> tuple[str, int] | None:
 def main(argv: list[str]) -> int:
     from repro.cluster.node import run_node
     from repro.compat.allocation import allocation_of
-    from repro.run.watchdog import with_watchdog
+    from repro.trace.watchdog import with_watchdog
 
     parser = ScriptParser("node", traces=False)
     add_node_options(parser)

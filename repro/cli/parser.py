@@ -6,7 +6,7 @@ import argparse
 import re
 from typing import NoReturn
 
-from repro.cli.main import COMMANDS
+from repro.cli.commands import COMMANDS
 from repro.errors import ReproError
 
 CANNOT_JUDGE = 2

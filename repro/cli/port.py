@@ -10,10 +10,10 @@ from repro import messages
 from repro.cli.script_options import ScriptParser, setup_from
 from repro.errors import ReproError
 from repro.launch.launchers import launcher_named
-from repro.plan.secrets import secret_values
+from repro.masking.secrets import secret_values
 from repro.port import companions
 from repro.port.porting import port
-from repro.run.signals import raising_on_stop
+from repro.run.process.signals import raising_on_stop
 
 
 def main(argv: list[str]) -> int:

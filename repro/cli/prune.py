@@ -8,11 +8,11 @@ from repro import messages
 from repro.cli.parser import Parser, age
 from repro.cli.run_options import caller_store, current_listing
 from repro.errors import ReproError
+from repro.messages import printable
+from repro.protection.folders import remove_tree
 from repro.record import pruning
 from repro.record.model import Record
 from repro.record.store import Store
-from repro.record.text_form import printable
-from repro.run.protection.folders import remove_tree
 
 
 def main(argv: list[str]) -> int:

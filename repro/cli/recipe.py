@@ -19,9 +19,9 @@ from repro.recipes.planning import arguments_of, make_plan
 
 if TYPE_CHECKING:
     from repro.probe.options import Options
-    from repro.run.protection.guard import Guard
+    from repro.protection.guard import Guard
+    from repro.targets.called_recipe import Caller
     from repro.trace.setup import Resize
-    from repro.workflows.called_recipe import Caller
 
 _TEST_OPTIONS = ("--dry-run", "--format", "--shell", "--smoke")
 
@@ -64,7 +64,7 @@ def run_recipe(
     # A trace or a test run that has called us is protection enough.
     if name in RECIPES or not may_be_a_test or (caller and caller.is_a_test):
         return call().perform(caller=caller)
-    from repro.workflows.protected_run import without_writes
+    from repro.isolated.protected_run import without_writes
 
     # The file's own code may write as it is loaded, and only then is it known what the words mean.
     def dry_run(guard: Guard) -> int | CommonOptions:
@@ -82,7 +82,7 @@ def run_recipe(
 def _caller(environ: Mapping[str, str]) -> Caller | None:
     if "_REPRO_AT" not in environ:
         return None
-    from repro.workflows.called_recipe import caller_of
+    from repro.targets.called_recipe import caller_of
 
     return caller_of(environ)
 
@@ -124,7 +124,7 @@ class _Call:
             self._print(plan, output_format, guard)
             return 0
         if caller:
-            from repro.workflows.called_recipe import fits_in_bash, hand_over
+            from repro.targets.called_recipe import fits_in_bash, hand_over
 
             if caller.is_a_trace or (fits_in_bash(plan) and (caller.is_a_test or not self._needs_own_run())):
                 hand_over(plan, self._environ, caller, self._extras.resize)
@@ -138,7 +138,7 @@ class _Call:
 
     def _print(self, plan: Plan, output_format: str, guard: Guard | None) -> None:
         if self._extras.resize:
-            from repro.workflows.targets import resized_plan
+            from repro.targets.target import resized_plan
 
             plan = resized_plan(plan, self._extras.resize, self._cwd, self._environ)
         if output_format == "json":
@@ -155,7 +155,7 @@ class _Call:
         from repro.record.store import Store
         from repro.run.executor import start_plan
         from repro.run.observer import RunOptions
-        from repro.run.watchdog import with_watchdog
+        from repro.trace.watchdog import with_watchdog
 
         common, extras, environ = self.common, self._extras, self._environ
         for warning in (*plan.warnings, *(plan.blockers if common.no_check else ())):
@@ -174,21 +174,21 @@ class _Call:
             gives_the_run_id=not self._entry_point,
         )
         if extras.resize:
-            from repro.workflows.targets import resized
+            from repro.targets.target import resized
 
             options = resized(options, extras.resize, environ, plan)
         if common.max_restarts:
-            from repro.workflows.restarts import with_restarts
+            from repro.run.restart.restarts import with_restarts
 
             options = with_restarts(options, common.max_restarts, extras.resume_args, environ)
         if options.probe.steps:
-            from repro.workflows.step_limit import limited
+            from repro.run.step_limit import limited
 
             options = limited(options, options.probe.steps, environ)
         if common.smoke and self._recipe.name not in RECIPES:
             raise ReproError(f"a recipe file's smoke run starts as `repro run --smoke {self._recipe.name}`", 2)
         if common.smoke and not common.in_place:
-            from repro.workflows.smoke_run import run_smoke
+            from repro.isolated.recipe_smoke import run_smoke
 
             return run_smoke(plan, environ, options)
         return with_watchdog(lambda: start_plan(plan, environ, options)[0])

@@ -9,26 +9,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from repro import messages
+from repro.analysis.training import compare_training
 from repro.cli.caller import caller_environ
 from repro.cli.parser import CANNOT_JUDGE, Parser
 from repro.cli.run_options import RUN_HELP, add_output_options, add_run_options, caller_store, run_options_from
-from repro.compare.training import compare_training
 from repro.errors import ReproError
+from repro.isolated.protected_run import run_protected
+from repro.isolated.safe_launches import safe_launches
+from repro.protection.guard import Guard
+from repro.protection.levels import Scope
 from repro.record.holds import holding
 from repro.record.model import Record, Run
 from repro.record.probed import main_stream
-from repro.record.recorder import new_id
-from repro.record.store import Store
+from repro.record.store import Store, new_id
+from repro.replay.place import replay_of
+from repro.replay.replaying import Replay, node_of
 from repro.run.executor import start_plan
 from repro.run.observer import LaunchObserver, RunOptions
-from repro.run.protection.guard import Guard
-from repro.run.protection.levels import Scope
-from repro.run.watchdog import with_watchdog
-from repro.workflows.protected_run import run_protected
-from repro.workflows.replay import Replay, node_of
-from repro.workflows.replay_place import replay_of
-from repro.workflows.safe_launches import safe_launches
-from repro.workflows.streams import output_to_stderr
+from repro.run.stdio import output_to_stderr
+from repro.trace.watchdog import with_watchdog
 
 
 def main(argv: list[str]) -> int:

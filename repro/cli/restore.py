@@ -11,16 +11,16 @@ from repro import messages
 from repro.cli.caller import caller_environ
 from repro.cli.parser import Parser
 from repro.cli.run_options import RUN_HELP, caller_store
-from repro.compare.runs import TRAINING_VARIABLES
+from repro.diff.runs import TRAINING_VARIABLES
 from repro.errors import ReproError
+from repro.messages import printable
 from repro.plan import EnvChange, Plan
 from repro.plan.shell_form import omissions, render_shell
 from repro.record.model import Record
-from repro.record.text_form import printable
-from repro.workflows.relocation import Relocation, inside_of, with_generated_configs
-from repro.workflows.replay import node_of
-from repro.workflows.requirements import ENVIRONMENT, REQUIREMENTS, build_environment, missing_advice, requirement_lines
-from repro.workflows.restoring import OUTSIDE, confine_links, shortcomings, snapshot_of, write_tree
+from repro.replay.relocation import Relocation, inside_of, with_generated_configs
+from repro.replay.replaying import node_of
+from repro.replay.requirements import ENVIRONMENT, REQUIREMENTS, build_environment, missing_advice, requirement_lines
+from repro.replay.restoring import OUTSIDE, confine_links, shortcomings, snapshot_of, write_tree
 
 COMMAND = "repro-command.sh"
 _MOST_NAMED_LINKS = 20

@@ -23,7 +23,7 @@ from repro.cli.run_options import (
 from repro.cli.script_options import ScriptParser, resize_from, setup_from
 from repro.plan.environment import env_override
 from repro.recipes import RECIPES
-from repro.workflows.targets import SMOKE_STEPS, RecipeTarget, Target, target_of
+from repro.targets.target import SMOKE_STEPS, RecipeTarget, Target, target_of
 
 if TYPE_CHECKING:
     from repro.recipes.common_options import CommonOptions
@@ -62,15 +62,15 @@ def main(argv: list[str]) -> int:
         from repro.cli.trace import print_trace
 
         return print_trace(target, output_format)
-    from repro.run.watchdog import with_watchdog
+    from repro.trace.watchdog import with_watchdog
 
     run_options = run_options_from(options, ["run", *argv])
     if options.steps:
-        from repro.workflows.step_limit import limited
+        from repro.run.step_limit import limited
 
         run_options = limited(run_options, options.steps, target.setup.environ)
     if options.max_restarts:
-        from repro.workflows.restarts import with_restarts
+        from repro.run.restart.restarts import with_restarts
 
         run_options = with_restarts(run_options, options.max_restarts, options.resume_args, target.setup.environ)
     return with_watchdog(lambda: target.run(run_options)[0], may_leave=True)
@@ -129,10 +129,10 @@ def _smoke_of_a_recipe(
 
 
 def _smoke(target: Target, options: argparse.Namespace, run_options: RunOptions, in_place: bool) -> int:
-    from repro.record.text_form import printable
-    from repro.run.watchdog import with_watchdog
-    from repro.workflows.short_run import smoke_test
-    from repro.workflows.trials import Trial
+    from repro.messages import printable
+    from repro.trace.watchdog import with_watchdog
+    from repro.verify.smoke import smoke_test
+    from repro.verify.trials import Trial
 
     trial = Trial(run_options, caller_store(), options.steps or SMOKE_STEPS, in_place, options.output)
 

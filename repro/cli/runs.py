@@ -13,9 +13,9 @@ from typing import Any
 from repro import messages
 from repro.cli.parser import Parser, age, count
 from repro.cli.run_options import caller_store, current_listing
+from repro.messages import printable
+from repro.metrics.rows import Row, is_higher_better, ranked, rows_of
 from repro.record.model import STATUSES
-from repro.record.rows import Row, is_higher_better, ranked, rows_of
-from repro.record.text_form import printable
 
 _SHOWN, _MOST_WARNINGS = 30, 10
 
@@ -84,7 +84,7 @@ def _fits(one: Mapping[str, Any], options: argparse.Namespace, earliest: float) 
 
 
 def _print_table(rows: list[Row], options: argparse.Namespace, has_runs: bool) -> None:
-    from repro.record import table
+    from repro.report import table
 
     metrics = [*filter(None, [options.sort]), *options.metric]
     if options.format == "csv":

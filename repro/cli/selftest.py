@@ -17,15 +17,15 @@ from repro.cli.parser import CANNOT_JUDGE, Parser
 from repro.devices.detect import best_device, probe
 from repro.devices.kinds import KINDS
 from repro.devices.machine import Machine
+from repro.doctor.machine import examine
 from repro.errors import ReproError
+from repro.messages import printable
 from repro.recipes import RECIPES
 from repro.recipes.kit.context import Context
 from repro.record.archive import export
 from repro.record.store import Store
-from repro.record.text_form import printable
-from repro.run.signals import raising_on_stop
+from repro.run.process.signals import raising_on_stop
 from repro.selftest.running import Result, results_of
-from repro.workflows.doctor import examine
 
 _STATUSES = {"passed": 0, "failed": 1, "incomplete": CANNOT_JUDGE}
 

@@ -11,16 +11,16 @@ from repro.cli.parser import Parser
 from repro.cli.run_options import RUN_HELP, ask_schedulers, caller_store
 from repro.diagnose.runs import diagnosis_of
 from repro.errors import ReproError
-from repro.record.details import details_of
-from repro.record.extraction import points_of, training_of
-from repro.record.json_details import json_pieces
-from repro.record.log_masking import without_tokens
-from repro.record.metrics import Series, is_evaluation
+from repro.masking.stored_log import without_tokens
+from repro.metrics.extraction import points_of, training_of
+from repro.metrics.points import Series, is_evaluation
+from repro.metrics.rows import find_metric, rows_of
+from repro.metrics.series import Training
 from repro.record.model import Run
-from repro.record.plot import plot
-from repro.record.rows import find_metric, rows_of
-from repro.record.series import Training
-from repro.record.text_form import describe
+from repro.report.details import details_of
+from repro.report.json_details import json_pieces
+from repro.report.plot import plot
+from repro.report.text_form import describe
 
 _MOST_NAMED = 8
 
@@ -59,7 +59,7 @@ def main(argv: list[str]) -> int:
 def _sweep(run: Run) -> list[str]:
     if not run.summary["trainings"]:
         return []
-    from repro.record.table import as_text
+    from repro.report.table import as_text
 
     hint = f"`repro show {run.id}:1` shows one training. The last with a loss follows."
     return ["", *as_text(list(rows_of(run, run.summary))).split("\n"), hint]

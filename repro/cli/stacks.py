@@ -11,8 +11,9 @@ from repro.diagnose.hangs import hang
 from repro.diagnose.places import standing_of
 from repro.diagnose.runs import absent_nodes
 from repro.errors import ReproError
-from repro.record.stacks import STACKS, ask_for_stacks
-from repro.record.text_form import moment, printable
+from repro.messages import printable
+from repro.record.stack_requests import STACKS, ask_for_stacks
+from repro.report.text_form import moment
 
 
 def main(argv: list[str]) -> int:

@@ -27,7 +27,7 @@ from repro.recipes.planning import arguments_of
 from repro.record.holds import holding
 from repro.record.model import Record
 from repro.run.observer import DEFAULT_GRACE_SECONDS
-from repro.workflows.targets import RecipeTarget, Target
+from repro.targets.target import RecipeTarget, Target
 
 DEVICE_FLAGS = ("--gpus", "--npus")
 _FOR_THE_NODES = (

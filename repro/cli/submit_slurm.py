@@ -18,7 +18,7 @@ from repro.cluster.srun_calls import check_for_srun
 from repro.errors import ReproError
 from repro.launch.sbatch import LONG_NAMES
 from repro.settings import load_settings
-from repro.workflows.targets import target_of
+from repro.targets.target import target_of
 
 # As in `--gpus a100:8`.
 _TYPED_DEVICES = re.compile(r"[\w.-]+:([0-9]+)")

@@ -7,8 +7,8 @@ from repro.cli.printing import print_plan
 from repro.cli.script_options import ScriptParser, setup_from
 from repro.errors import ReproError
 from repro.recipes import RECIPES
-from repro.run.signals import raising_on_stop
-from repro.workflows.targets import RecipeTarget, Target, target_of
+from repro.run.process.signals import raising_on_stop
+from repro.targets.target import RecipeTarget, Target, target_of
 
 
 def main(argv: list[str]) -> int:

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from repro import messages
+from repro.analysis.curves import Curve, read_curve, write_curve
 from repro.cli.parser import CANNOT_JUDGE, count
 from repro.cli.run_options import (
     add_output_options,
@@ -21,15 +22,14 @@ from repro.cli.run_options import (
     with_attached_resume_args,
 )
 from repro.cli.script_options import ScriptParser, setup_from, setup_from_text
-from repro.compare.module_table import module_lines
 from repro.errors import ReproError
-from repro.record.curves import Curve, read_curve, write_curve
+from repro.messages import printable
 from repro.record.holds import holding
-from repro.record.text_form import printable
-from repro.run.watchdog import with_watchdog
-from repro.workflows.targets import target_of
-from repro.workflows.trials import Trial
-from repro.workflows.verify import Verification, verify
+from repro.report.module_table import module_lines
+from repro.targets.target import target_of
+from repro.trace.watchdog import with_watchdog
+from repro.verify.repeating import Verification, verify
+from repro.verify.trials import Trial
 
 _STATUSES = {"identical": 0, "close": 0, "differs": 1, "nan": 1}
 
@@ -83,12 +83,12 @@ def _verification(options: argparse.Namespace, words: list[str], trial: Trial, g
     target = target_of(setup_from(options, words))
     trial = replace(trial, steps=trial.steps or target.most_steps())
     if options.versus:
-        from repro.workflows.versus import verify_versus
+        from repro.verify.versus import verify_versus
 
         other = target_of(replace(setup_from_text(options, options.versus), stable=False))
         return verify_versus(target, other, trial, options.rtol)
     if options.resume:
-        from repro.workflows.resume_check import verify_resume
+        from repro.verify.resume import verify_resume
 
         return verify_resume(target, trial, options.resume_args, options.resume_at)
     return verify(target, trial, golden)

@@ -10,7 +10,7 @@ from repro import messages
 from repro.compat.numbers import as_number
 from repro.errors import ReproError
 from repro.launch.sbatch import Directives
-from repro.workflows.targets import Target
+from repro.targets.target import Target
 
 _TASKS = ("ntasks", "ntasks-per-node", "tasks-per-node", "ntasks-per-gpu")
 _DEVICES = ("gres", "gpus", "gpus-per-node", "gpus-per-task")

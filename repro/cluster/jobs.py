@@ -16,14 +16,14 @@ from repro import messages
 from repro.cluster import kubernetes, slurm
 from repro.cluster.submission import JobState
 from repro.errors import ReproError
+from repro.masking.secrets import secret_values
 from repro.plan import Plan
-from repro.plan.secrets import secret_values
+from repro.provenance.project_files import root_of
+from repro.provenance.snapshot_taking import SnapshotTaker
 from repro.record.model import UNFINISHED, Record, Run
 from repro.record.processes import process_table
-from repro.record.project_files import root_of
-from repro.record.recorder import Recorder, amend
-from repro.record.snapshot_taking import SnapshotTaker
 from repro.record.store import Store
+from repro.run.recording.recorder import Recorder, amend
 from repro.settings import load_settings
 
 _SCHEDULERS = {"slurm": slurm, "kubernetes": kubernetes}

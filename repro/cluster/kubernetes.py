@@ -14,7 +14,7 @@ from typing import Any
 from repro.cluster.submission import JobState, Submission, call
 from repro.compat.allocation import KUBERNETES_PORT, TOKEN_VARIABLE
 from repro.errors import ReproError
-from repro.plan.secrets import secret_values
+from repro.masking.secrets import secret_values
 
 # A pod's host name is the job's, a dash and up to five digits, in 63 characters.
 _NAME = r"[a-z]([a-z0-9-]{0,55}[a-z0-9])?"

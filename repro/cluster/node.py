@@ -25,14 +25,14 @@ from repro.devices.visible import visible_ids
 from repro.errors import ReproError
 from repro.launch.job import job_of
 from repro.launch.launchers import PYTHON
+from repro.masking.secrets import secret_values
 from repro.plan import Launch
-from repro.plan.secrets import secret_values
 from repro.recipes import RECIPES
 from repro.record.model import job_name
 from repro.record.store import Store
 from repro.run.observer import RunOptions
+from repro.targets.target import target_of
 from repro.trace.setup import Setup
-from repro.workflows.targets import target_of
 
 _MOST_NAMED = 50
 

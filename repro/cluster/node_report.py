@@ -13,8 +13,8 @@ from repro.launch.configs.snapshot import snapshot
 from repro.launch.job import Job
 from repro.plan import Launch, Plan
 from repro.plan.json_form import from_document, to_document
-from repro.record.code import version_in
-from repro.record.provenance import python_facts
+from repro.provenance.code import version_in
+from repro.provenance.of_a_launch import python_facts
 
 
 def report_of(launch: Launch, job: Job, secrets: set[str], workdir: Path) -> dict[str, Any]:

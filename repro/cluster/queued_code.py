@@ -7,12 +7,12 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from repro.compare.code import changed_files
+from repro.diff.code import changed_files
+from repro.provenance.project_files import is_source
+from repro.provenance.snapshot_taking import SnapshotTaker
 from repro.record.model import Record
 from repro.record.objects import Objects, own_folder
-from repro.record.project_files import is_source
 from repro.record.snapshot import Snapshot
-from repro.record.snapshot_taking import SnapshotTaker
 from repro.record.store import Store
 
 

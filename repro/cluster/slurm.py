@@ -15,7 +15,7 @@ from repro.compat.allocation import TOKEN_VARIABLE
 from repro.errors import ReproError
 from repro.launch.argv import is_flag
 from repro.launch.launchers import SRUN
-from repro.plan.secrets import SHORTEST_MASKED, secret_values
+from repro.masking.secrets import SHORTEST_MASKED, secret_values
 
 SWITCHES = tuple(flag[2:] for flag in SRUN.grammar.switches if flag.startswith("--"))
 _OURS = {

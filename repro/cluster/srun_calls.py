@@ -10,7 +10,7 @@ from repro.compat.shell_text import ShellText
 from repro.errors import ReproError
 from repro.launch.command import ASSIGNMENT, CommandLine
 from repro.launch.launchers import SRUN, launcher_named
-from repro.workflows.targets import CommandTarget, ScriptTarget, Target
+from repro.targets.target import CommandTarget, ScriptTarget, Target
 
 SRUN_ADVICE = "which every node would then do; leave srun out, or submit it with sbatch"
 _KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "!", "{")

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from repro.errors import ReproError
-from repro.plan.secrets import mask_text
+from repro.masking.secrets import mask_text
 
 _ANSWER_SECONDS = 120
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from repro.diagnose.causes import BY_NAME, CAUSES, LOST_WORKER, Cause
 from repro.diagnose.evidence import folder_with, measured
+from repro.diagnose.failure import Failure, first_error
 from repro.diagnose.model import Diagnosis
-from repro.record.failure import Failure, first_error
 from repro.record.model import Damaged, Record, Run
 
 _KILLED = r"killed by signal:? ([0-9]+|Killed|Bus error)"

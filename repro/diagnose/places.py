@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from repro.record.model import Damaged, Run
-from repro.record.stacks import STACKS
+from repro.record.stack_requests import STACKS
 
 _LAUNCHERS = (
     *("torch/distributed/run.py", "torch/distributed/launch", "torch/multiprocessing/spawn.py", "accelerate/commands/"),

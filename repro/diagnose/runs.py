@@ -9,9 +9,9 @@ from repro.diagnose.hangs import hang
 from repro.diagnose.model import Diagnosis
 from repro.diagnose.places import standing_of
 from repro.errors import ReproError
+from repro.messages import printable
 from repro.record.model import Record, Run
 from repro.record.store import Store
-from repro.record.text_form import printable
 
 _TENSORS = {"parameter": "the value of {}", "gradient": "the gradient of {}", "loss": "the loss"}
 

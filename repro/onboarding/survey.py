@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from repro.compare.plans import compare
+from repro.checking.targets import scripts_in
+from repro.diff.plans import compare
 from repro.errors import ReproError
 from repro.plan import Plan
 from repro.settings import Settings
@@ -17,7 +18,6 @@ from repro.testing.golden_file import as_golden, traced, why_no_golden
 from repro.trace.attempt import NoSandbox
 from repro.trace.parallel import map_in_processes
 from repro.trace.script_commands import launches_in
-from repro.workflows.checking import scripts_in
 
 # Half of a test's limit, so that none is chosen that a busy machine would cut short.
 _TRACE_SECONDS, _MOST_WORKERS = 10, 8

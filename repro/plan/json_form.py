@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, get_args
 
 from repro.errors import ReproError
+from repro.masking.secrets import mask_urls
 from repro.plan.environment import EnvChange, resulting_values
 from repro.plan.masking import masked_steps
 from repro.plan.model import Plan, ScriptEnd
-from repro.plan.secrets import mask_urls
 from repro.plan.steps import Command, ConfigFile, Launch, Step
 
 FORMAT = 1

@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
 
+from repro.masking.secret_rules import is_secret_variable
+from repro.masking.secrets import mask_argv, mask_text, secret_values
 from repro.plan.environment import EnvChange
 from repro.plan.model import Plan
-from repro.plan.secret_rules import is_secret_variable
-from repro.plan.secrets import mask_argv, mask_text, secret_values
 from repro.plan.steps import Command, ConfigFile, Launch, Recorded, Step
 
 StepT = TypeVar("StepT", bound=Step)

@@ -7,10 +7,10 @@ import shlex
 from collections.abc import Iterator
 
 from repro.errors import ReproError
+from repro.masking.secrets import MASK
 from repro.plan.environment import EnvChange
 from repro.plan.masking import masked_steps, reference
 from repro.plan.model import Plan
-from repro.plan.secrets import MASK
 from repro.plan.steps import Background, CatchUp, Command, Download, Launch, Mkdir, Ulimit
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from repro.launch.argv import is_key
-from repro.plan.secrets import secret_values
+from repro.masking.secrets import secret_values
 from repro.port.expansions import Expander, with_home
 from repro.port.python_text import Group, Value, as_text, constant, joined
 from repro.port.syntax import Uncovered

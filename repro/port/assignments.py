@@ -6,8 +6,8 @@ import re
 
 from repro.check.variables import library_variables
 from repro.compat.shell_values import split
+from repro.masking.secrets import is_secret, secret_values
 from repro.plan.environment import SEARCH_PATHS
-from repro.plan.secrets import is_secret, secret_values
 from repro.port.arguments import holds_glob, items_in_text, items_of
 from repro.port.arithmetic import as_number
 from repro.port.expansions import Expander

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from repro.plan.secrets import mask_text
+from repro.masking.secrets import mask_text
 from repro.port.python_text import string
 from repro.port.syntax import Node
 

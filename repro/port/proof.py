@@ -12,9 +12,9 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from repro.errors import ReproError
+from repro.masking.secrets import mask_text
 from repro.plan import Launch
 from repro.plan.environment import apply_changes, own_variables
-from repro.plan.secrets import mask_text
 from repro.port.scope import Setting
 from repro.port.shell_query import TIMELESS
 from repro.port.translation import Translation

@@ -6,7 +6,7 @@ import keyword
 import re
 from collections.abc import Iterable
 
-from repro.plan.secrets import assigned_secrets, config_secrets, mask_text, secret_values
+from repro.masking.secrets import assigned_secrets, config_secrets, mask_text, secret_values
 from repro.port.python_text import as_word, long_string
 from repro.port.scope import Scope
 from repro.port.syntax import Uncovered

@@ -21,9 +21,9 @@ from repro.recipes.arguments import read_options
 from repro.recipes.common_options import NONE_GIVEN
 from repro.recipes.kit.context import Context
 from repro.recipes.planning import arguments_of
+from repro.targets.called_recipe import run_bash, split_off_question
 from repro.trace.attempt import Attempt
 from repro.trace.session import STABLE_TIME, Event
-from repro.workflows.called_recipe import run_bash, split_off_question
 
 _RANDOM = 12345
 _STOPPED = "\nthe recipe stops: "

@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 from repro.errors import ReproError
-from repro.record.log_masking import without_tokens
+from repro.masking.stored_log import without_tokens
 from repro.record.model import Record, Run
 from repro.record.objects import name_of
 from repro.record.snapshot import Snapshot

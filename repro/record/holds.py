@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 from repro.record.files import write_text
 from repro.record.processes import process_start, process_table
-from repro.record.recorder import new_id
-from repro.record.store import Store, is_id
+from repro.record.store import Store, is_id, new_id
 
 # Whether a process of another host is alive cannot be seen, so one that was killed holds on for this long.
 _OTHER_HOSTS_SECONDS = 7 * 86400

@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from repro.plan.secrets import mask_source
-from repro.record.digests import Key
+from repro.masking.secrets import mask_source
 from repro.record.objects import digest_of
+from repro.record.secret_digests import Key
 
 # Every record has at least so many digits of a plain digest.
 _DIGITS = 16

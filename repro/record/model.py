@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import zipfile
 
     from repro.plan import Plan
-    from repro.record.digests import Digests
+    from repro.record.secret_digests import Digests
 
 FORMAT = 1
 SIZE_LIMIT_BYTES = 64 << 20
@@ -227,7 +227,7 @@ class Record:
 
     @cached_property
     def digests(self) -> Digests:
-        from repro.record.digests import Digests
+        from repro.record.secret_digests import Digests
 
         try:
             return Digests.from_document(self._optional("digests.json"))

@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from repro.plan.secrets import MASK, is_secret, mask_argv, mask_text
+from repro.masking.secrets import MASK, is_secret, mask_argv, mask_text
 from repro.probe.options import STOPPED, Options
 from repro.record.saves import Save, saves_from
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import Any
 
 from repro.probe.options import Options
-from repro.record.metrics import MOST_POINTS, Point
 from repro.record.model import Record
 from repro.record.probe_output import STEP_LINES, Event, parsed
 from repro.record.step_updates import joined_steps
@@ -44,19 +43,6 @@ def is_full(record: Record) -> bool:
 def has_fingerprints(record: Record) -> bool:
     """Of every step."""
     return is_full(record) and bool(streams_of(record)) and not record.probe.get("off")
-
-
-def points_in(record: Record) -> list[Point]:
-    """A step's loss is the sum of those of its backward passes."""
-    stream, points = main_stream(record), []
-    before: float | None = None
-    for step in islice(steps_in(record, stream), MOST_POINTS) if stream and is_full(record) else ():
-        if step.get("loss"):
-            seconds, rate = before and round(step["time"] - before, 4), next(iter(step["lr"]), None)
-            number = step["step"] + ((stream or {}).get("earlier_steps") or 0)
-            points.append(Point(number, repr(sum(step["loss"])), lr=rate, seconds=seconds, time=step["time"]))
-        before = step["time"]
-    return points
 
 
 def told(probe: dict[str, Any]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import re
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +21,10 @@ _RENDEZVOUS_SECONDS = 900
 RESERVED = "reserved"
 # In the folder of a deleted record, where a trainer has left files of its own.
 PRUNED = "pruned"
+
+
+def new_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
 
 
 def is_id(name: str) -> bool:

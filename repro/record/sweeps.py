@@ -10,7 +10,6 @@ from typing import Any
 from repro.errors import ReproError
 from repro.plan import Launch
 from repro.record.model import Record, Run
-from repro.record.rows import row_of
 
 
 def narrowed(record: Record, launch: int, job: int | None = None) -> Record:
@@ -54,3 +53,9 @@ def training_in(run: Run, number: int) -> Run:
         view.summary = {**row_of({**node.summary, "trainings": listed}, number), "overlapped": False}
         nodes.append(view)
     return Run(nodes)
+
+
+def row_of(summary: Mapping[str, Any], number: int) -> dict[str, Any]:
+    """A run's summary, with the fields of one of its trainings."""
+    own = {name: value for name, value in summary["trainings"][number - 1].items() if name not in ("launch", "job")}
+    return {**summary, **own, "id": f"{summary['id']}:{number}", "trainings": None}

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from repro.compare.training import aligned_points
-from repro.record.extraction import training_of
-from repro.record.metrics import Points, Series, is_evaluation
+from repro.analysis.training import aligned_points
+from repro.metrics.extraction import training_of
+from repro.metrics.points import Points, Series, is_evaluation
 from repro.record.model import Run
 
 THROUGHPUT = "steps per second"

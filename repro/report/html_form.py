@@ -9,18 +9,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from pathlib import Path
 
-from repro.compare.code import CodeChanges, code_changes
-from repro.compare.evidence import of_runs
-from repro.compare.runs import changes
-from repro.compare.training import compare_training
+from repro.analysis.training import compare_training
 from repro.diagnose.runs import diagnosis_of
-from repro.record.details import details_of, log_end
+from repro.diff.code import CodeChanges, code_changes
+from repro.diff.evidence import of_runs
+from repro.diff.runs import changes
+from repro.messages import printable
+from repro.metrics.rows import Row, rows_of
 from repro.record.model import Run
-from repro.record.rows import Row, rows_of
-from repro.record.table import metrics_shown, short, shown_settings
-from repro.record.text_form import duration, overview, printable, state
 from repro.report.chart_data import Line, lines_of
+from repro.report.details import details_of, log_end
 from repro.report.module_chart import module_chart
+from repro.report.table import metrics_shown, short, shown_settings
+from repro.report.text_form import duration, overview, state
 
 LOG_LINES, MOST_ROWS = 200, 200
 # Okabe and Ito's, which people with any kind of colour vision tell apart.

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
 
-from repro.record.curves import Comparison
-from repro.record.text_form import printable
+from repro.analysis.curves import Comparison
+from repro.messages import printable
 
 _MOST_ROWS, _LONGEST_NAME = 40, 44
 _LEFT, _WIDTH, _ROW, _TOP = 290, 500, 18, 22

@@ -16,17 +16,17 @@ from repro.compat.programs import find_program
 from repro.errors import ReproError
 from repro.launch.job import job_of
 from repro.launch.launchers import Kind
+from repro.masking.secrets import mask_argv, mask_text, secret_values
 from repro.plan import Background, CatchUp, Chmod, Command, Download, Echo, Launch, Mkdir, Plan, Step, Summary, Ulimit
 from repro.plan.environment import apply_changes
-from repro.plan.secrets import mask_argv, mask_text, secret_values
 from repro.run.jobs import in_turns, run_together
 from repro.run.limits import set_limit
 from repro.run.observer import LaunchObserver, RunOptions
-from repro.run.output import Logs
 from repro.run.permissions import Snapshot
-from repro.run.signals import Stopped, raising_on_stop
+from repro.run.process.output import Logs
+from repro.run.process.signals import Stopped, raising_on_stop
+from repro.run.process.supervisor import Leftovers, Outcome, Program, supervise
 from repro.run.summary import summarise
-from repro.run.supervisor import Leftovers, Outcome, Program, supervise
 from repro.trace.programs import UPLOADERS
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
-from repro.run.redactor import Redactor, Secrets
+from repro.masking.redactor import Redactor, Secrets
 
 _CHUNK_BYTES = 1 << 18
 

@@ -11,9 +11,9 @@ from repro.compat.programs import find_bash
 from repro.plan import Background, Command, Foreground, Launch, Step, Wait
 from repro.plan.bash_form import as_bash, in_memory
 from repro.run.observer import LaunchObserver
-from repro.run.output import move_aside
+from repro.run.process.output import move_aside
+from repro.run.process.supervisor import Leftovers
 from repro.run.script import run_in_bash
-from repro.run.supervisor import Leftovers
 
 
 def in_turns(steps: Sequence[Step]) -> Iterator[Step | list[Step]]:

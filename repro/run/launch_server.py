@@ -20,7 +20,7 @@ from repro.launch.launchers import Kind
 from repro.plan import Launch
 from repro.plan.environment import apply_changes, changes_between, own_variables
 from repro.run.observer import LaunchObserver
-from repro.run.signals import is_detached
+from repro.run.process.signals import is_detached
 from repro.trace.process_tree import Process, process_of
 
 

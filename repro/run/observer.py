@@ -16,27 +16,27 @@ from repro import messages
 from repro.errors import ReproError
 from repro.launch.configs.snapshot import secrets_in
 from repro.launch.job import job_of
+from repro.masking.redactor import Secrets
+from repro.masking.secrets import secret_values
 from repro.plan import EnvChange, Launch, Plan
-from repro.plan.secrets import secret_values
 from repro.probe.options import Options
-from repro.record.recorder import Recorder
-from repro.record.stacks import ask_the_other_nodes
+from repro.record.stack_requests import ask_the_other_nodes
 from repro.record.store import Store
 from repro.run.follower import Follower
-from repro.run.output import Capture, Logs
 from repro.run.probing import Probing, deterministic, probing
+from repro.run.process.output import Capture, Logs
 from repro.run.ranks import Progress, Ranks
-from repro.run.redactor import Secrets
-from repro.run.restarting import Restarter, Restarts
+from repro.run.recording.recorder import Recorder
+from repro.run.restart.restarting import Restarter, Restarts
 from repro.run.trackers import offline_variables
 from repro.run.uploads import HeldUploads
 from repro.run.watch import Alarm, Watch
-from repro.run.watchdog import is_watchdog_killed
 from repro.settings import load_settings
+from repro.trace.watchdog import is_watchdog_killed
 
 if TYPE_CHECKING:
     from repro.check.preflight import Preflight
-    from repro.run.protection.guard import Guard
+    from repro.protection.guard import Guard
 
 # Slurm and Kubernetes kill 30 s after their SIGTERM.
 DEFAULT_GRACE_SECONDS = 20

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from repro import messages
 from repro.errors import ReproError
+from repro.masking.secrets import assigned_secrets, mask_argv
 from repro.plan import Plan
-from repro.plan.secrets import assigned_secrets, mask_argv
 from repro.run.launch_server import LaunchServer, ScriptLaunch
 from repro.run.observer import LaunchObserver, RunOptions
-from repro.run.output import Logs
-from repro.run.supervisor import Leftovers, Outcome, Program, supervise
+from repro.run.process.output import Logs
+from repro.run.process.supervisor import Leftovers, Outcome, Program, supervise
 from repro.trace.script_file import bash_command, saving_faults
 from repro.trace.session import open_session
 from repro.trace.setup import Setup

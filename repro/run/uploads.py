@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from repro import messages
+from repro.masking.redactor import Secrets
+from repro.masking.secrets import mask_text
 from repro.plan import EnvChange
-from repro.plan.secrets import mask_text
-from repro.run.redactor import Secrets
 from repro.trace.programs import UPLOADERS
 
 _SCRIPT = Path(__file__).resolve().with_name("upload_call.py")

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from repro import messages
 from repro.probe.options import MOST_SKIPPED_STEPS
-from repro.record.recorder import Recorder
-from repro.record.stacks import STACKS, is_requested
+from repro.record.stack_requests import STACKS, is_requested
 from repro.run.counters import Counters
 from repro.run.ranks import Beat, Ranks
+from repro.run.recording.recorder import Recorder
 from repro.run.resources import Resources
 
 if TYPE_CHECKING:
-    from repro.record.log_reader import LogReader
+    from repro.metrics.logs.reader import LogReader
 
 _LOOK_SECONDS, _SAMPLE_SECONDS, _SUSPENDED_SECONDS = 0.25, 1, 10
 # A step is slow if it takes so many times the usual one, and at least so long.
@@ -49,7 +49,7 @@ class Watch:
         self._losses: LogReader | None = None
         self._losses_seen, self._lock = 0, threading.Lock()
         if stops_on_nan:
-            from repro.record.log_reader import LogReader
+            from repro.metrics.logs.reader import LogReader
 
             self._losses = LogReader(only_losses=True)
 

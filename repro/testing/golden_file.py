@@ -9,19 +9,19 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from repro.compare.configs import config_differences
-from repro.compare.plans import compare, paired_launches
+from repro.diff.configs import config_differences
+from repro.diff.plans import compare, paired_launches
 from repro.errors import ReproError
 from repro.launch.plans import settled
 from repro.plan import ConfigFile, Launch, Plan
 from repro.plan.json_form import FORMAT, config_document, load_plan
 from repro.plan.portable import portable
-from repro.record.git import GitFailed, git
+from repro.provenance.git import GitFailed, git
 from repro.settings import Settings
+from repro.targets.target import target_of
 from repro.testing.cases import Case
 from repro.testing.results import Change, Result, Status
 from repro.trace.setup import DEFAULT_SECONDS, Resize, Setup
-from repro.workflows.targets import target_of
 
 # Not the real one, whose files differ between people, and whose name a script may also hold as plain text.
 _HOME = "/tmp/repro-home"

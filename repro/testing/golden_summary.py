@@ -48,7 +48,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
 
         lines += _written(config.invocation_params.dir / path, summary(results, not_run, unreached, lost))
     if lines:
-        from repro.record.text_form import printable
+        from repro.messages import printable
 
         terminalreporter.section("repro")
         for line in lines:

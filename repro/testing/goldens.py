@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -165,7 +166,6 @@ def trace_script(request: pytest.FixtureRequest) -> Callable[..., Plan]:
     ) -> Plan:
         __tracebackhide__ = True
         from repro.testing.golden_file import traced
-        from repro.testing.verifying import as_words
         from repro.trace.setup import Resize
 
         config, variables = request.config, {name: str(value) for name, value in (env or {}).items()}
@@ -204,3 +204,9 @@ def golden_path(request: pytest.FixtureRequest, name: str | None, ending: str) -
     test = request.node.nodeid.partition("::")[2].replace("::", ".")
     plain = re.sub(r"[^\w.=\[\]-]", lambda match: f"%{ord(match[0]):02X}", test)
     return request.path.parent / "goldens" / request.path.stem / ".".join(filter(None, (plain, name, ending)))
+
+
+def as_words(values: Mapping[str, object] | None) -> dict[str, str]:
+    """Return each value of `set` as it would be typed after `--set NAME=`."""
+    plain = (str, Path)
+    return {name: str(one) if isinstance(one, plain) else json.dumps(one) for name, one in (values or {}).items()}

@@ -29,7 +29,7 @@ class Change(NamedTuple):
     is_of_a_config: bool
 
     def __str__(self) -> str:
-        from repro.compare.plans import Difference
+        from repro.diff.plans import Difference
 
         return str(Difference(self.launch, self.name, self.old, self.new))
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from repro.testing.goldens import SETTINGS
+from repro.testing.goldens import SETTINGS, as_words
 
 
 class Verdict(NamedTuple):
@@ -22,12 +22,6 @@ class Verdict(NamedTuple):
     # As the command prints it, and its JSON.
     text: str
     document: dict[str, Any]
-
-
-def as_words(values: Mapping[str, object] | None) -> dict[str, str]:
-    """Return each value of `set` as it would be typed after `--set NAME=`."""
-    plain = (str, Path)
-    return {name: str(one) if isinstance(one, plain) else json.dumps(one) for name, one in (values or {}).items()}
 
 
 def resize_flags(values: Mapping[str, object] | None, processes: int | None) -> list[str]:

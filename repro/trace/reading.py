@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from repro.masking.secrets import assigned_secrets, mask_text, secret_values
 from repro.plan import Launch, Plan, Recorded, ScriptEnd, Step
 from repro.plan.environment import SEARCH_PATHS, changes_between, own_variables
-from repro.plan.secrets import assigned_secrets, mask_text, secret_values
 from repro.trace import programs, trace_warnings
 from repro.trace.attempt import Attempt
 from repro.trace.script_file import saving_faults

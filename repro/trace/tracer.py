@@ -6,8 +6,8 @@ import os
 import re
 from dataclasses import replace
 
+from repro.masking.secrets import mask_text
 from repro.plan import Plan
-from repro.plan.secrets import mask_text
 from repro.trace.attempt import Attempt, attempt
 from repro.trace.reading import to_plan
 from repro.trace.setup import Setup

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from repro.compare.commands import meaning
+from repro.diff.commands import meaning
 from repro.launch.argv import parse_arguments
 from repro.launch.command import CommandLine
 from repro.launch.job import Job

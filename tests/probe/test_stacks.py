@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from repro.compare.whole_steps import whole_steps
+from repro.analysis.merged_ranks import whole_steps
 from repro.record.store import Store
 from tests.support import trainers
 from tests.support.project import succeeded

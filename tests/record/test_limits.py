@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from repro.record import log_file
-from repro.record.log_file import LogFile
+from repro.run.recording import log_file
+from repro.run.recording.log_file import LogFile
 from tests.support.project import assert_refused, succeeded
 from tests.support.runs import shown, stored
 from tests.support.tools import need

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from repro.record import fingerprints
+from repro.provenance import file_digests as fingerprints
 from tests.support.project import OCR, PLAIN_CONFIG, RETOOL, assert_refused, finish, succeeded
 from tests.support.runs import LAUNCH, all_stored, commit_all, git, listed, shown, stored, train, training_project
 

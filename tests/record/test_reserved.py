@@ -1,6 +1,6 @@
 from repro.plan import Plan
-from repro.record.recorder import Recorder
 from repro.record.store import Store
+from repro.run.recording.recorder import Recorder
 
 
 def test_a_reserved_record_is_listed_only_once_it_is_written(tmp_path):

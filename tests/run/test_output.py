@@ -3,7 +3,7 @@ import os
 from hypothesis import given
 from hypothesis import strategies as st
 
-from repro.run.redactor import Redactor, Secrets
+from repro.masking.redactor import Redactor, Secrets
 from tests.support.project import RETOOL, finish, succeeded
 
 LOG = "log/sft_run_log/multiturn-sft-qwen-3-4b-instruct.log"

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from repro.analysis.curves import FLOAT32_TOLERANCE, Curve, read_curve, tolerance_on, write_curve
 from repro.devices.kinds import KINDS
+from repro.metrics.extraction import points_of
 from repro.recipes import RECIPES
-from repro.record.curves import FLOAT32_TOLERANCE, Curve, read_curve, tolerance_on, write_curve
-from repro.record.extraction import points_of
 from repro.record.model import Run
 from repro.record.store import Store
 from repro.selftest.checks import framework_of, golden_for, golden_path
-from repro.workflows.trials import stack_of
+from repro.verify.trials import stack_of
 from tests.support import curves
 from tests.support.project import ROOT, assert_refused, finish, succeeded
 from tests.support.smoke import CHECKPOINTS, Smoke, losses_of

@@ -1,7 +1,7 @@
 """Holding a list of losses to a golden curve."""
 
-from repro.record.curves import Curve, compare_curves, compare_with_golden
-from repro.record.metrics import Point
+from repro.analysis.curves import Curve, compare_curves, compare_with_golden
+from repro.metrics.points import Point
 
 
 def points(losses):

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from repro.compare.plans import compare
+from repro.diff.plans import compare
 from tests.support.project import LEGACY, PLAIN_CONFIG
 from tests.support.tools import need_sandbox, shared_folder
 

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from repro.compare.alike import compare_values
+from repro.analysis.tolerance import compare_values
 from repro.record.probed import main_stream, steps_in
 from repro.record.store import Store
 from tests.support.project import succeeded

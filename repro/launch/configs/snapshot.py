@@ -11,11 +11,11 @@ from repro.launch.configs.document import TOO_LARGE, Entry, KeyPath
 from repro.launch.configs.named import MOST_CONFIGS
 from repro.launch.job import Job, job_of
 from repro.launch.settings import Config
+from repro.masking.secret_names import is_private_file
+from repro.masking.secrets import MASK, SHORTEST_MASKED, config_secrets, is_secret, mask_source, mask_text
+from repro.masking.value_shapes import is_short_number
 from repro.plan import ConfigFile, Launch, Plan
 from repro.plan.masking import masked_text
-from repro.plan.secret_names import is_private_file
-from repro.plan.secrets import MASK, SHORTEST_MASKED, config_secrets, is_secret, mask_source, mask_text
-from repro.plan.value_shapes import is_short_number
 
 # A sweep's later launches go without, once its earlier ones hold this much.
 PLAN_LIMIT_CHARACTERS = 16 << 20

@@ -10,8 +10,8 @@ from typing import Any
 
 from repro.compat.command_text import LOOKS_LIKE_A_LOG, without_log
 from repro.errors import ReproError
+from repro.masking.secrets import mask_argv, mask_text
 from repro.plan import Chmod, Command, Download, Echo, EnvChange, Launch, Mkdir, Summary, Ulimit
-from repro.plan.secrets import mask_argv, mask_text
 from repro.recipes.kit.ascend import source_ascend
 from repro.recipes.kit.shell_queries import ShellQueries
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from repro.compat.getopts import getopts
 from repro.errors import ReproError
-from repro.plan.secrets import mask_text
+from repro.masking.secrets import mask_text
 from repro.recipes.kit.context import Context
 from repro.recipes.kit.stages import StagedBuilder
 

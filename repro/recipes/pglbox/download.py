@@ -15,8 +15,8 @@ from pathlib import Path
 
 from repro import messages
 from repro.errors import ReproError
+from repro.masking.secrets import mask_urls
 from repro.plan import Download
-from repro.plan.secrets import mask_urls
 from repro.recipes.pglbox import transfer
 from repro.recipes.pglbox.folders import OWN_PREFIX, DataFolder
 from repro.recipes.pglbox.unpack import BadArchive, unpack

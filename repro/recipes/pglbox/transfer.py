@@ -17,7 +17,7 @@ from typing import Any
 
 from repro import messages
 from repro.errors import ReproError
-from repro.plan.secrets import mask_urls
+from repro.masking.secrets import mask_urls
 
 STALL_LIMIT_SECONDS = 60
 FRUITLESS_ATTEMPTS = 3

@@ -1,0 +1,25 @@
+"""The commands, each with its line of help."""
+
+COMMANDS = {
+    "init": "Find a repository's launch scripts, and give them golden tests and a CI workflow",
+    "trace": "Show what a bash script or a command would launch, without starting it",
+    "run": "Run a command, an unedited script or a recipe, and give the trainer's true exit status",
+    "check": "Find the faults of a launch before it starts",
+    "diff": "Compare two scripts, commands, recipes, saved plans or runs",
+    "verify": "Tell whether a target repeats, resumes, or trains as another launch does",
+    "submit": "Launch a target on every node, through Slurm or Kubernetes",
+    "cancel": "End a submitted job or a running run",
+    "node": "What a submitted job runs on each node",
+    "runs": "List the recorded runs, or rank them by a metric",
+    "show": "Show a run: its summary, its metrics, and why it failed",
+    "stacks": "Show where each rank of a live run stands; the run goes on",
+    "replay": "Launch a recorded run again, and compare the losses",
+    "restore": "Write a run's code, its pinned packages and its command into a folder",
+    "report": "Write one HTML page that compares runs",
+    "export": "Pack a run into one archive",
+    "prune": "Delete the records of old runs",
+    "port": "Write a Python recipe from a bash script, and prove that it launches the same",
+    "doctor": "Show the devices and frameworks here, and what each recipe still lacks",
+    "selftest": "Test a device with the four smoke trainers, and write one file with the result",
+    "helpers": "Print the folder that holds parse_options.sh and pglbox_util.sh",
+}

@@ -1,1 +1,0 @@
-"""Two plans or two runs: where they differ."""

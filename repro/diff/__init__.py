@@ -1,0 +1,1 @@
+"""What went into two plans or two runs differently."""

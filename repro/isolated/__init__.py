@@ -1,0 +1,1 @@
+"""A test run that harms none of the user's files."""

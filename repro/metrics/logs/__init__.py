@@ -1,0 +1,1 @@
+"""Reading metrics from the log of a trainer."""

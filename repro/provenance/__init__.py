@@ -1,0 +1,1 @@
+"""What a run stood on: its code, packages, hardware and input files."""

@@ -1,0 +1,1 @@
+"""Bringing a recorded run back."""

@@ -1,0 +1,1 @@
+"""A job's processes: starting them, their output, their signals and their end."""

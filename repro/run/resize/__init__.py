@@ -1,0 +1,1 @@
+"""Giving a launch other settings, or another number of processes."""

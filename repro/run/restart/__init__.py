@@ -1,0 +1,1 @@
+"""Starting a launch again from a checkpoint."""

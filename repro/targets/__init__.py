@@ -1,0 +1,1 @@
+"""What a command is given to run: a recipe, a saved plan, a script or a command."""

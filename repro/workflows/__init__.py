@@ -1,1 +1,0 @@
-"""What combines the other parts."""

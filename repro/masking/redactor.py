@@ -86,9 +86,13 @@ class Redactor:
 
         def masked(match: re.Match[bytes]) -> bytes:
             line = os.fsdecode(match[0])
-            words = [word.strip("'") for word in line.split()[1:]]
-            self._secrets.add(value for value in assigned_secrets(line) | secret_values(words, {}) if value != MASK)
-            return os.fsencode(mask_text(line))
+            words = [word.replace("'", "") for word in re.findall(r"(?:'[^']*'|\S)+", line)[1:]]
+            assigned = {
+                name: value for name, _, value in (word.partition("=") for word in words) if name.isidentifier()
+            }
+            found = (assigned_secrets(line) | secret_values(words, assigned)) - {MASK}
+            self._secrets.add(found)
+            return os.fsencode(mask_text(line, found))
 
         return re.sub(rb"(?m)^\++ [^\n]{1,%d}(?=\n)" % _ECHO_LIMIT_BYTES, masked, data)
 

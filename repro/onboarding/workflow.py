@@ -37,7 +37,7 @@ jobs:
       - name: Allow the sandbox its user namespaces
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0 || true
       - name: Compare each launch with its golden
-        run: pytest --repro-only -o addopts= --repro-summary "$GITHUB_STEP_SUMMARY"
+        run: pytest --repro-only -o addopts= --repro-summary="$GITHUB_STEP_SUMMARY"
 """
 
 

@@ -49,7 +49,9 @@ def _ending(script: ScriptEnd) -> Iterator[str]:
 
 
 def _place(step: Launch | Recorded, workdir: str) -> str:
-    return f"{(step.source or '?').removeprefix(f'{workdir}/')}:{step.line or '?'}"
+    if not step.source:
+        return "by a recipe"
+    return f"{step.source.removeprefix(f'{workdir}/')}:{step.line or '?'}"
 
 
 def _describe(step: Step, workdir: str) -> Iterator[str]:

@@ -102,7 +102,7 @@ class Contents:
         if self._notes_state_before:
             self._before["initial_optimizer"] = self._text_of(list(map(engine.state, parameters)))
         if engine.consumes_gradients:
-            # One at a time, since each may be a copy.
+            # They are read one at a time, since each may be a copy.
             self._before["gradient"] = self._text_of(_groups(map(engine.gradient, parameters)))
 
     def _text_of(self, groups: Iterable[Sequence[Any]]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from functools import reduce
 from typing import Any, Callable, Hashable, Sequence
 
 from .engine import Engine
@@ -127,15 +128,10 @@ class Paddle(Framework):
 
     def is_saved(self, module: Any, buffer: str) -> bool:
         *path, name = buffer.split(".")
-        for part in path:
-            module = getattr(module, part)
-        return name not in module._non_persistable_buffer_names_set
+        return name not in reduce(getattr, path, module)._non_persistable_buffer_names_set
 
 
 class PaddleEngine(Engine):
-    def __init__(self, framework: Paddle, optimizer: Any) -> None:
-        super().__init__(optimizer)
-
     def rates(self) -> list[float]:
         return [float(self.optimizer.get_lr())]
 
@@ -159,7 +155,7 @@ def follow(paddle: Any, steps: Steps, probe: Probe) -> None:
     def step(original: Function, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not paddle.in_dynamic_mode():
             return original(optimizer, *args, **kwargs)
-        engine = PaddleEngine(framework, optimizer)
+        engine = PaddleEngine(optimizer)
         steps.before_step(framework, engine)
         result = original(optimizer, *args, **kwargs)
         steps.after_step(framework, engine)
@@ -176,7 +172,7 @@ def follow(paddle: Any, steps: Steps, probe: Probe) -> None:
         """AdamW does not call its base class's `__init__`."""
         probe.safely(wrap_steps_of, kind)
         optimizer: Any = object.__new__(kind)
-        steps.add_optimizer(framework, optimizer, PaddleEngine)
+        steps.add_optimizer(framework, optimizer)
         return optimizer
 
     def backward(original: Function, tensors: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -6,6 +6,7 @@ import atexit
 import inspect
 import sys
 import time
+from functools import reduce
 from typing import Any, Callable, Hashable, Sequence
 
 from .framework import Framework, Shard
@@ -182,8 +183,8 @@ class Torch(Framework):
         return any(not placement.is_replicate() for placement in placements)
 
     def is_saved(self, module: Any, buffer: str) -> bool:
-        path, _, name = buffer.rpartition(".")
-        return name not in getattr(module.get_submodule(path), "_non_persistent_buffers_set", ())
+        *path, name = buffer.split(".")
+        return name not in getattr(reduce(getattr, path, module), "_non_persistent_buffers_set", ())
 
     def is_capturing(self) -> bool:
         # Releases of torch_npu that cannot capture a graph lack it.
@@ -214,7 +215,7 @@ def follow(torch: Any, steps: Steps, probe: Probe) -> None:
 
     def made(init: Function, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
         init(optimizer, *args, **kwargs)
-        steps.add_optimizer(framework, optimizer, TorchEngine)
+        steps.add_optimizer(framework, optimizer)
 
     around_backward, note_batch = outside_graphs(steps.backward), outside_graphs(steps.batch)
 

@@ -45,7 +45,6 @@ class Steps:
         self.is_full = probe.options.is_full
         self._has_optimizer = False
         self._optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._engine_kinds: dict[int, Callable[[Any, Any], Engine]] = {}
         self.on_last_step: Callable[[], None] = lambda: None
         self._first_states: dict[str, int] = {}
         self._details: Details | None = None
@@ -85,9 +84,9 @@ class Steps:
         for name in NAMES:
             self._probe.after_import(name, note)
 
-    def add_optimizer(self, framework: Framework, optimizer: Any, kind: Callable[[Any, Any], Engine]) -> None:
+    def add_optimizer(self, framework: Framework, optimizer: Any) -> None:
         self._has_optimizer = True
-        self._optimizers[id(optimizer)], self._engine_kinds[id(optimizer)] = optimizer, kind
+        self._optimizers[id(optimizer)] = optimizer
         self._probe.even_if_off(self.health.begin_training)
         self.in_detail(framework, lambda details: None)
 
@@ -99,10 +98,10 @@ class Steps:
         elif self._details:
             self._probe.safely(note, self._details)
 
-    def before_clipping(self, framework: Framework) -> None:
+    def before_clipping(self, framework: Framework, engine_of: Callable[[Any], Engine]) -> None:
         # An engine that clips inside its step has been asked for the gradients already.
         if not self._step_depth or not self._is_consuming:
-            engines = [self._engine_kinds[key](framework, one) for key, one in self._optimizers.items()]
+            engines = list(map(engine_of, self._optimizers.values()))
             self.in_detail(framework, lambda details: details.before_clipping(engines))
 
     def before_step(self, framework: Framework, engine: Engine) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Callable
 from .imports import wrap, wrap_in_subclasses
 from .state import Probe
 from .steps import Steps
+from .torch_engine import TorchEngine
 
 if TYPE_CHECKING:
     from .of_torch import Torch
@@ -55,7 +56,7 @@ def follow_details(
         return batch
 
     def clipping(clip: Function, /, *args: Any, **kwargs: Any) -> Any:
-        before_clipping(framework)
+        before_clipping(framework, partial(TorchEngine, framework))
         return clip(*args, **kwargs)
 
     def entering(enter: Function, autocast: Any) -> Any:

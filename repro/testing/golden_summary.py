@@ -20,6 +20,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--repro-summary", metavar="FILE.md", help="write what the goldens show as Markdown")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    """Start again where pytest has taken the summary's file for a test, and has looked for its root from there."""
+    words = list(map(str, config.invocation_params.args))
+    if "--repro-summary" not in words[:-1] or hasattr(config, "workerinput"):
+        return None
+    at = words.index("--repro-summary")
+    if not (config.invocation_params.dir / words[at + 1]).exists():
+        return None
+    words[at : at + 2] = ["=".join(words[at : at + 2])]
+    return pytest.main(words, list(config.invocation_params.plugins or ()))
+
+
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
     reports = (report for outcome in ("passed", "failed") for report in terminalreporter.stats.get(outcome, ()))
     properties = (pair for report in reports if report.when == "call" for pair in report.user_properties)

@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, takewhile
 
 from repro.compat.paths import is_under
 from repro.launch.job import Job
@@ -28,7 +28,18 @@ def effects_of(done: Attempt) -> tuple[str, ...]:
     certain = (event for event in events if event.line not in conditional[event.source])
     lines = (_as_it_ran(event, done, event.order > first_launch) for event in certain)
     written = (line for path in files for line in _as_written(path, conditional[path]))
-    return tuple(islice(dict.fromkeys(filter(None, (*lines, *written))), _MOST_EFFECTS))
+    timing = (line for path in files for line in _timing(path))
+    return tuple(islice(dict.fromkeys(filter(None, (*lines, *written, *timing))), _MOST_EFFECTS))
+
+
+def _timing(path: str) -> Iterator[str]:
+    """Nothing takes time in a trace, so their text stands for them."""
+    for words in (command.words for command in commands_in(path)):
+        if words[:1] == ("wait",):
+            yield "waits: wait"
+        elif words[:1] == ("timeout",):
+            limit = takewhile(lambda word: word[:1] in "-$" or word[:1].isdigit() or word.isupper(), words[1:])
+            yield f"limits: timeout {' '.join(limit)}"
 
 
 def _is_the_projects(path: str, done: Attempt) -> bool:

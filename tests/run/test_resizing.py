@@ -144,3 +144,22 @@ def test_each_launcher_gets_its_count(command, changed):
 
 def test_processes_needs_a_launcher(project):
     assert_refused(project.repro("run", "--processes=2", "python", "train.py"), "needs a launcher", status=2)
+
+
+def test_a_script_of_several_launches_does_not_start_with_an_unknown_name(project, sandbox):
+    project.write("train.sh", "rm -r exp\npython train.py --lr 1\npython train.py --ckpt exp")
+    project.write("exp/model.pt")
+    assert_refused(project.repro("run", *setting("lrr=2"), "train.sh"), "the nearest are lr", status=2)
+    assert (project.path / "exp/model.pt").exists()
+
+
+def test_what_follows_a_switch_is_not_overwritten(project):
+    done = project.repro("run", *setting("fp16=false"), "python", "train.py", "--fp16", "data.txt")
+    assert_refused(done, "an argument after a switch", status=2)
+    done = project.repro("run", *setting("fp16=false"), "python", "train.py", "--fp16", "True")
+    assert "words --fp16 false" in done.stdout
+
+
+def test_no_is_false_in_place_of_a_boolean(project):
+    project.write("c.yaml", "amp: yes\n")
+    assert "amp: false" in project.repro("run", *setting("amp=no"), "python", "train.py", "--config", "c.yaml").stdout

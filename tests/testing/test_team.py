@@ -95,6 +95,8 @@ def test_a_wrong_table_is_named(project, table, told):
         ("", "[ -d exp ] && rm -r exp", "rm -r exp, on a condition"),
         ("CLEAN=false; if $CLEAN; then rm -f a; fi", "CLEAN=true; if $CLEAN; then rm -f a; fi", "rm -f a"),
         ("cd /tmp; rm -f a; cd -", "rm -f a", "rm -f a, in /tmp"),
+        ("python a.py &\nwait", "python a.py &", "waits: wait -> (absent)"),
+        ("python a.py", "timeout -s INT 60 python a.py", "timeout -s INT 60"),
         ("set -o pipefail", "", "a failed trainer: fails the script -> goes unnoticed"),
     ],
 )
@@ -161,6 +163,14 @@ def test_the_end_of_a_run_and_its_summary(project):
     assert text.count("layers") == 1 and "`shared.yaml: layers`: `2` → `3`, for `a.sh`, `b.sh`" in text
     assert "- `--lr`: `0.1` → `` '<b>@me `x`' ``" in text and "### Not judged\n\n- `new.sh`" in text
     assert "updated the golden of b.sh:\n  shared.yaml: layers: 2 -> 3" in pytest_in(project, "--repro-update").stdout
+
+
+def test_the_summary_may_be_a_file_that_lies_outside_the_project(project):
+    project.write("a.sh", "python train.py")
+    project.write("pyproject.toml", '[tool.repro]\nscripts = ["a.sh"]\n')
+    summary = project.write(project.home / "summary.md")
+    succeeded(pytest_in(project, "--repro-only", "--repro-update", "--repro-summary", summary))
+    assert "a.sh" in summary.read_text()
 
 
 def test_a_code_span_holds_any_text():

@@ -14,6 +14,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from repro.errors import ReproError
+from repro.launch.configs.files import PARSED_ENDINGS
 from repro.launch.configs.snapshot import secrets_in
 from repro.launch.job import Job, job_of
 from repro.launch.process_count import with_processes
@@ -26,6 +27,7 @@ from repro.trace.setup import Resize
 
 COPIES = "configs"
 _PROCESSES = "--processes"
+_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class Resizer:
@@ -48,12 +50,13 @@ class Resizer:
         return replace(plan, steps=steps)
 
     def foresee(self, plan: Plan) -> None:
-        """Refuse a wrong name before anything runs, unless an earlier step may bring the config that has it."""
+        """Refuse a wrong name before anything runs, unless an earlier step may bring the file that has it."""
         trial = Resizer(self._resize, self._environ, self._store, writes=False)
         for launch in plan.launches:
             trial._changed(launch)
         self._foreseen = trial._done
-        if len(plan.launches) == 1 and len(plan.steps) == 1 and not (plan.script and plan.script.inexact):
+        may_bring_files = len(plan.steps) > 1 and any(map(_names_a_missing_file, plan.launches))
+        if plan.launches and not may_bring_files and not (plan.script and plan.script.inexact):
             trial.require_all()
 
     def __call__(self, launch: Launch) -> Launch:
@@ -145,6 +148,13 @@ class Resizer:
         return replace(launch, traced_files=(*launch.traced_files, *texts))
 
 
+def _names_a_missing_file(launch: Launch) -> bool:
+    """Tell whether it names a config or a trainer that is not there yet."""
+    names = (word.rpartition("=")[2] for word in launch.argv[1:] if word.endswith((*PARSED_ENDINGS, ".py")))
+    paths = {os.path.normpath(os.path.join(launch.cwd, name)) for name in names}
+    return not all(map(os.path.exists, paths - dict(launch.traced_files).keys()))
+
+
 def _plain(name: str) -> str:
     return lookup_name(name).lstrip("-")
 
@@ -164,11 +174,19 @@ def _with_argument(words: list[str], setting: Setting, value: str) -> list[str]:
         if value.lower() not in ("true", "false"):
             raise ReproError(f"--set {setting.spelling.lstrip('-')}: it is a switch, so give true or false", 2)
         del changed[argument.at : argument.at + (value.lower() == "false")]
+    elif value.lower() in ("true", "false") and _may_be_a_switch(setting, words[argument.at]):
+        doubt = f"`{setting.values[0]}` may be its value, or an argument after a switch"
+        raise ReproError(f"--set {setting.spelling.lstrip('-')}: {doubt}; put that argument before the flags", 2)
     elif len(setting.values) == 1:
         put_value(changed, argument, 0, value)
     else:
         changed[argument.at + 1 : argument.at + 1 + len(setting.values)] = shlex.split(value)
     return changed
+
+
+def _may_be_a_switch(setting: Setting, word: str) -> bool:
+    is_a_truth = len(setting.values) == 1 and setting.values[0].lower() in (*_TRUTHS, "0", "1", "none", "auto")
+    return word.startswith("-") and "=" not in word and not is_a_truth
 
 
 def _as_in_a_config(text: str, old: Setting) -> object:
@@ -177,6 +195,8 @@ def _as_in_a_config(text: str, old: Setting) -> object:
 
     if old.entry and old.entry.shown.startswith('"'):
         return text
+    if old.entry and old.entry.shown in ("true", "false") and text.lower() in _TRUTHS:
+        return _TRUTHS[text.lower()]
     for read in (int, float):
         with suppress(ValueError):
             return read(text)

@@ -79,6 +79,10 @@ class Details:
             self._note_gradients("unclipped" if engine.consumes_gradients else "gradient", engine)
             self._has_gradients = True
 
+    def forget_the_update(self) -> None:
+        if self._values:
+            self._values.forget_tensors()
+
     def _note_gradients(self, kind: str, engine: Engine) -> None:
         if self._values:
             self._values.note_gradients(kind, engine, *self._contents.trained_by(engine))

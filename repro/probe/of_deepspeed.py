@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 from .engine import Engine, Span
@@ -62,7 +63,15 @@ class DeepSpeedEngine(Engine):
         return bool(getattr(self._outer, "overflow", False))
 
     def state(self, parameter: Any) -> list[Any]:
-        return self._state_of(parameter)
+        return [*self._state_of(parameter), *self._masters.get(id(parameter), ())]
+
+    @cached_property
+    def _masters(self) -> dict[int, list[Any]]:
+        """In 16 bits the optimizer has flat copies, which count with their state to that of the first parameter."""
+        own = list(map(id, self.parameters()))
+        known = set(own)
+        copies = [one for group in self._inner.param_groups for one in group["params"] if id(one) not in known]
+        return {key: [one for copy in copies for one in (copy, *self._state_of(copy))] for key in own[:1]}
 
     def _state_of(self, tensor: Any) -> list[Any]:
         state = self._inner.state.get(tensor, {})

@@ -127,6 +127,7 @@ class Steps:
             self._finish(framework, engine)
         elif self._contents:
             self._contents.forget_the_update()
+            self.in_detail(framework, lambda details: details.forget_the_update())
 
     def _continues_a_step(self, engine: Engine) -> bool:
         """A weight that is updated again begins a new step, since a backward pass may go unseen."""

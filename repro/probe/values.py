@@ -27,6 +27,9 @@ class Values:
         self._unread: set[str] = set()
         self._is_model_split = False
 
+    def forget_tensors(self) -> None:
+        self._tensors, self._unread = {}, set()
+
     def add_output(self, module: Any, tensor: Any) -> Summary | None:
         """Gives the summary that takes its gradient."""
         framework = self._framework

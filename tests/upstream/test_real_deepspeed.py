@@ -13,10 +13,12 @@ from tests.support.tools import upstream
 from tests.support.trainers import PYTHON, ranks
 
 pytestmark = pytest.mark.cpu
+BF16 = '{"top": {"bf16": {"enabled": true}}}'
 TRAINER = """
-import argparse, os, sys, torch
+import argparse, json, os, sys, torch
 parser = argparse.ArgumentParser()
-for flag, default in {"--stage": -1, "--accumulate": 1, "--eps": 1e-8, "--forgets": 0, "--init": ""}.items():
+numbers = {"--stage": -1, "--accumulate": 1, "--eps": 1e-8, "--forgets": 0}
+for flag, default in {**numbers, "--init": "", "--config": "{}"}.items():
     parser.add_argument(flag, type=type(default), default=default)
 args = parser.parse_args()
 rank, world = (int(os.environ.get(name, default)) for name, default in (("RANK", 0), ("WORLD_SIZE", 1)))
@@ -31,13 +33,14 @@ if args.stage >= 0:
     deepspeed.init_distributed("gloo")
     zero = {"stage": args.stage, "reduce_bucket_size": 10000, "sub_group_size": 40}
     config = {"train_batch_size": 8, "gradient_accumulation_steps": args.accumulate, "gradient_clipping": 0.1}
+    zero, config = zero | json.loads(args.config).get("zero", {}), config | json.loads(args.config).get("top", {})
     model, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config={**config, "zero_optimization": zero})
 if args.init:
     model.load_checkpoint(*os.path.split(args.init), load_optimizer_states=not args.forgets)
     done = model.global_steps
 for step, batch in enumerate(data[done:], done + 1):
     for x in batch.chunk(world)[rank].chunk(args.accumulate):
-        loss = (model(x) - x[:, :3]).square().mean()
+        loss = (model(x.to(weights[0].dtype)).float() - x[:, :3]).square().mean()
         if args.stage >= 0:
             model.backward(loss), model.step()
         else:
@@ -62,7 +65,11 @@ def recorded(project, *command):
     return Store(project.path, {}).find("last")
 
 
-@pytest.mark.parametrize(("count", "flags"), [(1, "--stage 1 --accumulate 2"), (2, "--stage 2"), (2, "--stage 3")])
+@pytest.mark.parametrize(
+    ("count", "flags"),
+    [(1, "--stage 1 --accumulate 2"), (1, f"--stage 0 --config '{BF16}'"), (2, "--stage 2"), (2, "--stage 3")],
+    ids=["zero1", "bf16", "zero2", "zero3"],
+)
 def test_it_trains_as_plain_torch_does_under_the_models_own_names(project, next_port, count, flags):
     run = recorded(project, *(ranks(count, next_port()) if count > 1 else PYTHON), *shlex.split(flags))
     steps = list(steps_in(run.first, main_stream(run.first)))
@@ -70,7 +77,7 @@ def test_it_trains_as_plain_torch_does_under_the_models_own_names(project, next_
     assert [len({step[kind] for step in steps}) for kind in ("gradient", "parameter", "optimizer")] == [4] * 3
     found = compare_values(run, recorded(project, *PYTHON))
     assert (found.verdict, found.steps) == ("close", 4), found.message
-    if count == 1:
+    if "--accumulate" in flags:
         assert compare_values(run, recorded(project, *PYTHON, "--eps=1")).verdict == "differs"
 
 

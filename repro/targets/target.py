@@ -170,7 +170,15 @@ class RecipeTarget(Target):
         return self._start(self._planned(self.setup, recipe, arguments, will_run=True), options)
 
     def most_steps(self) -> int | None:
-        return SMOKE_STEPS if self._is_cut_short(self._loaded(self.setup)[1]) else None
+        if self.name in RECIPES or not (self._smoke or "--smoke" in self.setup.args):
+            return None
+        from repro.isolated.protected_run import without_writes
+
+        def is_cut_short(guard: Guard) -> bool:
+            return self._is_cut_short(self._loaded(self.under(guard).setup)[1])
+
+        # Only the recipe's code tells whose flag it is.
+        return SMOKE_STEPS if without_writes(is_cut_short, self.setup.cwd, self.setup.environ) else None
 
     def _is_cut_short(self, arguments: Arguments) -> bool:
         """A built-in recipe's smoke trainer ends by itself."""

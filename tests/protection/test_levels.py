@@ -236,6 +236,7 @@ def plan(options, context):
         "check mine.py",
         "diff mine.py mine.py",
         "verify mine.py",
+        "verify mine.py --smoke",
         "run mine.py --smoke",
     ],
 )
@@ -245,7 +246,7 @@ def test_a_recipe_file_changes_nothing_unless_it_really_runs(project, level, com
     done = succeeded(harmless(project, level, *command.split()))
     assert "/written" not in done.stdout
     assert "--seed 3" in done.stdout or command != "run --dry-run mine.py"
-    assert ("step 8 loss" in done.stdout + done.stderr) == (command in ("verify mine.py", "run mine.py --smoke"))
+    assert ("step 8 loss" in done.stdout + done.stderr) == (command.startswith("verify") or "--smoke" in command)
 
 
 def test_a_dry_run_in_place_may_write(project):

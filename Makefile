@@ -21,7 +21,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest -n auto --dist loadgroup
 test: $(VENV)/.all
 	$(PYTEST) -m 'not (cpu or slow)' $(ARGS)
 
-# Those that train with torch, Paddle, transformers, Lightning and verl, and the long ones with Slurm, pip and bash.
+# Those that train with torch, Paddle, transformers, Lightning and verl, and the long ones.
 test-upstream: $(VENV)/.all
 	$(PYTEST) -m '(cpu or slow) and not thorough' $(ARGS)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 from collections import Counter
@@ -14,6 +15,7 @@ from .imports import wrap
 from .saves import Saves
 from .state import Probe, is_library
 
+_OUTERMOST = ("<module>", "_run_module_as_main")
 # A folder stands for its files, or its folders, once so many of them have been opened.
 MOST_IN_A_FOLDER = 50
 EVENTS_LIMIT_BYTES = 4 << 20
@@ -42,7 +44,7 @@ class Files:
         logins = [f"{hf_home(os.environ)}/{name}" for name in ("token", "stored_tokens", ".")]
         settings = f"{home_of(os.environ)}/.config/"
         self._passed = (*environments, *ours, *caches, *temporary, *logins, settings, *_IN_SHARED_MEMORY)
-        self._is_full = False
+        self._is_full = self._has_seen_an_error = False
 
     def _is_passed(self, path: str) -> bool:
         is_the_systems = path.startswith(_SYSTEM) and not path.startswith("/dev/shm/")
@@ -67,6 +69,7 @@ class Files:
                 self._note_error(*arguments[1:])
 
         sys.addaudithook(on_event)
+        atexit.register(self._print_a_lost_error)
         # These open their file in native code.
         after_import = self._probe.after_import
         after_import("torch", lambda torch: self._follow_torch(torch.serialization))
@@ -118,8 +121,17 @@ class Files:
         """A loader's signal handler may raise once more meanwhile, and then Python would print no traceback."""
         for _ in range(2):
             with suppress(Exception):
+                self._has_seen_an_error = True
                 self._probe.safely(self._health.note_error, *error)
                 return
+
+    def _print_a_lost_error(self) -> None:
+        """Python prints no traceback if a signal handler raises as our audit hook is entered."""
+        trace = None if self._has_seen_an_error else getattr(sys, "last_traceback", None)
+        # A debugger and pytest keep errors there too, but those were caught inside the program.
+        if trace and trace.tb_frame.f_code.co_name in _OUTERMOST and not trace.tb_frame.f_back:
+            self._note_error(sys.last_type, sys.last_value, trace)
+            sys.excepthook(sys.last_type, sys.last_value, trace)  # type: ignore[arg-type]
 
     def note(self, path: object, is_written: bool) -> None:
         if isinstance(path, (str, bytes, os.PathLike)) and not self._is_full:

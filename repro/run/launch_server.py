@@ -38,6 +38,10 @@ class ScriptLaunch:
     status: int | None = None
     was_signalled: bool = False
 
+    def has_failed(self, was_stopped: bool) -> bool:
+        """Where the whole run was stopped, a status of its own may mean that its last save failed."""
+        return bool(self.status and (not self.was_signalled or (was_stopped and self.status < 128)))
+
 
 class LaunchServer:
     def __init__(self, folder: Path, environ: Mapping[str, str], observer: LaunchObserver) -> None:
@@ -70,11 +74,11 @@ class LaunchServer:
         """Tell whether one was killed outright, and so could not end its own ranks."""
         return any(one.status is None and not (one.is_running and process_of(one.pid)) for one in self._launches)
 
-    def first_failure(self) -> ScriptLaunch | None:
+    def first_failure(self, was_stopped: bool) -> ScriptLaunch | None:
         """Leave out a server that the script stopped, and a command that it tried again with success."""
         launches = sorted(self._launches, key=lambda one: (one.order, one.pid))
         last_tries = {one.launch.argv: one for one in launches}
-        failed = (one for one in launches if one.status and not one.was_signalled)
+        failed = (one for one in launches if one.has_failed(was_stopped))
         return next((one for one in failed if last_tries[one.launch.argv].status != 0), None)
 
     def _accept(self) -> None:

@@ -61,7 +61,7 @@ def run_in_bash(
             if not (session.folder / "launches").exists():
                 observer.note_lost_storage(f"{session.folder.parent} was emptied")
             was_ended = outcome.died_of_a_signal or (outcome.stopped and outcome.status)
-            failed = None if was_ended else server.first_failure()
+            failed = None if was_ended else server.first_failure(outcome.stopped)
             if failed and failed.number:
                 observer.tell(_failure_line(failed, script, cwd, outcome.status))
             return failed.status or 1 if failed else outcome.status

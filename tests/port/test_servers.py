@@ -12,7 +12,7 @@ from repro.port.porting import Refusal
 from tests.support.porting import NOTING, mistranslate, planned, port_of, ported, really_run
 from tests.support.project import assert_refused, launches, succeeded
 
-pytestmark = pytest.mark.usefixtures("sandbox")
+pytestmark = [pytest.mark.usefixtures("sandbox"), pytest.mark.slow]
 SERVER = """
 import os, time
 open("draft", "w").write(str(os.getpid()))

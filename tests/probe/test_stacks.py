@@ -192,3 +192,18 @@ def test_an_error_is_noted_though_a_signal_handler_raises_meanwhile(project):
     project.write("train.py", f"{SIGNALLED}Signalling.__notes__ = property(lambda e: [os.fspath(e)])\nraise Signalling")
     assert "Traceback" in project.repro("run", *PYTHON).stderr
     assert [error["message"].split()[0] for error in shown(project)["probe"]["errors"]] == ["Signalling"]
+
+
+def test_an_error_is_printed_though_a_signal_is_waiting_as_it_ends_the_trainer(project):
+    source = """
+import ctypes, functools, os, signal
+def handler(*_):
+    raise RuntimeError("a worker has died")
+signal.signal(signal.SIGUSR1, handler)
+class Late:
+    __del__ = staticmethod(functools.partial(ctypes.CDLL(None).kill, os.getpid(), int(signal.SIGUSR1)))
+[Late(), 1 / 0]
+"""
+    project.write("train.py", source)
+    assert "Traceback" in project.repro("run", *PYTHON).stderr
+    assert [error["message"] for error in shown(project)["probe"]["errors"]] == ["ZeroDivisionError: division by zero"]

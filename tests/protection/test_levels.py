@@ -11,6 +11,7 @@ from tests.support.project import assert_refused, succeeded
 from tests.support.protection import at_level, users_files
 from tests.support.runs import LAUNCH, commit_all, shown, stored, train, training_project
 
+pytestmark = pytest.mark.slow
 LOSS = "print('step 1 loss 0.5'); print('step 2 loss 0.25')\n"
 every_level = pytest.mark.parametrize("level", ["overlay", "landlock", "partial"])
 kernel_levels = pytest.mark.parametrize("level", ["overlay", "landlock"])

@@ -16,6 +16,8 @@ from tests.support.planted import TOKENS, made_up
 from tests.support.project import assert_refused, succeeded
 from tests.support.runs import LAUNCH, all_stored, commit_all, git, stored, train, training_project
 
+pytestmark = pytest.mark.slow
+
 
 def everything_stored(project):
     (

@@ -11,6 +11,7 @@ import pytest
 from repro.record.processes import process_start
 from tests.support.project import Project, wait_until
 
+pytestmark = pytest.mark.slow
 SEEDS = range(int(os.environ.get("REPRO_TEST_SEEDS", 24)))
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGALRM)
 # Each child notes its id, and ends once `go` is there.

@@ -205,7 +205,7 @@ def test_no_secret_is_printed(project, form):
 @pytest.mark.parametrize(
     ("name", "content", "phrase"),
     [
-        ("t.py", "print()", "not a bash script"),
+        ("t.py", "print()", "starts as `python t.py`"),
         ("t", "#!/usr/bin/env python3\n", "not a bash script"),
         ("t.sh", "a\0b", "binary"),
         ("zipformer", None, "is a recipe"),

@@ -74,8 +74,7 @@ class DeepSpeedEngine(Engine):
         return {key: [one for copy in copies for one in (copy, *self._state_of(copy))] for key in own[:1]}
 
     def _state_of(self, tensor: Any) -> list[Any]:
-        state = self._inner.state.get(tensor, {})
-        return [state[key] for key in sorted(state, key=str) if self._framework.is_tensor(state[key])]
+        return self._framework.state_of(self._inner, tensor)
 
 
 class _Partitioned(DeepSpeedEngine):

@@ -86,6 +86,11 @@ class Torch(Framework):
         rank, world = (group.get_rank(), group.get_world_size()) if is_joined else (rank_by_variables(), 1)
         return {"framework": "torch", "rank": rank, "world": world, "threads": self._torch.get_num_threads()}
 
+    def state_of(self, optimizer: Any, tensor: Any) -> list[Any]:
+        state = optimizer.state.get(tensor, {})
+        # A checkpoint may restore them in another order.
+        return [state[key] for key in sorted(state, key=str) if self.is_tensor(state[key])]
+
     def rank_in(self, group: Any) -> int:
         return int(self._torch.distributed.get_rank(group))
 

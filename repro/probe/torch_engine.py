@@ -36,9 +36,7 @@ class TorchEngine(Engine):
         return next((parameter for group in self.optimizer.param_groups for parameter in group["params"]), None)
 
     def state(self, parameter: Any) -> list[Any]:
-        state = self._inner.state.get(parameter, {})
-        # A checkpoint may restore them in another order.
-        return [state[key] for key in sorted(state, key=str) if self._framework.is_tensor(state[key])]
+        return self._framework.state_of(self._inner, parameter)
 
     def gradient_factor(self) -> Any:
         # A fused optimizer unscales the gradients itself.

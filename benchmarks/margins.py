@@ -111,9 +111,9 @@ def main(seeds=20, folder=None):
         folder = Path(folder or temporary)
         for title, (a, b, wanted) in PAIRS.items():
             found = [compare_values(recorded(folder, a, seed), recorded(folder, b, seed)) for seed in seeds]
-            right = sum(one.verdict == wanted for one in found)
+            right = sum(one.outcome == wanted for one in found)
             wrong += len(seeds) - right
-            shares = [{kind: e["error"] / e["tolerance"] for kind, e in one.errors.items()} for one in found]
+            shares = [{error.what.value: error.used for error in one.errors} for one in found]
             if wanted == "close":
                 margins = ", ".join(f"{kind} {max(one.get(kind, 0) for one in shares):.2g}" for kind in shares[0])
             else:

@@ -43,3 +43,12 @@ def some(names: Sequence[object], most: int, total: int | None = None) -> str:
 def printable(text: object) -> str:
     """A log or a record from elsewhere must not steer the terminal."""
     return re.sub(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
+
+
+def counted(count: int, name: str) -> str:
+    return f"{count:,} {name}" if count == 1 else f"{count:,} {name}s"
+
+
+def listed(items: Sequence[str]) -> str:
+    """Return them as in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

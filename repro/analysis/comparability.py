@@ -21,7 +21,7 @@ class Samples:
 
     def add(self, a: WholeStep, b: WholeStep) -> None:
         for side, step in zip(self._sides, (a, b), strict=True):
-            side.update(index for rank in step.inputs for batch in rank["samples"] for index in batch)
+            side.update(index for rank in step.inputs for batch in rank.samples for index in batch)
 
     @property
     def are_alike(self) -> bool | None:
@@ -36,9 +36,9 @@ def why_incomparable(
     """`tolerance` is for inputs that one side has rounded."""
     if not repeats_on_each_rank(a) and not repeats_on_each_rank(b) and (told := _other_data(a, b, samples, tolerance)):
         return told
-    drawn = sorted({name for step in (a, b) for rank in step.inputs for name in rank["draws"].get("model", ())})
+    drawn = sorted({name for step in (a, b) for rank in step.inputs for name in rank.draws.get("model", ())})
     draws = [
-        [(rank["calls"], rank["states"].get("model", {}).get(name)) for rank in step.inputs for name in drawn]
+        [(rank.calls, rank.states.get("model", {}).get(name)) for rank in step.inputs for name in drawn]
         for step in (a, b)
     ]
     if drawn and not (is_same_device and draws[0] == draws[1]):
@@ -49,7 +49,7 @@ def why_incomparable(
 
 def repeats_on_each_rank(step: WholeStep) -> bool:
     """Ranks that share out the model, and not the data, rightly do."""
-    digests = {rank["digest"] for rank in step.inputs}
+    digests = {rank.digest for rank in step.inputs}
     return len(step.inputs) > 1 and not step.is_model_split and len(digests) == 1 and None not in digests
 
 
@@ -59,12 +59,12 @@ def _other_data(a: WholeStep, b: WholeStep, samples: Samples, tolerance: float) 
         return None
     if not (a.has_all_ranks and b.has_all_ranks) or (are_alike := _are_inputs_alike(a, b, tolerance)):
         return None
-    rows = [sum(rank["rows"] for rank in step.inputs) for step in (a, b)]
+    rows = [sum(rank.rows for rank in step.inputs) for step in (a, b)]
     if all(rows) and rows[0] != rows[1]:
         return f"step {a.number} has {rows[0]} samples in one launch and {rows[1]} in the other; {_ORDER_ADVICE}"
     if samples.are_alike:
-        is_padded_alike = [rank["shapes"] for rank in a.inputs[:1]] == [rank["shapes"] for rank in b.inputs[:1]]
-        is_random = any("data" in rank["draws"] or rank["has_workers"] for step in (a, b) for rank in step.inputs)
+        is_padded_alike = [rank.shapes for rank in a.inputs[:1]] == [rank.shapes for rank in b.inputs[:1]]
+        is_random = any("data" in rank.draws or rank.loader.workers for step in (a, b) for rank in step.inputs)
         if are_alike is False and is_padded_alike and is_random:
             return f"the samples of step {a.number} are changed at random, as by augmentation; switch that off in both"
         return None
@@ -75,8 +75,8 @@ def _other_data(a: WholeStep, b: WholeStep, samples: Samples, tolerance: float) 
 
 def _are_inputs_alike(a: WholeStep, b: WholeStep, tolerance: float) -> bool | None:
     """None where no call of the model was seen."""
-    floats = [summed(rank["floats"] for rank in step.inputs) for step in (a, b)]
-    integers = [added(rank["integers"] for rank in step.inputs if rank["integers"]) for step in (a, b)]
+    floats = [summed(rank.floats for rank in step.inputs) for step in (a, b)]
+    integers = [added(rank.integers for rank in step.inputs if rank.integers) for step in (a, b)]
     if not (all(floats) or all(integers)):
         return None
     if floats[0] and floats[1] and of_summaries(floats[0], floats[1]) > tolerance:

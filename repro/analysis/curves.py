@@ -10,8 +10,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress, count, repeat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from repro.analysis.verdict import Coverage, Difference, Outcome, Part, Verdict, What
 from repro.compat.files import read_limited
 from repro.errors import ReproError
 from repro.metrics.points import Point, Points, digits_shown, step_count
@@ -30,81 +31,51 @@ class Curve(NamedTuple):
     source: str = "log"
 
 
-class Comparison(NamedTuple):
-    # identical, close (within a tolerance), differs, nan; or where it cannot judge, a word for why.
-    verdict: str
-    message: str
-    steps: int = 0
-    digits: int = 0
-    # Of the first step that differs.
-    step: int | None = None
-    a: str | None = None
-    b: str | None = None
-    difference: float | None = None
-    # What was compared: probe, events, log or files.
-    evidence: str = "log"
-    # From the probe: `rank`, `what` and `name`.
-    first_difference: Mapping[str, Any] | None = None
-    # Of a comparison within a tolerance. The largest `error` of each kind, with its `tolerance`, `step` and `name`.
-    errors: Mapping[str, Mapping[str, Any]] | None = None
-    # Each module's `name`, `error`, `gradient_error` and `tolerance`, in the order in which they return.
-    modules: Sequence[Mapping[str, Any]] | None = None
-
-    @property
-    def agrees(self) -> bool:
-        return self.verdict in ("identical", "close")
-
-
-def _named(point: Point) -> str:
-    return f"step {point.step}" + (f" ({point.label})" if point.label else "")
-
-
-def compare_curves(a: Sequence[Point], b: Sequence[Point], tolerance: Tolerance = EXACT) -> Comparison:
+def compare_curves(a: Sequence[Point], b: Sequence[Point], tolerance: Tolerance = EXACT) -> Verdict:
     if not a or not b:
-        return Comparison(
-            "no-losses", f"no losses were found in {'the first' if b else 'the second' if a else 'either'} run"
-        )
+        which = "the first" if b else "the second" if a else "either"
+        return Verdict(Outcome.NO_LOSSES, reason=f"no losses were found in {which} run")
     a, b = Points.of(a), Points.of(b)
-    sizes = min(step_count(a), step_count(b)), max(digits_shown(a), digits_shown(b))
-    for side in (a, b):
-        if (at := _first(map(operator.not_, map(math.isfinite, side.values)))) is not None:
-            name = "NaN" if math.isnan(side.values[at]) else "infinite"
-            return Comparison("nan", f"the loss is {name} at {_named(side[at])}", *sizes, side[at].step)
+    steps, digits = min(step_count(a), step_count(b)), max(digits_shown(a), digits_shown(b))
+    if broken := not_finite_in(a) or not_finite_in(b):
+        return Verdict(Outcome.NAN, difference=broken, steps=steps, digits=digits)
     gaps = array("d", map(abs, map(operator.sub, a.values, b.values)))
     allowed = (tolerance[0] + tolerance[1] * abs(value) for value in a.values) if any(tolerance) else repeat(0)
     index = _first(map(operator.gt, gaps, allowed))
+    difference = None
     if index is not None and not _is_reordered(a, b):
-        x, y, gap = a[index], b[index], gaps[index]
-        share = f" ({gap / abs(x.value):.2%})" if x.value and gap / abs(x.value) >= 5e-5 else ""
-        message = f"the curves differ first at {_named(x)}: {x.loss} against {y.loss}, by {gap:.3g}{share}"
-        return Comparison("differs", f"{message}; the most is {max(gaps):.3g}", *sizes, x.step, x.loss, y.loss, gap)
-    if len(a) != len(b):
-        message = f"the curves differ in length: {step_count(a)} against {step_count(b)} steps, and agree until then"
-        return Comparison("differs", message, *sizes, max(a, b, key=len)[len(gaps)].step)
-    if index is None and max(gaps):
-        return Comparison("close", f"within the tolerance over {sizes[0]} steps; the most is {max(gaps):.3g}", *sizes)
-    return Comparison(
-        "identical", f"identical over {sizes[0]} steps, to the {sizes[1]} digits that the log shows", *sizes
-    )
+        x, y = a[index], b[index]
+        difference = Difference(What.CURVE, x.step, label=x.label, values=(x.loss, y.loss), largest=max(gaps))
+    elif len(a) != len(b):
+        lengths = str(step_count(a)), str(step_count(b))
+        difference = Difference(What.LENGTH, max(a, b, key=len)[len(gaps)].step, values=lengths)
+    if difference:
+        return Verdict(Outcome.DIFFERS, difference=difference, steps=steps, digits=digits)
+    outcome = Outcome.CLOSE if index is None and max(gaps) else Outcome.IDENTICAL
+    return Verdict(outcome, coverage=Coverage.of(Part.LOSS), steps=steps, digits=digits, largest=max(gaps))
+
+
+def not_finite_in(points: Points) -> Difference | None:
+    at = _first(map(operator.not_, map(math.isfinite, points.values)))
+    if at is None:
+        return None
+    return Difference(What.NOT_FINITE, points[at].step, label=points[at].label, values=(repr(points.values[at]), ""))
 
 
 def _first(answers: Iterable[bool]) -> int | None:
     return next(compress(count(), answers), None)
 
 
-def _is_reordered(a: Sequence[Point], b: Sequence[Point]) -> bool:
+def _is_reordered(a: Points, b: Points) -> bool:
     """Ranks that buffer their output print their whole curves one after another, in any order."""
-    if " of pass " not in a[0].label:
-        return False
-    first, second = (Counter((p.label.partition(" of pass ")[0] or p.step, p.loss) for p in side) for side in (a, b))
-    return first == second
+    return bool(a[0].label) and Counter(a.values) == Counter(b.values)
 
 
 def tolerance_on(device: str | None) -> Tolerance:
     return FLOAT32_TOLERANCE if device == "cpu" else MIXED_PRECISION_TOLERANCE
 
 
-def compare_with_golden(curve: Curve, golden: Curve) -> Comparison:
+def compare_with_golden(curve: Curve, golden: Curve) -> Verdict:
     is_same_stack = dict(curve.stack) == dict(golden.stack)
     device = "cpu" if {curve.stack.get("device"), golden.stack.get("device")} == {"cpu"} else None
     return compare_curves(golden.points, curve.points, EXACT if is_same_stack else tolerance_on(device))

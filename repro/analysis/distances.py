@@ -111,6 +111,18 @@ def update_errors(a: Tensor, b: Tensor) -> list[float]:
     return errors
 
 
+def moved_share(tensors: Iterable[Tensor]) -> float | None:
+    """Return how many of the sampled values the update has changed, as a share of all."""
+    pairs = [pair for one in tensors for pair in zip(one.parts["before"], one.parts.get("after", ()), strict=False)]
+    return sum(before != after for before, after in pairs) / len(pairs) if len(pairs) >= _LEAST_SAMPLES else None
+
+
+def of_samples(a: Sequence[float], b: Sequence[float]) -> float:
+    finite = [pair for pair in zip(a, b, strict=False) if repr(pair[0]) != repr(pair[1]) or math.isfinite(pair[0])]
+    x, y = ([pair[side] for pair in finite] for side in (0, 1))
+    return share(math.dist(x, y), max(math.hypot(*x), math.hypot(*y)))
+
+
 def usual_error(errors: Sequence[float]) -> float:
     """The median, since Adam turns a gradient that rounds to the other sign into a whole step the other way."""
     return statistics.median_low(errors) if len(errors) >= _LEAST_SAMPLES else 0.0

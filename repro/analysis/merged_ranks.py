@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import chain, pairwise, takewhile
+from typing import NamedTuple
 
+from repro.probe import schema
+from repro.probe.schema import Inputs, Share, Values
 from repro.probe.sketches import unpacked
 from repro.record.model import Run
-from repro.record.probe_output import Event
-from repro.record.probed import main_stream, streams_of, values_in
+from repro.record.steps import Step
+from repro.record.streams import main_stream, ranks_of
 
 Vector = list[float]
 _KINDS = ("gradient", "unclipped", "before", "after")
@@ -37,26 +40,27 @@ def added(vectors: Iterable[Sequence[float]]) -> Vector:
     return [sum(values) for values in zip(*vectors, strict=True)]
 
 
-def summed(events: Iterable[Event | None]) -> Summary | None:
-    if not (given := [event for event in events if event]):
+def summed(summaries: Iterable[schema.Summary | None]) -> Summary | None:
+    if not (given := [one for one in summaries if one]):
         return None
-    count, squares = (sum(event[name] for event in given) for name in ("count", "squares"))
-    return Summary(count, squares, added(unpacked(event["sketch"]) for event in given))
+    sketch = added(unpacked(one.sketch) for one in given)
+    return Summary(sum(one.count for one in given), sum(one.squares for one in given), sketch)
 
 
 class WholeStep:
-    def __init__(self, ranks: Sequence[Event], world: int) -> None:
-        self.ranks, self.number, self.rates = ranks, ranks[0]["step"], ranks[0]["lr"]
+    def __init__(self, ranks: Sequence[Step], world: int) -> None:
+        self.ranks, self.number, self.rates = ranks, ranks[0].number, ranks[0].rates
         self.has_all_ranks = len(ranks) >= world
-        self.inputs: list[Event] = [rank["inputs"] for rank in ranks]
-        self.is_skipped = any(rank.get("is_skipped") for rank in ranks)
-        self.is_model_split = any(rank["values"].get("is_model_split") for rank in ranks)
-        self.formats = {name for rank in ranks for name in rank["values"]["formats"]}
+        self.inputs = [rank.inputs or Inputs() for rank in ranks]
+        self.values: list[Values] = [values for rank in ranks if (values := rank.values)]
+        self.is_skipped = any(rank.is_skipped for rank in ranks)
+        self.is_model_split = any(values.is_model_split for values in self.values)
+        self.formats = {name for values in self.values for name in values.formats}
 
     @property
     def loss(self) -> float | None:
         """The mean of the ranks', as their gradients are averaged. Of a pipeline, only the last stage has one."""
-        losses = [sum(rank["loss"]) for rank in self.ranks if rank["loss"]]
+        losses = [sum(rank.losses) for rank in self.ranks if rank.losses]
         return sum(losses) / len(losses) if losses and self.has_all_ranks else None
 
     @cached_property
@@ -66,77 +70,80 @@ class WholeStep:
         return {name: tensor for name, tensor in whole.items() if tensor}
 
     @cached_property
-    def _shards(self) -> dict[str, dict[str, list[Event]]]:
+    def _shards(self) -> dict[str, dict[str, list[Share]]]:
         """By name and place, each rank's copy. What only seems to be a copy is another tensor, named by its rank."""
-        shards: dict[str, dict[str, list[Event]]] = {}
-        for number, rank in enumerate(self.ranks):
-            for name, shard in rank["values"]["tensors"].items():
-                if "before" not in shard:
+        shards: dict[str, dict[str, list[Share]]] = {}
+        for number, values in enumerate(self.values):
+            for name, shard in values.tensors.items():
+                if shard.before is None:
                     continue
-                copies = shards.setdefault(name, {}).setdefault(shard["place"], [])
+                copies = shards.setdefault(name, {}).setdefault(shard.place, [])
                 if not copies or _is_a_copy(shard, copies[0]):
                     copies.append(shard)
                 else:
-                    shards[f"{name} of rank {number}"] = {shard["place"]: [shard]}
+                    shards[f"{name} of rank {number}"] = {shard.place: [shard]}
         return shards
 
     @property
     def names(self) -> set[str]:
-        unread = (name for rank in self.ranks for name in rank["values"].get("unread", ()))
-        return {*self._shards, *unread}
+        return {*self._shards, *(name for values in self.values for name in values.unread)}
 
     @property
     def unaveraged(self) -> str | None:
         """A tensor that two ranks hold alike, and have different gradients of."""
-        first: dict[tuple[str, str, Any], Any] = {}
-        for rank in self.ranks:
-            for name, shard in rank["values"]["tensors"].items():
-                if "before" not in shard:
-                    continue
-                gradient = shard.get("gradient")
-                if first.setdefault((name, _place_of(shard, "gradient"), shard["before"]), gradient) != gradient:
-                    return str(name)
+        first: dict[tuple[str, str, str], str | None] = {}
+        for name, shard in (pair for values in self.values for pair in values.tensors.items()):
+            key = name, _place_of(shard, "gradient"), shard.before or ""
+            if shard.before and first.setdefault(key, shard.gradient) != shard.gradient:
+                return name
         return None
 
     def modules(self, kind: str) -> dict[str, Summary]:
         """`kind` is "output" or "gradient"."""
-        events: dict[str, list[Event]] = {}
-        for rank in self.ranks if self.has_all_ranks else ():
-            for name, module in rank["values"]["modules"].items():
-                events.setdefault(name, []).append(module.get(kind))
+        every: dict[str, list[schema.Summary | None]] = {}
+        for values in self.values if self.has_all_ranks else ():
+            for name, passage in values.modules.items():
+                every.setdefault(name, []).append(getattr(passage, kind))
         factor = 1 / len(self.ranks) if kind == "gradient" else 1
-        return {name: summary.times(factor) for name, own in events.items() if (summary := summed(own))}
+        return {name: summary.times(factor) for name, own in every.items() if (summary := summed(own))}
+
+    def take_updates_from(self, later: WholeStep) -> None:
+        """An update by hand shows only in the weights that the next step begins with."""
+        for name, tensor in self.tensors.items():
+            if "after" not in tensor.parts and name in later.tensors:
+                tensor.parts["after"] = later.tensors[name].parts["before"]
 
 
-def _place_of(shard: Event, kind: str) -> str:
-    return str(shard.get(f"{kind}_place", shard["place"]))
+def _place_of(shard: Share, kind: str) -> str:
+    return getattr(shard, f"{kind}_place", None) or shard.place
 
 
-def _is_a_copy(a: Event, b: Event) -> bool:
+def _is_a_copy(a: Share, b: Share) -> bool:
     """Under sequence parallelism, two copies of a weight each have one term of its gradient."""
     is_another_term = _place_of(a, "gradient") != _place_of(b, "gradient")
-    return a["before"] == b["before"] and (is_another_term or a.get("gradient") == b.get("gradient"))
+    return a.before == b.before and (is_another_term or a.gradient == b.gradient)
 
 
-def _whole(places: list[list[Event]]) -> Tensor | None:
+def _whole(places: list[list[Share]]) -> Tensor | None:
     first, shards = places[0][0], [shard for copies in places for shard in copies]
-    if sum(copies[0]["held"] for copies in places) != first["size"]:
+    if sum(copies[0].held for copies in places) != first.size:
         return None
     parts = {}
-    for kind in (kind for kind in _KINDS if all(kind in shard for shard in shards)):
-        distinct = {_place_of(shard, kind): shard[kind] for shard in reversed(shards)}
+    for kind in (kind for kind in _KINDS if all(getattr(shard, kind) for shard in shards)):
+        distinct = {_place_of(shard, kind): getattr(shard, kind) for shard in reversed(shards)}
         parts[kind] = added(map(unpacked, distinct.values()))
-    return Tensor(first["size"], first["format"], parts)
+    return Tensor(first.size, first.format, parts)
 
 
 def whole_steps(run: Run) -> Iterator[WholeStep]:
-    """Of the launch that trained longest."""
-    main = main_stream(run.first) or {}
-    streams = {
-        stream["rank"]: (node, stream)
-        for node in reversed(run.nodes)
-        for stream in reversed(streams_of(node))
-        if stream["launch"] == main.get("launch")
-    }
-    for ranks in zip(*(values_in(*streams[rank]) for rank in sorted(streams)), strict=False):
-        yield WholeStep(ranks, main["world"])
+    """Give the first steps of the launch that trained longest."""
+    if not (main := main_stream(run.first)):
+        return
+    ranks = {rank.stream.rank: rank for rank in reversed(ranks_of(run, main.launch))}
+    streams = (takewhile(lambda step: step.values, ranks[number].steps()) for number in sorted(ranks))
+    steps = (WholeStep(own, main.world) for own in zip(*streams, strict=False))
+    for step, later in pairwise(chain(steps, [None])):
+        if step and later and not step.ranks[0].has_optimizer:
+            step.take_updates_from(later)
+        if step:
+            yield step

@@ -65,9 +65,7 @@ def _evidence(plans: list[Plan]) -> str:
     launches = [launch for plan in plans for launch in plan.launches]
     has_configs = all(launch.configs is not None for launch in launches)
     compared = "commands, variables and configs" if has_configs else "commands and variables, but not the configs"
-    return (
-        f"Compared: {compared}, of {len(plans[0].launches)} launch(es). Code, data and secrets are not part of a plan."
-    )
+    return f"Compared: {compared}, of {len(plans[0].launches)} launch(es). Code, data and credentials are not part of a plan."
 
 
 def _is_run(store: Store, side: str) -> bool:
@@ -83,28 +81,34 @@ def _is_a_name(store: Store, side: str) -> bool:
 
 
 def _diff_runs(a: Run, b: Run, output_format: str, rtol: float | None) -> int:
-    from repro.analysis.training import compare_training
+    from repro.analysis.judge import judge
+    from repro.analysis.wording import document_of, message_of
     from repro.diff.code import code_changes
     from repro.diff.evidence import of_runs
     from repro.diff.runs import changes
     from repro.report.module_table import module_lines
 
-    found, curves = changes(a.first, b.first), compare_training(a, b, rtol=rtol)
+    found, curves = changes(a.first, b.first), judge(a, b, rtol)
     evidence, code = of_runs(a.first, b.first), code_changes(a.first, b.first)
+    has_parted = curves.difference is not None
     if output_format == "json":
-        parts = {"differences": [one._asdict() for one in found], "curves": curves._asdict()}
+        parts = {"differences": [one._asdict() for one in found], "curves": document_of(curves)}
         messages.say(
             json.dumps({**parts, "evidence": evidence._asdict(), "code": code and code.as_document()}, indent=2)
         )
     else:
-        verdict = "Could not judge: the parts that were compared agree." if evidence.not_compared else "No difference."
-        messages.say("\n".join([*(map(str, found) if found else [verdict]), f"Losses: {curves.message}"]))
+        verdict = "The runs were given the same." if has_parted else "No difference."
+        if evidence.not_compared:
+            verdict = "Could not judge: the parts that were compared agree."
+        messages.say(
+            "\n".join([*(map(str, found) if found else [verdict]), f"Losses: {printable(message_of(curves))}"])
+        )
         for line in module_lines(curves):
             messages.say(printable(line))
         if code and any(change.kind in ("code", "config") for change in found):
             _print_code(list(code.lines()))
         messages.note("\n".join(evidence.lines()))
-    if found or curves.verdict in ("differs", "nan"):
+    if found or has_parted:
         return 1
     return CANNOT_JUDGE if evidence.not_compared else 0
 

@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from repro import messages
-from repro.analysis.training import compare_training
+from repro.analysis.judge import judge
+from repro.analysis.wording import document_of, message_of
 from repro.cli.caller import caller_environ
 from repro.cli.parser import CANNOT_JUDGE, Parser
 from repro.cli.run_options import RUN_HELP, add_output_options, add_run_options, caller_store, run_options_from
@@ -20,8 +21,8 @@ from repro.protection.guard import Guard
 from repro.protection.levels import Scope
 from repro.record.holds import holding
 from repro.record.model import Record, Run
-from repro.record.probed import main_stream
 from repro.record.store import Store, new_id
+from repro.record.streams import main_stream
 from repro.replay.place import replay_of
 from repro.replay.replaying import Replay, node_of
 from repro.run.executor import start_plan
@@ -82,7 +83,7 @@ def _start(replay: Replay, record: Record, store: Store, options: argparse.Names
             raise ReproError(f"not replayed, because of --strict; {advice}", 1 if drift else CANNOT_JUDGE)
         return 0 if drift or not evidence.not_compared else CANNOT_JUDGE
 
-    run_options = run_options_from(options, command, record.probe.get("level", "light"))
+    run_options = run_options_from(options, command, record.probe.level if record.has("probe.json") else "light")
     is_deterministic = run_options.deterministic or bool(record.summary.get("deterministic"))
     run_options = replace(
         run_options,
@@ -90,21 +91,23 @@ def _start(replay: Replay, record: Record, store: Store, options: argparse.Names
         deterministic=is_deterministic,
         details={**run_options.details, "replay_of": record.id},
     )
-    if record.probe.get("stopped") and (stream := main_stream(record)):
-        run_options = replace(run_options, probe=run_options.probe._replace(steps=stream["steps"]))
+    if record.probe.stopped and (stream := main_stream(record)):
+        run_options = replace(run_options, probe=run_options.probe._replace(steps=stream.steps))
     with output_to_stderr(is_json):
         if options.in_place:
             status, again = _outcome(*start_plan(replay.plan(in_place=True), replay.environ, run_options))
         else:
             folder = (options.output or store.outputs()) / new_id()
             status, again = _protected(replay, record, folder, run_options)
-    if again:
-        # A run that was stopped is compared as far as it went.
-        curves = compare_training(Run([record]), Run([again]), is_first_cut=record.summary["status"] != "succeeded")
-        report |= {"run": again.id, "curves": curves._asdict()}  # type: ignore[dict-item]
-        failed = f"The replay ended with status {status}. " if status else ""
-        messages.say(json.dumps(report, indent=2) if is_json else f"{failed}Losses: {curves.message}")
-    return status
+    if not again:
+        return status
+    curves = judge(Run([record]), Run([again]))
+    report |= {"run": again.id, "curves": document_of(curves)}  # type: ignore[dict-item]
+    failed = f"The replay ended with status {status}. " if status else ""
+    messages.say(
+        json.dumps(report, indent=2) if is_json else f"{failed}Losses: {messages.printable(message_of(curves))}"
+    )
+    return status or int(curves.difference is not None)
 
 
 def _protected(replay: Replay, record: Record, folder: Path, run_options: RunOptions) -> tuple[int, Record | None]:

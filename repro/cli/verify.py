@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,15 +22,15 @@ from repro.cli.run_options import (
 )
 from repro.cli.script_options import ScriptParser, setup_from, setup_from_text
 from repro.errors import ReproError
-from repro.messages import printable
+from repro.metrics.logs.formats import own_pattern
 from repro.record.holds import holding
-from repro.report.module_table import module_lines
 from repro.targets.target import target_of
 from repro.trace.watchdog import with_watchdog
-from repro.verify.repeating import Verification, verify
+from repro.verify.forms import lines_of, verification_document
+from repro.verify.golden import curve_to_save, verify_against
+from repro.verify.repeating import Verification, verify_repeat
+from repro.verify.session import Needs, Resume, Session
 from repro.verify.trials import Trial
-
-_STATUSES = {"identical": 0, "close": 0, "differs": 1, "nan": 1}
 
 
 def main(argv: list[str]) -> int:
@@ -83,48 +82,48 @@ def _verification(options: argparse.Namespace, words: list[str], trial: Trial, g
     target = target_of(setup_from(options, words))
     trial = replace(trial, steps=trial.steps or target.most_steps())
     if options.versus:
-        from repro.verify.versus import verify_versus
+        from repro.verify.versus import DEFAULT_STEPS, verify_versus
 
         other = target_of(replace(setup_from_text(options, options.versus), stable=False))
-        return verify_versus(target, other, trial, options.rtol)
+        steps = trial.steps or DEFAULT_STEPS
+        trial = replace(trial, steps=steps, is_judged_exactly=False).probing(detailed_steps=steps)
+        return verify_versus(Session(target, trial, Needs(values=True)), other, steps, options.rtol)
     if options.resume:
         from repro.verify.resume import verify_resume
 
-        return verify_resume(target, trial, options.resume_args, options.resume_at)
-    return verify(target, trial, golden)
+        resume = Resume(options.resume_args, options.resume_at)
+        return verify_resume(Session(target, trial.probing(level="full"), Needs(resume)))
+    if golden:
+        return verify_against(Session(target, replace(trial, counts_logged_steps=golden.source != "probe")), golden)
+    return verify_repeat(Session(target, trial))
 
 
 def _verify(options: argparse.Namespace, words: list[str], command: list[str]) -> int:
-    how = (options.steps, options.in_place, options.output, options.pattern, options.tensorboard, bool(options.save))
     try:
         golden = options.against and read_curve(options.against)
         # Only a golden is replaced, and that is known before two runs are spent.
         if options.save and options.save.exists() and options.save.stat().st_size:
             read_curve(options.save)
+        if options.pattern:
+            own_pattern(options.pattern)
         with holding(caller_store()) as store:
-            trial = Trial(run_options_from(options, command, "full"), store, *how)
+            trial = Trial(
+                run_options_from(options, command, "full"),
+                store,
+                steps=options.steps,
+                in_place=options.in_place,
+                output=options.output,
+                pattern=options.pattern,
+                tensorboard=options.tensorboard,
+                counts_logged_steps=bool(options.save),
+            )
             found = _verification(options, words, trial, golden)
+            if options.save and found.verdict.agrees:
+                write_curve(options.save, curve_to_save(found.runs[-1], trial))
     except (ReproError, OSError) as error:
         raise ReproError(str(error), CANNOT_JUDGE) from None
-    comparison = found.comparison
-    if options.save and comparison.agrees:
-        write_curve(options.save, found.curve)
     if options.save:
-        messages.note(f"repro: {'saved' if comparison.agrees else 'did not save'} {options.save}")
-    lines = list(map(printable, _lines(found)))
-    if options.format == "json":
-        more = {name: getattr(found, name) for name in ("cause", "causes", "runs", "protection", "resume")}
-        messages.say(json.dumps({**comparison._asdict(), **more, "lines": lines}, indent=2))
-    else:
-        messages.say("\n".join(lines))
-    return _STATUSES.get(comparison.verdict, CANNOT_JUDGE)
-
-
-def _lines(found: Verification) -> Iterator[str]:
-    yield found.comparison.message
-    yield from module_lines(found.comparison)
-    yield from (f"{'cause' if found.cause else 'note'}: {cause}" for cause in found.causes)
-    if found.resume and found.resume["with"]:
-        step = f"after step {found.resume['step']}, " if found.resume["step"] else ""
-        yield f"resumed: {step}with {found.resume['with']}"
-    yield f"runs: {' '.join(found.runs)}"
+        messages.note(f"repro: {'saved' if found.verdict.agrees else 'did not save'} {options.save}")
+    is_json = options.format == "json"
+    messages.say(json.dumps(verification_document(found), indent=2) if is_json else "\n".join(lines_of(found)))
+    return found.verdict.status

@@ -59,22 +59,18 @@ def _of_a_node(record: Record, log_offset: int | None) -> Iterator[_Found]:
     failed = [(number, one) for number, one in enumerate(record.launches, 1) if one["status"]]
     number, launch = next((pair for pair in failed if pair[1]["status"] == status), failed[0] if failed else (0, {}))
     attempt = [launch, *launch.get("restarts", ())][-1]
-    for error in record.probe.get("errors", ()):
-        if number in (0, error["launch"]) and error["time"] >= attempt.get("time", 0):
-            message, *more = str(error["message"]).splitlines() or [""]
+    for error in record.probe.errors:
+        if number in (0, error.launch) and error.time >= attempt.get("time", 0):
+            message, *more = error.message.splitlines() or [""]
             # A worker's error comes inside its loader's, and a rank's inside that of `spawn`.
             message = next(
-                (
-                    line
-                    for line in reversed(more)
-                    if "Traceback (most" in error["message"] and re.fullmatch(_ERROR, line)
-                ),
+                (line for line in reversed(more) if "Traceback (most" in error.message and re.fullmatch(_ERROR, line)),
                 message,
             )
             # A connection that breaks inside a loader is to its own worker, and not to another rank.
-            is_in_a_loader = any("/dataloader.py" in line for line in error["context"]) and "Connection" in message
+            is_in_a_loader = any("/dataloader.py" in line for line in error.context) and "Connection" in message
             weight = _FOLLOWS if re.search(_FOLLOWS_FROM_ANOTHER, message) and not is_in_a_loader else _RAISED
-            yield _Found(weight, error["time"], Failure(message, *place, error["rank"], error["context"][-8:], more))
+            yield _Found(weight, error.time, Failure(message, *place, error.rank, list(error.context[-8:]), more))
     start = attempt.get("log_offset", 0) if log_offset is None else log_offset
     if best := min(
         _logged(record, 0 if record.summary.get("overlapped") else start), key=lambda one: one[:2], default=None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from repro.diagnose.crashes import crash
+from repro.diagnose.failure import first_error
 from repro.diagnose.hangs import hang
 from repro.diagnose.model import Diagnosis
 from repro.diagnose.places import standing_of
@@ -46,7 +47,8 @@ def diagnosis_lines(store: Store, identifier: str) -> list[str]:
 
 def _has_crashed(run: Run) -> bool:
     """Rather than lost a peer that was stopped for the stall."""
-    return not re.search(r"Connection (closed|reset)|printed no error|ChildFailed", crash(run).message)
+    error = first_error(run)
+    return bool(error and error.message and not re.search(r"Connection (closed|reset)|ChildFailed", error.message))
 
 
 def absent_nodes(run: Run) -> list[int]:
@@ -56,16 +58,16 @@ def absent_nodes(run: Run) -> list[int]:
 
 def _nan(run: Run) -> Diagnosis | None:
     summary = run.summary
-    tensors = [one for node in run.nodes for one in node.probe.get("not_finite", ())]
-    first = min(tensors, key=lambda one: (one["launch"], one["step"]), default=None)
+    tensors = [one for node in run.nodes for one in node.probe.not_finite]
+    first = min(tensors, key=lambda one: (one.launch, one.step), default=None)
     if first:
-        what = _TENSORS.get(first["what"], "{}").format(first["name"])
-        logged = [f"the loss follows at step {summary['nan_step']}"] * ((summary["nan_step"] or 0) > first["step"])
-        told = f"The first value that is not finite is {what}, at step {first['step']} on rank {first['rank']}."
-        return Diagnosis("nan", first["rank"], first["step"], told, logged)
+        what = _TENSORS.get(first.what, "{}").format(first.name)
+        logged = [f"the loss follows at step {summary['nan_step']}"] * ((summary["nan_step"] or 0) > first.step)
+        told = f"The first value that is not finite is {what}, at step {first.step} on rank {first.rank}."
+        return Diagnosis("nan", first.rank, first.step, told, logged)
     if summary["nan_step"] is None:
         return None
-    fix = "run again with --probe full, which names the first tensor" if run.first.probe.get("streams") else None
+    fix = "run again with --probe full, which names the first tensor" if run.first.probe.streams else None
     number = next((at for at, one in enumerate(summary["trainings"] or (), 1) if one.get("nan_step") is not None), None)
     where = f" of training {number}" if number else ""
     return Diagnosis(

@@ -11,7 +11,10 @@ from typing import NamedTuple
 from repro.compat.numbers import is_same_number
 from repro.diff.commands import meaning
 from repro.diff.configs import config_differences
+from repro.masking.secret_names import read_name
+from repro.masking.secrets import MASK
 from repro.plan import Launch, Plan, ScriptEnd
+from repro.plan.masking import reference
 from repro.plan.portable import portable
 
 
@@ -35,9 +38,25 @@ def compare(a: Plan, b: Plan) -> list[Difference]:
     for place, left, right in paired_launches(a, b):
         differences += (Difference(place, *found) for found in command_differences(left, right))
         differences += (Difference(place, *found) for found in config_differences(left, right))
+    differences += _of_masked_values(a, b)
     if a.script and b.script:
         differences += _of_the_scripts(a.script, b.script)
     return differences
+
+
+def _of_masked_values(a: Plan, b: Plan) -> Iterator[Difference]:
+    """Two plans that were just made still have them. A credential lets a run start, and does not change it."""
+    if len(a.launches) != len(b.launches):
+        return
+    for (place, left, right), *whole in zip(paired_launches(a, b), a.launches, b.launches, strict=True):
+        shown, others = (_settings(launch) if launch else {} for launch in (left, right))
+        first, second = map(_settings, whole)
+        for name, value in shown.items():
+            is_masked = MASK in value or reference(name.removeprefix("env ")) in value
+            if not is_masked or value != others.get(name) or read_name(name.rpartition(" ")[2]).hint == "strong":
+                continue
+            if value not in (first.get(name), second.get(name)) and first.get(name) != second.get(name):
+                yield Difference(place, name, value, f"{value} (another value)")
 
 
 def _of_the_scripts(a: ScriptEnd, b: ScriptEnd) -> Iterator[Difference]:

@@ -23,10 +23,12 @@ from repro.messages import some
 from repro.plan import Launch, Plan
 from repro.plan.masking import reference
 from repro.plan.portable import portable
+from repro.provenance.project_files import CODE
 from repro.provenance.training_packages import may_move_a_loss
 from repro.record.model import Record
 from repro.record.noise import is_noise_setting, is_noise_variable
 from repro.record.secret_digests import Digests, Key
+from repro.record.snapshot import Snapshot
 
 TRAINING_VARIABLES = (
     r"CUDA|CUBLAS|CUDNN|NCCL|HCCL|ASCEND|NVIDIA|NVTE|TORCH|FLAGS_|OMP_|MKL_|ATEN_|SEED|^PYTHON(PATH|HASH)|^LD_"
@@ -58,11 +60,25 @@ def changes(a: Record, b: Record) -> list[Change]:
     found = [*_flags(a.plan, b.plan), *config_changes(a.plan, b.plan), *_environment(a, b), *of_files]
     modes = ["" if one.summary.get("deterministic") else None for one in (a, b)]
     found += [Change("flag", "repro --deterministic", modes[0], modes[1])] * (modes[0] != modes[1])
+    found += _edits_between_launches(a, b, {change.name.removeprefix("uncommitted ") for change in found})
     found += _variables_of_other_launches(a.plan, b.plan)
     found += list(_parsed_settings(a, b, found))
     found = [change for change in found if not _is_of_the_output(change, a, b)]
     found = [change for change in found if not is_only_masked(change, (a.digests, b.digests), keys)]
     return ranked([*found, *withheld_changes(a.digests, b.digests, len(a.plan.launches))])
+
+
+def _edits_between_launches(a: Record, b: Record, told: set[str]) -> Iterator[Change]:
+    """The provenance has the code of the first launch, and the plan has each launch's configs."""
+    left, right = Snapshot.of(a), Snapshot.of(b)
+    if not (left and right and (a.training or b.training)):
+        return
+    configs = {config.path for launch in b.plan.launches for config in launch.configs or ()}
+    for name in sorted((left.changed_later() | right.changed_later()) - told):
+        first, second = (side.files[name].digest[:12] if name in side.files else None for side in (left, right))
+        if first != second and os.path.join(right.root, name) not in configs:
+            # A trainer may itself write a file such as `results.json`.
+            yield Change("code" if name.endswith(CODE) else "config", name, first, second, not name.endswith(CODE))
 
 
 def _is_of_the_output(change: Change, a: Record, b: Record) -> bool:
@@ -156,7 +172,7 @@ def _environment(a: Record, b: Record) -> Iterator[Change]:
 def _parsed_settings(a: Record, b: Record, told: list[Change]) -> Iterator[Change]:
     """Those that no flag or config explains, such as a changed default."""
     explained = {words_of(re.split(r"[ .]", change.name)[-1]) for change in told if change.kind in ("flag", "config")}
-    left, right = (one.probe.get("settings", {}) for one in (a, b))
+    left, right = (one.probe.settings for one in (a, b))
     for launch in sorted(left.keys() & right.keys()):
         sides = (
             {n: v.replace(one.summary["workdir"], "<WORKDIR>") for n, v in own[launch].items()}

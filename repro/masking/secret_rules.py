@@ -9,6 +9,7 @@ from repro.masking.secret_names import Name, read_name
 from repro.masking.token_shapes import token_spans
 
 _SHORTEST_GUESSED = 8
+_OF_A_COMMIT = ("commit", "sha", "sha256", "revision", "rev", "ref", "snapshot", "checksum")
 _PLAIN_CHARACTERS = r"""[\w .,:;=+/^~*|()\[\]{}<>"'%@-]*"""
 _SENTENCE_OR_LOGIN = r"(?:\b[A-Za-z]{1,24} ){3}[A-Za-z]|:[^ /:@]{1,256}@"
 
@@ -40,9 +41,15 @@ def is_secret_variable(name: str, value: str) -> bool:
     """Unlike in a flag, one random word counts under any name but that of a run, a host or a version."""
     if is_secret(name, value):
         return True
+    if _is_a_commit(read_name(name), value):
+        return False
     if len(value) < shapes.LONG or read_name(name).is_label or shapes.is_path(value) or shapes.MASK in value:
         return False
     return bool(re.fullmatch(r"[\w+/=.:~-]+", value)) and "://" not in value and shapes.is_random_word(value)
+
+
+def _is_a_commit(name: Name, value: str) -> bool:
+    return name.last in _OF_A_COMMIT and bool(re.fullmatch(r"[0-9a-f]{7,40}|[0-9a-f]{64}", value))
 
 
 def is_plain_variable(name: str, value: str) -> bool:
@@ -54,7 +61,7 @@ def is_plain_variable(name: str, value: str) -> bool:
         return named.last in ("token", "credentials") and _is_setting(named, value)
     if shapes.is_path(value) or (value.startswith("/") and name.endswith(("PATH", "HOME", "DIR"))):
         return True
-    if named.last in ("commit", "sha", "revision") and re.fullmatch(r"[0-9a-f]{7,40}", value):
+    if _is_a_commit(named, value):
         return True
     if not re.fullmatch(_PLAIN_CHARACTERS, value) or re.search(_SENTENCE_OR_LOGIN, value):
         return False

@@ -18,7 +18,7 @@ from repro.metrics.logs.splitting import Owner, Printed, by_checksums, by_offset
 from repro.metrics.points import FIGURES, MOST_POINTS, Point, Points, Series
 from repro.metrics.series import INDEX, Training, read_trainings, write_trainings
 from repro.record.model import UNFINISHED, Damaged, Record, Run
-from repro.record.probed import is_full, main_stream, steps_in, streams_of
+from repro.record.streams import main_stream, steps_in, streams_of
 from repro.record.sweeps import narrowed
 
 if TYPE_CHECKING:
@@ -56,8 +56,8 @@ def extract(record: Record, jobs: Sequence[Job] = (), printed: Printed | None = 
 
 
 def _of_each(record: Record, readers: Mapping[Owner, LogReader], are_in_order: bool) -> list[Training]:
-    stepping = {Owner(stream["launch"], stream.get("job")) for stream in streams_of(record)}
-    jobs = {Owner(job["launch"], job["job"]) for job in record.probe.get("jobs", ())}
+    stepping = {Owner(stream.launch, stream.job) for stream in streams_of(record)}
+    jobs = {Owner(job.launch, job.job) for job in record.probe.jobs}
     failed = {Owner(number) for number, launch in enumerate(record.launches, 1) if launch["status"]}
     owners = sorted(
         {*readers, *stepping, *jobs, *(failed if readers else ())}, key=lambda owner: (owner.launch, owner.job or 0)
@@ -103,15 +103,16 @@ def _training(record: Record, reader: LogReader, jobs: Sequence[Job]) -> Trainin
 
     points = by_global_step(reader, record)
     metrics = reader.metrics(points)
-    paths = [path for one in record.probe.get("trackers", ()) for path in one.get("files", ())]
+    paths = [path for one in record.probe.trackers for path in one.files]
     since = record.summary["started"]
     scalars = tensorboard.read_scalars(paths or (() if points else event_files_of(jobs, since)), since)
+    training = Training(points, {**scalars.metrics, **metrics}, of_events=sorted(scalars.metrics.keys() - metrics))
     if points:
-        return Training(points, {**scalars.metrics, **metrics})
+        return training
     if scalars.points:
-        return Training(scalars.points, {**scalars.metrics, **metrics}, "events")
+        return training._replace(points=scalars.points, source="events")
     points = Points.of(points_in(record))
-    return Training(points, {**scalars.metrics, **metrics}, "probe" if points else "log")
+    return training._replace(points=points, source="probe" if points else "log")
 
 
 def event_files_of(jobs: Sequence[Job], since: float) -> list[str]:
@@ -205,11 +206,14 @@ def _point(row: dict[str, Any]) -> Point:
 def points_in(record: Record) -> list[Point]:
     """A step's loss is the sum of those of its backward passes."""
     stream, points = main_stream(record), []
+    if not (stream and record.probe.is_full):
+        return []
     before: float | None = None
-    for step in islice(steps_in(record, stream), MOST_POINTS) if stream and is_full(record) else ():
-        if step.get("loss"):
-            seconds, rate = before and round(step["time"] - before, 4), next(iter(step["lr"]), None)
-            number = step["step"] + ((stream or {}).get("earlier_steps") or 0)
-            points.append(Point(number, repr(sum(step["loss"])), lr=rate, seconds=seconds, time=step["time"]))
-        before = step["time"]
+    for step in islice(steps_in(record, stream), MOST_POINTS):
+        time = step.first.time
+        if losses := step.losses:
+            seconds, rate = before and round(time - before, 4), next(iter(step.rates), None)
+            number = step.number + (stream.earlier_steps or 0)
+            points.append(Point(number, repr(sum(losses)), lr=rate, seconds=seconds, time=time))
+        before = time
     return points

@@ -17,7 +17,7 @@ from repro.metrics.rows import MOST_IN_A_SUMMARY
 from repro.metrics.series import Training, write_trainings
 from repro.record.files import write_whole
 from repro.record.model import Record
-from repro.record.probed import main_stream
+from repro.record.streams import step_count_of
 from repro.record.sweeps import narrowed
 
 if TYPE_CHECKING:
@@ -58,9 +58,9 @@ def save_results(
 
 def _fields(record: Record, training: Training) -> dict[str, Any]:
     points: Points = training.points
-    last_step = points[-1].step if points else (main_stream(record) or {}).get("steps")
-    logged = _nan_step(points, bool(record.probe.get("has_scaler")))
-    seen = min((one["step"] for one in record.probe.get("not_finite", ())), default=None)
+    last_step = points[-1].step if points else step_count_of(record) or None
+    logged = _nan_step(points, record.probe.has_scaler)
+    seen = min((one.step for one in record.probe.not_finite), default=None)
     names = sorted(training.metrics, key=lambda name: not is_evaluation(name))
     last = {name: training.metrics[name].values[-1] for name in islice(names, MOST_IN_A_SUMMARY)}
     return {
@@ -84,10 +84,12 @@ def _nan_step(points: Points, has_scaler: bool) -> int | None:
 def _of_a_sweep(record: Record, training: Training) -> dict[str, Any]:
     own = narrowed(record, training.launch or 1, training.job)
     launch: Mapping[str, Any] = next(iter(record.launches[own.first_launch - 1 :]), {})
-    job: Mapping[str, Any] = next(iter(own.probe.get("jobs", ())), {})
-    code = int(job["has_failed"]) if job.get("ended") else launch.get("status")
+    job = next(iter(own.probe.jobs), None)
+    code = int(job.has_failed) if job and job.ended else launch.get("status")
     was_cut = code is None or (code and record.summary["status"] not in ("succeeded", "failed"))
     status = record.summary["status"] if was_cut else "failed" if code else "succeeded"
-    times = {name: (job or launch).get(name) or record.summary[name] for name in ("started", "ended")}
+    times = {
+        name: (job._asdict() if job else launch).get(name) or record.summary[name] for name in ("started", "ended")
+    }
     place = {"launch": training.launch, "job": training.job}
     return {**place, "status": status, "exit_status": code, **times, **_fields(own, training)}

@@ -23,6 +23,8 @@ class Training(NamedTuple):
     # In a sweep: its launch, counted from 1, and its job of a Hydra multirun.
     launch: int | None = None
     job: int | None = None
+    # The metrics that only the event files have.
+    of_events: Sequence[str] = ()
 
 
 def write_trainings(folder: Path, trainings: Sequence[Training], mode: int) -> None:
@@ -39,7 +41,7 @@ def write_trainings(folder: Path, trainings: Sequence[Training], mode: int) -> N
 
     index = [
         {
-            **{name: getattr(training, name) for name in ("source", "launch", "job")},
+            **{name: getattr(training, name) for name in ("source", "launch", "job", "of_events")},
             "loss": {name: placed(column) for name, column in training.points.as_columns().items()},
             "metrics": {name: [*map(placed, series)] for name, series in training.metrics.items()},
         }
@@ -58,6 +60,7 @@ def read_trainings(record: Record) -> list[Training]:
                 str(one["source"]),
                 one["launch"],
                 one["job"],
+                [str(name) for name in one.get("of_events", ())],
             )
             for one in record.document(INDEX)["trainings"]
         ]

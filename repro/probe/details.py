@@ -1,4 +1,4 @@
-"""Following the passes through the model, for the notes on a step's inputs and values."""
+"""Following the passes through the model, for the notes on a step's inputs, values and signs of faults."""
 
 from __future__ import annotations
 
@@ -6,18 +6,22 @@ import threading
 from functools import partial
 from typing import Any, Sequence
 
-from .contents import Contents, leaves
+from .contents import Contents
 from .engine import Engine
-from .inputs import Inputs
+from .inputs import InputTaker
+from .leaves import tensors_in
+from .schema import Update
+from .signs import SignTaker
 from .state import Probe
-from .values import Values
+from .values import ValueTaker
 
 
 class Details:
     def __init__(self, probe: Probe, contents: Contents) -> None:
-        self._probe, self._contents, self._framework = probe, contents, contents.framework
-        self.inputs = Inputs(self._framework)
-        self._values = Values(self._framework) if probe.options.level == "modules" else None
+        self._probe, self._models, self._framework = probe, contents.models, contents.framework
+        self.inputs = InputTaker(self._framework)
+        self._values = ValueTaker(self._framework) if probe.options.level == "modules" else None
+        self._signs = SignTaker(contents) if probe.options.finds_faults else None
         # The modules that are being called, from the outermost.
         self._calls: list[int] = []
         self._is_training = self._has_gradients = self._is_clipped = False
@@ -43,39 +47,48 @@ class Details:
         del self._calls[self._calls.index(id(module)) :]
         if self._is_training and self._values:
             self._note_output(self._values, module, output)
+        if self._is_training and self._signs:
+            self._signs.add_call(module, arguments, not self._calls)
         if not self._calls:
             self.inputs.note_draws("model" if self._is_training else "")
             if self._is_training:
-                self.inputs.add_call(self._tensors_in(arguments))
+                self.inputs.add_call(tensors_in(self._framework, arguments))
 
-    def _tensors_in(self, value: Any) -> list[Any]:
-        """In their own order, since the first is the main one."""
-        return list(filter(self._framework.is_tensor, leaves(self._framework, value, sorts_keys=False)))
-
-    def _note_output(self, values: Values, module: Any, output: Any) -> None:
+    def _note_output(self, values: ValueTaker, module: Any, output: Any) -> None:
         """A loss that it also returns is left out, since that depends on the split into batches."""
         framework = self._framework
-        floats = (one for one in self._tensors_in(output) if "float" in framework.number_format(one))
+        floats = (one for one in tensors_in(framework, output) if "float" in framework.number_format(one))
         tensor = next((one for one in floats if framework.count(one) > 1), None)
         summary = None if tensor is None else values.add_output(module, tensor)
         if summary and tensor is not None and framework.needs_gradient(tensor):
             tensor.register_hook(partial(self._probe.safely, values.add_gradient, summary))
 
-    def before_backward(self) -> None:
+    def before_backward(self, losses: Sequence[Any]) -> None:
         self.inputs.note_draws("model")
         self._calls, self.is_paused = [], True
         self._has_gradients = self._is_clipped = False
+        if self._signs:
+            self._signs.before_backward(losses)
 
-    def before_clipping(self, engines: Sequence[Engine]) -> None:
+    def after_backward(self) -> None:
+        self.is_paused = False
+        if self._signs:
+            self._signs.after_backward()
+
+    def before_clipping(self, engines: Sequence[Engine], limit: Any) -> None:
         """Clipping would hide a wrong factor in the loss."""
+        if self._signs:
+            self._signs.before_clipping(limit)
         if not self._is_clipped:
             self._is_clipped = True
             for engine in engines:
                 self._note_gradients("unclipped", engine)
 
     def before_step(self, engine: Engine) -> None:
+        if self._signs:
+            self._signs.note_gradients(engine)
         if self._values:
-            self._values.note_weights("before", engine, *self._contents.trained_by(engine))
+            self._values.note_weights("before", engine, *self._models.trained_by(engine))
             self._note_gradients("unclipped" if engine.consumes_gradients else "gradient", engine)
             self._has_gradients = True
 
@@ -85,17 +98,24 @@ class Details:
 
     def _note_gradients(self, kind: str, engine: Engine) -> None:
         if self._values:
-            self._values.note_gradients(kind, engine, *self._contents.trained_by(engine))
+            self._values.note_gradients(kind, engine, *self._models.trained_by(engine))
 
-    def values_of_step(self, engine: Engine) -> dict[str, Any] | None:
+    def added_to(self, update: Update, engine: Engine, is_a_new_step: bool) -> Update:
+        if is_a_new_step:
+            update = update._replace(inputs=self.inputs.of_step())
+        if self._signs:
+            update = update._replace(signs=self._signs.of_update(engine))
         if not self._values:
-            return None
-        model, parameters = self._contents.trained_by(engine)
-        self._values.note_weights("before" if engine.optimizer is None else "after", engine, model, parameters)
+            return update
+        trained, parameters = self._models.trained_by(engine)
+        self._values.note_weights("before" if engine.optimizer is None else "after", engine, trained, parameters)
         # As under Lightning, whose passes run inside the step.
         if not self._has_gradients:
             self._note_gradients("gradient", engine)
-        return self._values.of_step(model)
+        return update._replace(values=self._values.of_update(engine, trained, self._models))
+
+    def end_values(self) -> None:
+        self._values = None
 
     def end(self) -> None:
         self._stop_following()

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Iterable, Mapping, NamedTuple
+
+# The rate is noted apart, and the others choose a kernel.
+_NO_SETTINGS = ("params", "lr", "initial_lr", "foreach", "fused", "capturable", "differentiable")
+_MOST_OF_A_SETTING = 4
 
 
 class Span(NamedTuple):
@@ -19,6 +23,10 @@ class Engine:
     consumes_gradients = False
     # It skips an update whose gradients have overflowed.
     has_scaler = False
+    # Each rank updates only its share of the parameters.
+    is_sharded = False
+    # What the stack's own step has returned.
+    result: Any = None
 
     def __init__(self, optimizer: Any = None) -> None:
         self.optimizer = optimizer
@@ -26,6 +34,25 @@ class Engine:
     def rates(self) -> list[float]:
         """Return the learning rates, without waiting for a device."""
         return []
+
+    def name(self) -> str | None:
+        return None if self.optimizer is None else type(self.optimizer).__name__
+
+    def settings(self) -> list[dict[str, float]]:
+        """Return the numbers in each group of parameters, such as the weight decay, but not the rate."""
+        return []
+
+    def groups(self) -> dict[int, int]:
+        """Return the number of each parameter's group, by the parameter's id."""
+        return {}
+
+    def data_rank(self) -> int | None:
+        """Return this rank's place in the stack's own data-parallel group."""
+        return None
+
+    def has_masters(self) -> bool:
+        """Tell whether it updates more exact copies of what `value` gives."""
+        return False
 
     def steps_taken(self) -> int | None:
         """Return the stack's own count, which a checkpoint restores."""
@@ -70,3 +97,16 @@ class Engine:
     def only_makes_its_state(self) -> bool:
         """Tell whether its gradients are made up, as those of the update by which a checkpoint is prepared to load."""
         return False
+
+
+def numbers_in(groups: Iterable[Mapping[str, Any]]) -> list[dict[str, float]]:
+    """Return the settings of an optimizer's groups. A pair, such as Adam's betas, gives two."""
+    return [dict(pair for name, value in group.items() for pair in _numbers(name, value)) for group in groups]
+
+
+def _numbers(name: str, value: Any) -> list[tuple[str, float]]:
+    if name in _NO_SETTINGS:
+        return []
+    if isinstance(value, (tuple, list)) and len(value) <= _MOST_OF_A_SETTING:
+        return [pair for at, one in enumerate(value) for pair in _numbers(f"{name}[{at}]", one)]
+    return [(name, float(value))] if isinstance(value, (int, float)) else []

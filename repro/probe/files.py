@@ -45,6 +45,8 @@ class Files:
         settings = f"{home_of(os.environ)}/.config/"
         self._passed = (*environments, *ours, *caches, *temporary, *logins, settings, *_IN_SHARED_MEMORY)
         self._is_full = self._has_seen_an_error = False
+        # The file to which a library's function last wrote a state.
+        self.state_path = ""
 
     def _is_passed(self, path: str) -> bool:
         is_the_systems = path.startswith(_SYSTEM) and not path.startswith("/dev/shm/")
@@ -102,6 +104,7 @@ class Files:
     def _writing_state(self, file: Any) -> Iterator[None]:
         path, is_done = file if hasattr(file, "__fspath__") else getattr(file, "name", file), False
         self.note(path, True)
+        self.state_path = _absolute(path)
         self._probe.even_if_off(self._of_a_save, self.saves.write_state, path, None)
         try:
             yield

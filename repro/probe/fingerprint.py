@@ -29,14 +29,25 @@ class _Piece(NamedTuple):
     lanes: Any
 
 
+class _Reduction(NamedTuple):
+    """Of one tensor: the sums of its whole rows, as they come in, and the lanes after the last of those."""
+
+    sums: list[Any]
+    rest: list[Any]
+
+
 class _Adder:
     """Weighted sums on one device."""
 
     def __init__(self, ops: TensorOps, like: Any) -> None:
         self._ops, self._weights = ops, ops.vector(_WEIGHTS, like)
+        self.device = ops.device(like)
         self._at_once = _AT_ONCE_ON_A_CPU if ops.is_on_the_cpu(like) else _AT_ONCE
         self._first_weights: dict[int, Any] = {}
         self._ends: dict[tuple[int, ...], Any] = {}
+        # The whole rows of small tensors wait for others, so that one kernel serves many.
+        self._waiting: list[tuple[Any, _Reduction]] = []
+        self._waiting_lanes = 0
 
     def is_exact(self) -> bool:
         """Try a known answer, since an NPU may sum integers as floats."""
@@ -45,26 +56,41 @@ class _Adder:
         row_sums = [_weighted_sum(lanes[:ROW]), _weighted_sum(lanes[ROW:])] * 2
         expected = _weighted_sum(struct.unpack("<8i", struct.pack("<4Q", *row_sums)))
         try:
-            (found,) = self._ops.joined(self.sums(self.rows_of(numbers))).tolist()
+            (found,) = self._ops.joined(self.sums(self.rows_of([self.begin(numbers)])[0])).tolist()
         except (RuntimeError, ValueError):
             return False
         return bool(found & _MASK == expected)
 
-    def rows_of(self, tensor: Any) -> list[Any]:
-        """Reduce it to a few vectors of at most one row."""
-        ops, count = self._ops, math.prod(tensor.shape)
-        sums, rest = [], []
+    def begin(self, tensor: Any) -> _Reduction:
+        ops, count, reduction = self._ops, math.prod(tensor.shape), _Reduction([], [])
         for start in range(0, count, self._at_once):
             lanes = ops.lanes(tensor if count <= self._at_once else _stretch(tensor, start, start + self._at_once))
             whole = lanes.shape[0] - lanes.shape[0] % ROW
             if whole < lanes.shape[0]:
                 # A view would keep a copy of the whole tensor alive.
-                rest.append(lanes[whole:].clone() if whole else lanes)
+                reduction.rest.append(lanes[whole:].clone() if whole else lanes)
             if whole:
-                sums.append(ops.row_sums(lanes[:whole] if rest else lanes, self._weights))
-        if not sums:
-            return rest
-        return [*self.rows_of(sums[0] if len(sums) == 1 else ops.joined(sums)), *rest]
+                if self._waiting_lanes + whole > self._at_once:
+                    self._sum_the_waiting()
+                self._waiting.append((lanes[:whole] if reduction.rest else lanes, reduction))
+                self._waiting_lanes += whole
+        return reduction
+
+    def _sum_the_waiting(self) -> None:
+        waiting, self._waiting, self._waiting_lanes = self._waiting, [], 0
+        if len(waiting) == 1:
+            waiting[0][1].sums.append(self._ops.row_sums(waiting[0][0], self._weights))
+        elif waiting:
+            sums, start = self._ops.row_sums(self._ops.joined([lanes for lanes, _ in waiting]), self._weights), 0
+            for lanes, reduction in waiting:
+                reduction.sums.append(sums[start : (start := start + lanes.shape[0] // ROW)])
+
+    def rows_of(self, reductions: Sequence[_Reduction]) -> list[list[Any]]:
+        """Finish each as a few vectors of at most one row."""
+        self._sum_the_waiting()
+        sums = [one.sums[0] if len(one.sums) == 1 else self._ops.joined(one.sums) for one in reductions if one.sums]
+        inner = iter(self.rows_of(list(map(self.begin, sums))) if sums else ())
+        return [[*(next(inner) if one.sums else ()), *one.rest] for one in reductions]
 
     def sums(self, rows: Sequence[Any]) -> list[Any]:
         """Return vectors that hold, for each row, the running sum of all the products of its batch."""
@@ -97,13 +123,17 @@ class Fingerprints:
         ops = self._ops
         totals: list[int] = []
         copies = [[0]] * len(exact)
-        pieces: dict[Hashable, list[_Piece]] = {}
+        begun: dict[_Adder, list[tuple[int, _Reduction]]] = {}
         for index, group in enumerate(groups):
             totals.append(0)
             for part in (part for tensor in group for part in ops.parts(tensor)):
                 totals[index] = _folded(totals[index], hash(tuple(part.shape)))
                 own, moved = self._adder_for(part)
-                pieces.setdefault(ops.device(moved), []).extend(_Piece(index, row) for row in own.rows_of(moved))
+                begun.setdefault(own, []).append((index, own.begin(moved)))
+        pieces: dict[Hashable, list[_Piece]] = {}
+        for own, pairs in begun.items():
+            rows = own.rows_of([reduction for _, reduction in pairs])
+            pieces[own.device] = [_Piece(index, row) for (index, _), of_one in zip(pairs, rows) for row in of_one]
         wanted: dict[Hashable, list[_Piece]] = {}
         for index, tensor in enumerate(exact):
             wanted.setdefault(ops.device(tensor), []).append(_Piece(index, ops.lanes(tensor)))

@@ -22,6 +22,13 @@ class Shard(NamedTuple):
     factor: float = 1
 
 
+class Place(NamedTuple):
+    framework: str
+    rank: int
+    world: int
+    threads: int | str | None
+
+
 class TensorOps:
     """The few operations that a fingerprint needs. Tensors have `*`, slices, `reshape`, `cpu` and `tolist`."""
 
@@ -59,9 +66,34 @@ class Framework(TensorOps):
     def is_tensor(self, value: Any) -> bool:
         raise NotImplementedError
 
-    def place(self) -> dict[str, Any]:
-        """This process's `framework`, `rank`, `world` and `threads`."""
+    def is_made(self, tensor: Any) -> bool:
+        """A lazy module's parameter has no shape before the first call."""
+        return True
+
+    def place(self) -> Place:
         raise NotImplementedError
+
+    def kernels(self) -> dict[str, str]:
+        """Return the settings that choose among kernels which round differently."""
+        return {}
+
+    def replicas(self, modules: Sequence[Any]) -> dict[int, int]:
+        """Return, by id, the parameters that ranks are declared to hold copies of, each with the lowest such rank."""
+        return {}
+
+    def is_shard(self, parameter: Any) -> bool:
+        return False
+
+    def data_rank(self, modules: Sequence[Any]) -> int | None:
+        """Return this rank's place among those that their wrappers declare to be data-parallel."""
+        return None
+
+    def broadcast_in(self, loss: Any) -> list[int] | None:
+        """Return the shape of outputs that the loss pairs each with each target."""
+        return None
+
+    def are_gradients_scaled(self) -> bool:
+        return False
 
     def top_modules(self) -> list[Any]:
         raise NotImplementedError
@@ -105,8 +137,8 @@ class Framework(TensorOps):
         """Of `tensor`, which is the parameter or its gradient. None where its place in the whole is not known."""
         raise NotImplementedError
 
-    def sums(self, tensors: Sequence[Any]) -> list[float]:
-        """With one transfer from each device."""
+    def sums(self, tensors: Sequence[Any]) -> list[Any]:
+        """Return a vector of float32 on each device, in which a value is not finite if one of a tensor's is not."""
         raise NotImplementedError
 
     def padded(self, flat: Any, before: int, after: int) -> Any:

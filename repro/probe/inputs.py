@@ -9,26 +9,24 @@ from typing import Any, Sequence
 
 from .fingerprint import Fingerprints
 from .framework import Framework
+from .leaves import tensors_in
 from .random_states import digest_of_states, random_states
+from .schema import Batch, Inputs, Loader
 from .sketches import Sketches, Summary
 
 _MOST_SAMPLES, _MOST_INTEGERS, _BUCKETS, _MOST_AHEAD = 4096, 1 << 18, 61, 4096
+_MOST_BATCHES, _MOST_OF_A_BATCH = 16, 8
 
 
 class _Epoch:
     """One pass of a loader."""
 
-    def __init__(self, loader: Any = None, is_reused: bool = False) -> None:
-        self.is_new = True
-        # Whether its workers had served an earlier epoch, and the states of its own generators as it began.
-        self.loader = {
-            "is_reused": is_reused,
-            "sampler": _state_of(getattr(getattr(loader, "sampler", None), "generator", None)),
-            "workers": _state_of(getattr(loader, "generator", None)),
-        }
+    def __init__(self, loader: Loader | None = None) -> None:
+        self.is_new, self.loader = True, loader or Loader()
         # What its sampler has given, and its workers have yet to deliver.
         self.ahead: deque[Any] = deque(maxlen=_MOST_AHEAD)
         self.samples: list[list[int]] = []
+        self.batches: list[Batch] = []
 
 
 def _state_of(generator: Any) -> int | None:
@@ -36,11 +34,13 @@ def _state_of(generator: Any) -> int | None:
     return digest_of_states([generator.get_state()]) if is_of_torch else None
 
 
-class Inputs:
+class InputTaker:
     def __init__(self, framework: Framework) -> None:
         self._framework = framework
         self._fingerprints, self._sketches = Fingerprints(framework), Sketches(framework)
         self._epochs: weakref.WeakKeyDictionary[Any, _Epoch] = weakref.WeakKeyDictionary()
+        # A trainer may make a new loader for each epoch, so loaders are numbered by their data sets.
+        self._numbers: dict[int, int] = {}
         self._states: dict[str, int] = {}
         self._begin_step()
 
@@ -52,7 +52,6 @@ class Inputs:
         self._integers: Counter[int] = Counter()
         self._shapes: set[tuple[int, ...]] = set()
         self._digest = self._calls = self._rows = 0
-        self._has_workers = False
 
     def note_draws(self, place: str = "") -> None:
         """Any since the last call were made by `place`: "sampler", "data" or "model"."""
@@ -63,18 +62,32 @@ class Inputs:
             self._states_at.setdefault(place, self._states)
         self._states = states
 
-    def begin_epoch(self, iterator: Any, loader: Any, is_reused: bool) -> None:
-        self._epochs[iterator] = _Epoch(loader, is_reused)
+    def begin_epoch(self, iterator: Any, loader: Any, is_shuffled: bool, is_reused: bool) -> None:
+        described = Loader(
+            number=self._numbers.setdefault(id(loader.dataset), len(self._numbers) + 1),
+            workers=loader.num_workers,
+            is_shuffled=is_shuffled,
+            is_reused=is_reused,
+            sampler_state=_state_of(getattr(getattr(loader, "sampler", None), "generator", None)),
+            state=_state_of(getattr(loader, "generator", None)),
+        )
+        self._epochs[iterator] = _Epoch(described)
 
     def add_indices(self, iterator: Any, indices: Any) -> None:
         self._epochs.setdefault(iterator, _Epoch()).ahead.append(indices)
 
-    def add_batch(self, iterator: Any, has_workers: bool) -> None:
+    def add_batch(self, iterator: Any, batch: Any) -> None:
         """The last loader of a step is the one that trains. Those before it may be of a validation."""
         epoch = self._epochs.setdefault(iterator, _Epoch())
         if epoch is not self._epoch:
-            epoch.samples = []
-        self._epoch, self._has_workers = epoch, has_workers
+            epoch.samples, epoch.batches = [], []
+        self._epoch = epoch
+        if len(epoch.batches) < _MOST_BATCHES:
+            tensors = [one for one in tensors_in(self._framework, batch) if self._framework.count(one)][
+                :_MOST_OF_A_BATCH
+            ]
+            digests, _ = self._fingerprints.of([one] for one in tensors)
+            epoch.batches.append(Batch([f"{one:x}" for one in digests], [list(one.shape) for one in tensors]))
         given = epoch.ahead.popleft() if epoch.ahead else None
         indices: Any = given if isinstance(given, (list, tuple)) else [given]
         if all(hasattr(index, "__index__") for index in indices):
@@ -100,22 +113,22 @@ class Inputs:
         elif "complex" not in self._framework.number_format(tensor):
             self._integers.update(int(value) % _BUCKETS for value in tensor.reshape([-1])[:_MOST_INTEGERS].tolist())
 
-    def of_step(self) -> dict[str, Any]:
+    def of_step(self) -> Inputs:
         epoch = self._epoch or _Epoch()
-        event = {
-            "digest": self._digest if self._calls else None,
-            "calls": self._calls,
-            "rows": self._rows,
-            "shapes": sorted(self._shapes),
-            "floats": self._floats.as_event(self._sketches) if self._floats.count else None,
-            "integers": [self._integers[bucket] for bucket in range(_BUCKETS)] if self._integers else None,
-            "samples": epoch.samples,
-            "begins_an_epoch": bool(self._epoch) and epoch.is_new,
-            "has_workers": self._has_workers,
-            "loader": epoch.loader,
-            "draws": {place: sorted(names) for place, names in self._draws.items()},
-            "states": self._states_at,
-        }
+        inputs = Inputs(
+            digest=self._digest if self._calls else None,
+            calls=self._calls,
+            rows=self._rows,
+            shapes=sorted(self._shapes),
+            floats=self._floats.finished(self._sketches),
+            integers=[self._integers[bucket] for bucket in range(_BUCKETS)] if self._integers else None,
+            samples=epoch.samples,
+            batches=epoch.batches,
+            begins_an_epoch=bool(self._epoch) and epoch.is_new,
+            loader=epoch.loader,
+            draws={place: sorted(names) for place, names in self._draws.items()},
+            states=self._states_at,
+        )
         epoch.is_new = False
         self._begin_step()
-        return event
+        return inputs

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
-from .engine import Engine, Span
+from .engine import Engine, Span, numbers_in
 from .imports import wrap
 from .steps import Steps
 
@@ -44,6 +44,19 @@ class DeepSpeedEngine(Engine):
     def rates(self) -> list[float]:
         return self._rates
 
+    def name(self) -> str | None:
+        return type(self._inner).__name__
+
+    def settings(self) -> list[dict[str, float]]:
+        return numbers_in(self._inner.param_groups)
+
+    def data_rank(self) -> int | None:
+        group = getattr(self.optimizer, "data_parallel_group", None)
+        return None if group is None else self._framework.rank_in(group)
+
+    def has_masters(self) -> bool:
+        return not self.is_sharded and any(self._masters.values())
+
     def steps_taken(self) -> int | None:
         return int(self.optimizer.global_steps)
 
@@ -78,6 +91,8 @@ class DeepSpeedEngine(Engine):
 
 
 class _Partitioned(DeepSpeedEngine):
+    is_sharded = True
+
     def _share(self, parameter: Any) -> _Share | None:
         raise NotImplementedError
 
@@ -155,10 +170,7 @@ def follow(module: Any, framework: Torch, steps: Steps, safely: Function) -> Non
     def take_step(original: Function, engine: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not (own := safely(_engine_for, framework, engine)):
             return original(engine, *args, **kwargs)
-        steps.before_step(framework, own)
-        result = original(engine, *args, **kwargs)
-        steps.after_step(framework, own)
-        return result
+        return steps.step(framework, own, lambda: original(engine, *args, **kwargs))
 
     def backward(original: Function, engine: Any, /, *args: Any, **kwargs: Any) -> Any:
         framework.engines_scale = safely(_loss_scale, engine)

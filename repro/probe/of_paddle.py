@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 import os
-from functools import reduce
+import time
 from typing import Any, Callable, Hashable, Sequence
 
-from .engine import Engine
-from .framework import Framework, Shard
+from .engine import Engine, numbers_in
+from .framework import Framework, Place, Shard
 from .imports import wrap
 from .names import top_modules
 from .state import Probe, rank_by_variables
 from .steps import Steps
 
 Function = Callable[..., Any]
+_SETTINGS = ("weight_decay", "beta1", "beta2", "epsilon", "momentum")
 
 
 class Paddle(Framework):
@@ -54,9 +55,9 @@ class Paddle(Framework):
     def sums_at(self, vector: Any, places: Any) -> Any:
         return self._paddle.gather(vector.cumsum(0), places)
 
-    def place(self) -> dict[str, Any]:
+    def place(self) -> Place:
         world, threads = self._paddle.distributed.get_world_size(), os.environ.get("OMP_NUM_THREADS")
-        return {"framework": "paddle", "rank": rank_by_variables(), "world": world, "threads": threads}
+        return Place("paddle", rank_by_variables(), world, threads)
 
     def named_modules(self, module: Any) -> list[tuple[str, Any]]:
         return list(module.named_sublayers(include_self=True))
@@ -109,8 +110,8 @@ class Paddle(Framework):
         parts, size = [] if tensor.is_dist() else self.parts(tensor), self.count(tensor)
         return [Shard(name, size, size, "0", _at_the_start(part).reshape([-1])) for part in parts]
 
-    def sums(self, tensors: Sequence[Any]) -> list[float]:
-        return list(self._paddle.stack([one.astype("float32").sum() for one in tensors]).tolist())
+    def sums(self, tensors: Sequence[Any]) -> list[Any]:
+        return [self._paddle.stack([one.astype("float32").sum() for one in tensors])] if tensors else []
 
     def padded(self, flat: Any, before: int, after: int) -> Any:
         return self._paddle.nn.functional.pad(flat.astype("float32"), [before, after])
@@ -127,16 +128,19 @@ class Paddle(Framework):
         return None
 
     def is_saved(self, module: Any, buffer: str) -> bool:
-        *path, name = buffer.split(".")
-        return name not in reduce(getattr, path, module)._non_persistable_buffer_names_set
+        return buffer not in module._non_persistable_buffer_names_set
 
 
 class PaddleEngine(Engine):
     def rates(self) -> list[float]:
         return [float(self.optimizer.get_lr())]
 
+    def settings(self) -> list[dict[str, float]]:
+        own = {name: getattr(self.optimizer, f"_{name}", None) for name in _SETTINGS}
+        return numbers_in([own])
+
     def parameters(self) -> list[Any]:
-        listed = self.optimizer._parameter_list or []
+        listed = getattr(self.optimizer, "_parameter_list", None) or []
         return [one for entry in listed for one in (entry["params"] if isinstance(entry, dict) else [entry])]
 
     def state(self, parameter: Any) -> list[Any]:
@@ -155,11 +159,7 @@ def follow(paddle: Any, steps: Steps, probe: Probe) -> None:
     def step(original: Function, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not paddle.in_dynamic_mode():
             return original(optimizer, *args, **kwargs)
-        engine = PaddleEngine(optimizer)
-        steps.before_step(framework, engine)
-        result = original(optimizer, *args, **kwargs)
-        steps.after_step(framework, engine)
-        return result
+        return steps.step(framework, PaddleEngine(optimizer), lambda: original(optimizer, *args, **kwargs))
 
     def wrap_steps_of(kind: type) -> None:
         """Several optimizers have a `step` of their own, and so may the trainer's."""
@@ -172,7 +172,7 @@ def follow(paddle: Any, steps: Steps, probe: Probe) -> None:
         """AdamW does not call its base class's `__init__`."""
         probe.safely(wrap_steps_of, kind)
         optimizer: Any = object.__new__(kind)
-        steps.add_optimizer(framework, optimizer)
+        steps.add_optimizer(framework, optimizer, PaddleEngine)
         return optimizer
 
     def backward(original: Function, tensors: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -180,11 +180,28 @@ def follow(paddle: Any, steps: Steps, probe: Probe) -> None:
         return steps.backward(framework, losses, lambda: original(tensors, *args, **kwargs))
 
     def next_batch(original: Function, iterator: Any) -> Any:
+        began = time.perf_counter()
         batch = original(iterator)
         if paddle.in_dynamic_mode():
-            steps.batch(framework, batch)
+            steps.batch(framework, batch, time.perf_counter() - began)
+            steps.in_detail(framework, lambda details: details.inputs.add_batch(iterator, batch))
         return batch
 
+    def loading(load: Function, layer: Any, /, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        result = load(layer, state_dict, *args, **kwargs)
+        if steps.transfers and result:
+            probe.safely(steps.transfers.note_load, layer, len(state_dict), *result)
+        return result
+
+    def saving(save: Function, /, obj: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
+        if steps.transfers and paddle.in_dynamic_mode():
+            probe.safely(steps.transfers.note_save, framework, steps.count, str(path), obj)
+        return save(obj, path, *args, **kwargs)
+
+    if steps.transfers:
+        wrap(paddle, "save", saving)
+        for name in ("set_state_dict", "set_dict", "load_dict"):
+            wrap(paddle.nn.Layer, name, loading)
     paddle.optimizer.Optimizer.__new__ = staticmethod(made)
     wrap(paddle.Tensor, "backward", backward)
     wrap(paddle.autograd, "backward", backward)

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import atexit
+import importlib
 import inspect
 import sys
 import time
-from functools import reduce
+from _thread import get_ident
+from functools import partial
 from typing import Any, Callable, Hashable, Sequence
 
-from .framework import Framework, Shard
+from .framework import Framework, Place, Shard
 from .imports import wrap, wrap_in_subclasses
 from .names import top_modules
 from .state import Probe, rank_by_variables
 from .steps import Steps
 from .torch_engine import TorchEngine
-from .torch_shards import Shards, has_memory
+from .torch_shards import Shards, data_rank_of, has_memory, replicas_in
 
 Function = Callable[..., Any]
 _EXIT_PAUSE_SECONDS = 0.05
+# The modules of the stacks that have a step of their own, and the file that has the Engine of each.
+_STACKS = {
+    "deepspeed.runtime.engine": "of_deepspeed",
+    "megatron.core.optimizer.optimizer": "of_megatron",
+    "megatron.core.pipeline_parallel.schedules": "of_megatron",
+}
 
 
 class Torch(Framework):
@@ -53,7 +61,8 @@ class Torch(Framework):
         if tensor.is_sparse:
             return [tensor._indices(), tensor._values()]
         # FSDP frees the memory of a parameter, and keeps its shape.
-        is_readable = tensor.layout is self._torch.strided and not tensor.is_meta and has_memory(tensor)
+        is_readable = tensor.layout is self._torch.strided and not (tensor.is_meta or tensor.is_quantized)
+        is_readable = is_readable and has_memory(tensor)
         return [tensor.detach() if tensor.requires_grad else tensor] if is_readable else []
 
     def device(self, tensor: Any) -> Hashable:
@@ -80,11 +89,41 @@ class Torch(Framework):
     def sums_at(self, vector: Any, places: Any) -> Any:
         return vector.cumsum(0).index_select(0, places)
 
-    def place(self) -> dict[str, Any]:
+    def is_made(self, tensor: Any) -> bool:
+        return not isinstance(tensor, self._torch.nn.parameter.UninitializedTensorMixin)
+
+    def place(self) -> Place:
         group = self._torch.distributed
         is_joined = group.is_available() and group.is_initialized()
         rank, world = (group.get_rank(), group.get_world_size()) if is_joined else (rank_by_variables(), 1)
-        return {"framework": "torch", "rank": rank, "world": world, "threads": self._torch.get_num_threads()}
+        return Place("torch", rank, world, self._torch.get_num_threads())
+
+    def kernels(self) -> dict[str, str]:
+        backends = self._torch.backends
+        found = {"dispatch": str(getattr(getattr(backends, "cpu", None), "get_cpu_capability", str)())}
+        if device := self._accelerator():
+            found["tf32"] = str(_allows_tf32(backends.cuda.matmul) or _allows_tf32(getattr(device, "matmul", None)))
+        return found
+
+    def replicas(self, modules: Sequence[Any]) -> dict[int, int]:
+        return replicas_in(self._torch, modules)
+
+    def is_shard(self, parameter: Any) -> bool:
+        is_marked = any(getattr(parameter, name, False) for name in ("tensor_model_parallel", "_fsdp_flattened"))
+        return is_marked or any(not one.is_replicate() for one in getattr(parameter, "placements", ()))
+
+    def data_rank(self, modules: Sequence[Any]) -> int | None:
+        return data_rank_of(self._torch, modules)
+
+    def broadcast_in(self, loss: Any) -> list[int] | None:
+        from .torch_graph import broadcast_in
+
+        return broadcast_in(loss)
+
+    def are_gradients_scaled(self) -> bool:
+        if self.scaler is None or not self.scaler.is_enabled():
+            return False
+        return all(state["stage"].name == "READY" for state in self.scaler._per_optimizer_states.values())
 
     def state_of(self, optimizer: Any, tensor: Any) -> list[Any]:
         state = optimizer.state.get(tensor, {})
@@ -165,9 +204,19 @@ class Torch(Framework):
     def shards(self, name: str, parameter: Any, tensor: Any, modules: Sequence[Any]) -> list[Shard]:
         return self._shards.of(name, parameter, tensor, modules)
 
-    def sums(self, tensors: Sequence[Any]) -> list[float]:
-        sums = [one.sum() if one.element_size() > 1 else one.float().sum() for one in tensors]
-        return list(self._torch.stack([one.to(sums[0].device, self._torch.float32) for one in sums]).tolist())
+    def sums(self, tensors: Sequence[Any]) -> list[Any]:
+        torch = self._torch
+        kinds: dict[Hashable, list[Any]] = {}
+        for one in tensors:
+            kinds.setdefault((one.device, one.dtype), []).append(one)
+        return [torch.stack(self._sums_of_one_kind(own)).float() for own in kinds.values()]
+
+    def _sums_of_one_kind(self, tensors: list[Any]) -> Any:
+        if tensors[0].element_size() == 1:
+            return [one.float().sum() for one in tensors]
+        if tensors[0].device.type == "cuda":
+            return self._torch._foreach_norm(tensors, 1)
+        return [one.sum() for one in tensors]
 
     def padded(self, flat: Any, before: int, after: int) -> Any:
         return self._torch.constant_pad_nd(flat.float(), (before, after))
@@ -184,12 +233,12 @@ class Torch(Framework):
         return None if scale is None else 1 / scale
 
     def is_split(self, module: Any) -> bool:
-        placements = (one for weight in module._parameters.values() for one in getattr(weight, "placements", ()))
-        return any(not placement.is_replicate() for placement in placements)
+        weights = [one for one in module._parameters.values() if one is not None]
+        # While FSDP calls a module, it has gathered the weights.
+        return any(self.is_shard(one) and not hasattr(one, "_fsdp_flattened") for one in weights)
 
     def is_saved(self, module: Any, buffer: str) -> bool:
-        *path, name = buffer.split(".")
-        return name not in getattr(reduce(getattr, path, module), "_non_persistent_buffers_set", ())
+        return buffer not in getattr(module, "_non_persistent_buffers_set", ())
 
     def is_capturing(self) -> bool:
         # Releases of torch_npu that cannot capture a graph lack it.
@@ -220,20 +269,26 @@ def follow(torch: Any, steps: Steps, probe: Probe) -> None:
 
     def made(init: Function, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
         init(optimizer, *args, **kwargs)
-        steps.add_optimizer(framework, optimizer)
+        steps.add_optimizer(framework, optimizer, partial(TorchEngine, framework))
 
-    around_backward, note_batch = outside_graphs(steps.backward), outside_graphs(steps.batch)
+    open_steps, note_batch = _OpenSteps(steps), outside_graphs(steps.batch)
+
+    @outside_graphs
+    def around_backward(losses: Any, backward: Callable[[], Any]) -> Any:
+        open_steps.drop_the_failed()
+        return steps.backward(framework, losses, backward)
 
     def backward(original: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
         # `torch.autograd.grad` comes this way too.
         if not kwargs.get("accumulate_grad", True):
             return original(tensors, *args, **kwargs)
         losses = tensors if isinstance(tensors, (list, tuple)) else [tensors]
-        return around_backward(framework, losses, lambda: original(tensors, *args, **kwargs))
+        return around_backward(losses, lambda: original(tensors, *args, **kwargs))
 
     def next_batch(original: Function, iterator: Any) -> Any:
+        began = time.perf_counter()
         batch = original(iterator)
-        note_batch(framework, batch)
+        note_batch(framework, batch, time.perf_counter() - began)
         return batch
 
     def scale(original: Function, scaler: Any, outputs: Any) -> Any:
@@ -255,13 +310,12 @@ def follow(torch: Any, steps: Steps, probe: Probe) -> None:
         finally:
             framework.stepping_scaler = None
 
-    def follow_deepspeed(module: Any) -> None:
-        from .of_deepspeed import follow
-
-        follow(module, framework, steps, probe.even_if_off)
+    def follow_stack(module: Any) -> None:
+        adapter = importlib.import_module(f".{_STACKS[module.__name__]}", __package__)
+        adapter.follow(module, framework, steps, probe.even_if_off)
 
     scalers = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
-    _follow_optimizers(framework, steps, outside_graphs)
+    _follow_optimizers(framework, steps, open_steps, outside_graphs)
     wrap(torch.optim.Optimizer, "__init__", made)
     # TorchScript and Dynamo know the public function by its identity. Before torch 2.3 there is no other.
     has_private = hasattr(torch.autograd, "_engine_run_backward")
@@ -269,7 +323,8 @@ def follow(torch: Any, steps: Steps, probe: Probe) -> None:
     # torch_npu sets its own `__next__` at each epoch, and its scaler overrides both methods.
     wrap_in_subclasses(torch.utils.data.dataloader._BaseDataLoaderIter, "_next_data", next_batch)
     wrap_in_subclasses(scalers, "step", scaled_step)
-    probe.after_import("deepspeed.runtime.engine", follow_deepspeed)
+    for name in _STACKS:
+        probe.after_import(name, follow_stack)
     if probe.options.is_a_test:
         # A rank aborts if Python exits while a thread of gloo waits to free a collective, which leaves no verdict.
         atexit.register(time.sleep, _EXIT_PAUSE_SECONDS)
@@ -279,13 +334,53 @@ def follow(torch: Any, steps: Steps, probe: Probe) -> None:
         from .torch_details import follow_details
 
         follow_details(torch, framework, steps, probe, outside_graphs)
+    if probe.options.kept_batches:
+        from .torch_loaders import cut_long_loaders
+
+        cut_long_loaders(torch, probe)
 
 
-def _follow_optimizers(framework: Torch, steps: Steps, outside_graphs: Callable[[Function], Function]) -> None:
+class _OpenSteps:
+    """torch calls no hook after a step that raises, so only the stack shows that one has ended."""
+
+    def __init__(self, steps: Steps) -> None:
+        self._steps, self._file = steps, sys.modules["torch.optim.optimizer"].__file__
+        self._threads: list[int] = []
+
+    def enter(self) -> None:
+        self.drop_the_failed(is_inside_one=True)
+        self._threads.append(get_ident())
+
+    def leave(self) -> None:
+        del self._threads[-1:]
+
+    def drop_the_failed(self, is_inside_one: bool = False) -> None:
+        if self._threads[-1:] != [get_ident()]:
+            return
+        frame: Any = sys._getframe()
+        running = -is_inside_one
+        while frame := frame.f_back:
+            running += frame.f_code.co_filename == self._file and "wrapper" in frame.f_code.co_name
+        if 0 <= running < len(self._threads):
+            self._steps.abandon_steps(len(self._threads) - running)
+            del self._threads[running:]
+
+
+def _follow_optimizers(
+    framework: Torch, steps: Steps, open_steps: _OpenSteps, outside_graphs: Callable[[Function], Function]
+) -> None:
     is_compiling, compiled = framework.is_compiling, steps.compiled
     compiled.engine_of = lambda optimizer: TorchEngine(framework, optimizer)
-    note_before = outside_graphs(lambda optimizer: steps.before_step(framework, TorchEngine(framework, optimizer)))
-    note_after = outside_graphs(lambda optimizer: steps.after_step(framework, TorchEngine(framework, optimizer)))
+
+    @outside_graphs
+    def note_before(optimizer: Any) -> None:
+        open_steps.enter()
+        steps.before_step(framework, TorchEngine(framework, optimizer))
+
+    @outside_graphs
+    def note_after(optimizer: Any) -> None:
+        open_steps.leave()
+        steps.after_step(framework, TorchEngine(framework, optimizer))
 
     def may_break_the_graph() -> bool:
         """Only the full probe needs to, for the gradients, and only where the trainer allows it."""

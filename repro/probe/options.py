@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from typing import Mapping, NamedTuple
+import re
+from typing import Iterable, Mapping, NamedTuple
 
 VARIABLE = "REPRO_PROBE"
 LEVELS = ("off", "light", "full", "modules")
@@ -13,8 +14,10 @@ STOPPED = "stopped"
 STACKS_WANTED, INTACT = "stacks-wanted", "intact"
 # A gradient scaler skips a step whose loss has overflowed, but does not mend so many in a row.
 MOST_SKIPPED_STEPS = 10
-# Fingerprints of different versions cannot be compared.
-FINGERPRINT_VERSION = 2
+# A test cuts a loader with more batches than this, and lets a library's trainer save after so many steps.
+LONG, STEPS_BETWEEN_SAVES = 100, 6
+# It waits so long for the training to reach its saves and its epochs' ends.
+LONGEST_SECONDS = 30
 # What an experiment can pin. Each takes a seed.
 GENERATORS = ("python", "numpy", "torch", "generator")
 
@@ -39,6 +42,17 @@ class Options(NamedTuple):
     detailed_steps: int = 5
     # For a test of resuming: what goes into every step, and the state before it.
     notes_inputs: bool = False
+    # With the inputs: what the rules for silent faults need.
+    finds_faults: bool = False
+    # For a short run of a long training: the batches that a long loader keeps before its last.
+    kept_batches: int = 0
+    cuts_only_shuffled: bool = False
+    # The batches of a step, by the launch's settings.
+    accumulation: int = 1
+    # The trainer is stopped once it has shown enough.
+    finds_its_end: bool = False
+    # Where the runner cannot tell which Python trains.
+    lists_packages: bool = False
     # Also saves of files of any kind, and the use of a library's trainer.
     notes_saves: bool = False
     # Of a launch that is started again: how often it has been, and the steps of its checkpoint.
@@ -85,3 +99,9 @@ class Options(NamedTuple):
     @classmethod
     def from_text(cls, text: str) -> Options:
         return cls(**json.loads(text))
+
+
+def accumulation_in(settings: Iterable[tuple[str, str]]) -> int:
+    """Return how many batches a step seems to have. A test keeps more of a loader for it."""
+    numbers = (value for name, value in settings if re.search(r"(?i)accum|grad_?acc|update_freq", name))
+    return max((int(value) for value in numbers if value.isdecimal() and 0 < int(value) <= 1024), default=1)

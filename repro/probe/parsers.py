@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any, Callable, Iterator, Mapping
 
 from .imports import wrap
+from .options import accumulation_in
 from .state import Probe, is_library, rank_by_variables
 
 _MOST_SETTINGS, _LONGEST_VALUE, _DEEPEST, _MOST_PARSES = 5000, 1000, 20, 20
@@ -138,6 +139,7 @@ class Parsers:
         self._parses += 1
         if self._parses <= _MOST_PARSES:
             settings = dict(pair for _, pair in zip(range(_MOST_SETTINGS), _flattened(values, "", 0)))
+            self._probe.accumulation = max(self._probe.accumulation, accumulation_in(settings.items()))
             self._write({"event": "settings", "values": settings})
 
     def _answer(self, answer: str, message: str = "", ignored: Any = ()) -> None:

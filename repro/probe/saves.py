@@ -69,6 +69,7 @@ class Saves:
         # Earlier ones whose files are still being written.
         self._unfinished: list[_Save] = []
         self._kept: dict[bool, deque[str]] = {True: deque(), False: deque()}
+        self.steps_with_states: set[int] = set()
         self._count = self._newest_date = self._open_bytes = 0
 
     def _guarded(self, work: Callable[..., object], *args: Any) -> None:
@@ -233,6 +234,8 @@ class Saves:
             self._unfinished.append(save)
         self._tell(save, {"went_on": True})
         if save.path:
+            if save.states and self._probe.options.finds_its_end:
+                self.steps_with_states.add(save.step)
             kept = self._kept[bool(save.states)]
             kept.append(save.path)
             if len(kept) > _MOST_KEPT:

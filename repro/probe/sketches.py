@@ -12,6 +12,7 @@ import struct
 import zlib
 from typing import Any, Hashable, Sequence
 
+from . import schema
 from .framework import Framework
 
 # The width is a prime, so that it lines up with no tensor's rows.
@@ -73,9 +74,11 @@ class Summary:
     def _padded_to(self, length: int, vector: Any) -> Any:
         return vector if vector.shape[0] == length else self._framework.padded(vector, 0, length - vector.shape[0])
 
-    def as_event(self, sketches: Sketches) -> dict[str, Any]:
+    def finished(self, sketches: Sketches) -> schema.Summary | None:
+        if not self.count:
+            return None
         squares = sum(float(norm) ** 2 for norm in self._norms)
-        return {"count": self.count, "squares": squares, "sketch": packed(sketches.of(self._columns).tolist())}
+        return schema.Summary(self.count, squares, packed(sketches.of(self._columns).tolist()))
 
 
 def sampled_places(size: int) -> list[int]:

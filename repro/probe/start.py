@@ -58,9 +58,21 @@ def start() -> None:
         if options.notes_lines:
             printed.install()
     if options.notes_saves:
-        from .resuming import follow_trainers
+        from .library_trainers import follow_trainers
 
         follow_trainers(probe)
+    if options.finds_faults:
+        from .transfers import Transfers
+
+        counter.transfers = Transfers(lambda line: counter.writer.write(line))
+    if options.finds_its_end:
+        from .short_run import ShortRun
+
+        counter.find_a_limit = ShortRun(probe, opened.saves).find_a_limit
+    if options.lists_packages:
+        from .packages import python_facts
+
+        probe.safely(lambda: probe.new_stream("packages", is_private=True).write(python_facts()))
     if options.finds_draws:
         from .draws import Draws
 

@@ -24,6 +24,7 @@ class Probe:
     def __init__(self, options: Options) -> None:
         self.options, self.is_on = options, options.level != "off"
         self.imports = AfterImport()
+        self.accumulation = options.accumulation
         # The number of the job of a Hydra multirun that is running, and what is called as one begins.
         self.job: int | None = None
         self.on_job: list[Callable[[], None]] = []
@@ -97,6 +98,12 @@ def is_library(path: str) -> bool:
     """Python's own files, installed packages, and ours."""
     is_ours = path.startswith((os.path.dirname(os.__file__) + "/", _HERE + "/", "<"))
     return is_ours or any(folder in path for folder in _LIBRARY_FOLDERS)
+
+
+def short_calling_line() -> str | None:
+    """Return it from the working directory, since a stream outlasts the mirror in which a test may run."""
+    line = calling_line()
+    return line and os.path.relpath(line)
 
 
 def calling_line() -> str | None:

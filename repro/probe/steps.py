@@ -1,31 +1,26 @@
-"""Counting a trainer's steps, stopping it after the last, and writing one line for each."""
+"""Counting a trainer's steps, and stopping it after the last."""
 
 from __future__ import annotations
 
 import atexit
 import math
 import os
-import time
-import weakref
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from .engine import Engine
 from .files import Files
 from .health import Health
-from .options import FINGERPRINT_VERSION, MOST_SKIPPED_STEPS, STOPPED
+from .optimizers import Optimizers
+from .options import MOST_SKIPPED_STEPS, STOPPED
 from .state import Probe
-from .stream import Stream
+from .step_writer import StepWriter
 
 if TYPE_CHECKING:
-    from .contents import Contents
     from .details import Details
     from .framework import Framework
-
-# Past the first, a line has one fingerprint for all tensors of a kind.
-DETAIL_LIMIT_BYTES, LIMIT_BYTES = 64 << 20, 256 << 20
-_MOST_MADE_UP_FOR = 20
-STREAM_FORMAT = 2
+    from .schema import Update
+    from .transfers import Transfers
 
 
 class CompiledStep:
@@ -41,14 +36,16 @@ class Steps:
 
     def __init__(self, probe: Probe, files: Files, health: Health) -> None:
         self.health = health
-        self._probe, self._files = probe, files
+        self._probe, self.files = probe, files
         self.is_full = probe.options.is_full
-        self._has_optimizer = False
-        self._optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._optimizers = Optimizers()
         self.on_last_step: Callable[[], None] = lambda: None
+        # It is asked after each step of a run that has no limit, and may give one.
+        self.find_a_limit: Callable[[Update], int | None] = lambda update: None
+        self.transfers: Transfers | None = None
         self._first_states: dict[str, int] = {}
-        self._details: Details | None = None
         self.compiled = CompiledStep()
+        self.writer = StepWriter(probe, self._optimizers, self._first_states)
         self._begin()
         os.register_at_fork(after_in_child=self._begin)
         probe.on_job.append(self._begin)
@@ -60,9 +57,9 @@ class Steps:
             self._note_first_states()
 
     def _begin(self) -> None:
-        self._count, self._step_depth, self._backward_depth = self._probe.options.steps_before, 0, 0
-        self._has_trained = self._has_found_a_nan = self._is_consuming = False
-        self._limit, self._detailed_steps = self._probe.options.steps, self._probe.options.detailed_steps
+        self.count, self._step_depth, self._backward_depth = self._probe.options.steps_before, 0, 0
+        self._has_trained = self._is_consuming = False
+        self._limit = self._probe.options.steps
         # The first weight of each update since the last backward pass, by its id.
         self._updated: set[int] = set()
         # The updates of this step and of the one before, and all the calls of an optimizer.
@@ -70,9 +67,8 @@ class Steps:
         # The losses that are still to be checked, and how many steps in a row have had one that is not finite.
         self._unchecked: list[Any] = []
         self._bad_steps = 0
-        self._stream: Stream | None = None
-        self._contents: Contents | None = None
-        self._end_details()
+        self.writer.end_details()
+        self.writer = StepWriter(self._probe, self._optimizers, self._first_states)
 
     def _note_first_states(self) -> None:
         """A generator that still has this state has not been used."""
@@ -84,25 +80,34 @@ class Steps:
         for name in NAMES:
             self._probe.after_import(name, note)
 
-    def add_optimizer(self, framework: Framework, optimizer: Any) -> None:
-        self._has_optimizer = True
-        self._optimizers[id(optimizer)] = optimizer
+    def add_optimizer(self, framework: Framework, optimizer: Any, engine_of: Callable[[Any], Engine]) -> None:
+        self._probe.even_if_off(self._optimizers.add, optimizer, engine_of)
         self._probe.even_if_off(self.health.begin_training)
         self.in_detail(framework, lambda details: None)
 
     def in_detail(self, framework: Framework, note: Callable[[Details], None]) -> None:
-        """Where the options ask for a step's inputs or values. The first call starts to follow the model."""
-        options = self._probe.options
-        if options.notes_inputs or (options.level == "modules" and self._count < self._detailed_steps):
-            self._probe.safely(lambda: note(self._details_of(framework)))
-        elif self._details:
-            self._probe.safely(note, self._details)
+        self.writer.in_detail(framework, self.count, note)
 
-    def before_clipping(self, framework: Framework, engine_of: Callable[[Any], Engine]) -> None:
+    def before_clipping(self, framework: Framework, limit: Any) -> None:
         # An engine that clips inside its step has been asked for the gradients already.
         if not self._step_depth or not self._is_consuming:
-            engines = list(map(engine_of, self._optimizers.values()))
-            self.in_detail(framework, lambda details: details.before_clipping(engines))
+            self.in_detail(framework, lambda details: details.before_clipping(self._optimizers.engines(), limit))
+
+    def step(self, framework: Framework, engine: Engine, update: Callable[[], Any]) -> Any:
+        """Make an update through a function that a stack's Engine has wrapped."""
+        self.before_step(framework, engine)
+        try:
+            result = update()
+        except BaseException:
+            self.abandon_steps(1)
+            raise
+        engine.result = result
+        self.after_step(framework, engine)
+        return result
+
+    def abandon_steps(self, count: int) -> None:
+        """So many updates have ended with an exception, which the trainer may catch."""
+        self._step_depth = max(0, self._step_depth - count)
 
     def before_step(self, framework: Framework, engine: Engine) -> None:
         if not self._step_depth:
@@ -114,7 +119,7 @@ class Steps:
                 self.health.has_scaler = True
                 self._probe.safely(self._probe.events.write, {"event": "scaler"})
             if self.is_full:
-                self._probe.safely(lambda: self._contents_of(framework).before_step(engine))
+                self._probe.safely(lambda: self.writer.contents_of(framework).before_step(engine))
                 self.in_detail(framework, lambda details: details.before_step(engine))
         self._step_depth += 1
         self._calls += 1
@@ -125,9 +130,8 @@ class Steps:
             return
         if self._has_trained or not self._probe.even_if_off(engine.only_makes_its_state):
             self._finish(framework, engine)
-        elif self._contents:
-            self._contents.forget_the_update()
-            self.in_detail(framework, lambda details: details.forget_the_update())
+        else:
+            self.writer.forget_the_update()
 
     def _continues_a_step(self, engine: Engine) -> bool:
         """A weight that is updated again begins a new step, since a backward pass may go unseen."""
@@ -137,23 +141,24 @@ class Steps:
         # Activation checkpointing has backward passes of its own inside the trainer's.
         if not self._backward_depth:
             self.catch_up()
-            self._probe.even_if_off(self._files.saves.settle)
+            self._probe.even_if_off(self.files.saves.settle)
             self._begin_a_step()
             self._has_trained, self._updated = True, set()
-            self.health.note_backward(self._count + 1)
+            self.writer.passes += 1
+            self.health.note_backward(self.count + 1)
             if self._probe.options.checks_losses:
                 self._unchecked += self._probe.safely(lambda: list(map(framework.as_loss, losses))) or ()
             if self.is_full:
-                self._probe.safely(lambda: self._contents_of(framework).add_losses(losses))
-                self.in_detail(framework, lambda details: details.before_backward())
+                self._probe.safely(lambda: self.writer.contents_of(framework).add_losses(losses))
+                self.in_detail(framework, lambda details: details.before_backward(losses))
         self._backward_depth += 1
         try:
             result = backward()
         finally:
             self._backward_depth -= 1
-            if self._details and not self._backward_depth:
-                self._details.is_paused = False
-        if not self._backward_depth and not self._has_optimizer:
+            if self.writer.details and not self._backward_depth:
+                self._probe.safely(self.writer.details.after_backward)
+        if not self._backward_depth and not self._optimizers.has_had_any:
             self._finish(framework, Engine())
         return result
 
@@ -163,21 +168,23 @@ class Steps:
             self.compiled.optimizer = None
             self._finish(self.compiled.framework, self.compiled.engine_of(optimizer))
 
-    def batch(self, framework: Framework, batch: Any) -> None:
+    def batch(self, framework: Framework, batch: Any, seconds: float) -> None:
+        """`seconds` is how long the trainer has waited for it."""
         self.catch_up()
         if self._probe.options.parses_only:
             self._stop_if_due()
         self.health.beat()
+        self.writer.batches += 1
+        self.writer.data_wait += seconds
         if self.is_full:
-            self._probe.safely(lambda: self._contents_of(framework).add_batch(batch))
+            self._probe.safely(lambda: self.writer.contents_of(framework).add_batch(batch))
 
     def scaled_step(self, framework: Framework, skipped: Engine, step: Callable[[], Any]) -> Any:
         """A step that a gradient scaler skips counts all the same, as it does in the trainer's log."""
         self.catch_up()
         calls, result = self._calls, step()
         if self._calls == calls and self.compiled.optimizer is None:
-            self.before_step(framework, skipped)
-            self.after_step(framework, skipped)
+            self.step(framework, skipped, lambda: None)
         return result
 
     def _check_losses(self, step: int) -> None:
@@ -186,36 +193,15 @@ class Steps:
         if self._bad_steps >= (MOST_SKIPPED_STEPS if self.health.has_scaler else 1):
             self.health.note_nan(step)
 
-    def _contents_of(self, framework: Framework) -> Contents:
-        if not self._contents or self._contents.framework is not framework:
-            from .contents import Contents
-
-            self._contents = Contents(framework, self._probe.options.notes_inputs)
-            self._end_details()
-        return self._contents
-
-    def _details_of(self, framework: Framework) -> Details:
-        contents = self._contents_of(framework)
-        if not self._details:
-            from .details import Details
-
-            self._details = Details(self._probe, contents)
-        return self._details
-
-    def _end_details(self) -> None:
-        if self._details:
-            self._details.end()
-            self._details = None
-
     def _begin_a_step(self) -> None:
         """Only now is it sure that the last one has had all its updates."""
         self._stop_if_due()
-        if self._count >= self._detailed_steps and not self._probe.options.notes_inputs:
-            self._end_details()
+        if self.count >= self.writer.detailed_steps:
+            self.writer.end_values()
 
     def _stop_if_due(self) -> None:
         """As the next step begins, so that the last one has been logged, and saved if the trainer saves it."""
-        if self._probe.options.parses_only or (self._limit and self._count >= self._limit):
+        if self._probe.options.parses_only or (self._limit and self.count >= self._limit):
             with suppress(OSError):
                 os.close(os.open(os.path.join(self._probe.options.folder, STOPPED), os.O_WRONLY | os.O_CREAT, 0o666))
             raise SystemExit(0)
@@ -223,92 +209,47 @@ class Steps:
     def _finish(self, framework: Framework, engine: Engine) -> None:
         is_new = not self._continues_a_step(engine)
         if is_new:
-            self._count += 1
+            self.count += 1
             self._has_trained, self._updated = True, set()
             self._usual_updates, self._updates = self._updates, 0
         self._updated.add(id(self._probe.even_if_off(engine.first_parameter)))
         self._updates += 1
         if is_new or self.is_full:
-            self._probe.safely(self._write_step, framework, engine, is_new)
+            self._probe.safely(self._write, framework, engine, is_new)
         if is_new:
-            self._probe.even_if_off(self.health.note_step, self._count)
+            self._probe.even_if_off(self.health.note_step, self.count)
         if self._unchecked and not self._probe.safely(framework.is_capturing):
-            self._probe.safely(self._check_losses, self._count)
-        kill_at, saves = self._probe.options.kill_at_step, self._files.saves
+            self._probe.safely(self._check_losses, self.count)
+        kill_at, saves = self._probe.options.kill_at_step, self.files.saves
         # A step has as many updates as the one before it, or the kill comes with the next.
-        is_killed = bool(kill_at) and (self._count, self._updates) >= (kill_at, self._usual_updates)
+        is_killed = bool(kill_at) and (self.count, self._updates) >= (kill_at, self._usual_updates)
         if is_killed and self._probe.options.awaits_saves:
             saves.await_background()
         self._probe.even_if_off(saves.go_on)
         if is_killed:
             self._kill()
-        if is_new and self._count == self._limit:
+        if is_new and self.count == self._limit:
             self.on_last_step()
+
+    def _write(self, framework: Framework, engine: Engine, is_new: bool) -> None:
+        writer, is_first = self.writer, not self.writer.has_started
+        update = writer.write_update(
+            framework, engine, self.count, is_new, self.transfers.loaded if self.transfers else set()
+        )
+        if is_first:
+            self.files.note_those_in_use()
+        if writer.nan_step and self._probe.options.checks_losses:
+            self.health.note_nan(writer.nan_step)
+        if is_new and writer.makes_up_for(update) and self._limit:
+            self._limit += 1
+        if is_new and not self._limit:
+            self._limit = self.find_a_limit(update)
 
     def _after_a_save(self, number: int) -> None:
         if number == self._probe.options.kill_at_save:
             self._kill()
 
     def _kill(self) -> None:
-        from .resuming import end_as_if_killed
+        from .kill import end_as_if_killed
 
         end_as_if_killed(self._probe)
-
-    def _write_step(self, framework: Framework, engine: Engine, is_new: bool) -> None:
-        """Each further update of a step gets a line of its own, so that no line waits in a process that may die."""
-        stream = self._stream or self._start_the_stream(framework, engine)
-        if (size := stream.size) > LIMIT_BYTES:
-            self._probe.switch_off(f"its stream reached {LIMIT_BYTES >> 20} MiB at step {self._count}")
-            return
-        step: dict[str, Any] = {"step" if is_new else "more_of": self._count, "time": round(time.time(), 4)}
-        step["lr"] = engine.rates()
-        if self.is_full:
-            step.update(self._contents_of(framework).of_step(engine, size < DETAIL_LIMIT_BYTES))
-            self._note_the_first_nan(framework, engine, step["loss"])
-            if engine.has_scaler:
-                self._note_the_scaler(engine, step, is_new)
-        if self._details:
-            if is_new:
-                step["inputs"] = self._details.inputs.of_step()
-            if values := self._details.values_of_step(engine):
-                stream.write({"values_of": self._count, **values})
-            if size > DETAIL_LIMIT_BYTES:
-                self._detailed_steps = min(self._detailed_steps, self._count)
-        stream.write(step)
-
-    def _start_the_stream(self, framework: Framework, engine: Engine) -> Stream:
-        self._stream, taken = self._probe.new_stream("steps"), engine.steps_taken()
-        start = {
-            **framework.place(),
-            "job": self._probe.job,
-            "attempt": self._probe.options.attempt,
-            "rng": self._first_states,
-            "earlier_steps": taken and taken - 1,
-            "format": STREAM_FORMAT,
-            "fingerprint": FINGERPRINT_VERSION,
-        }
-        self._stream.write({"event": "start", **start})
-        self._files.note_those_in_use()
-        return self._stream
-
-    def _note_the_scaler(self, engine: Engine, step: dict[str, Any], is_new: bool) -> None:
-        step.update(scale=engine.loss_scale(), is_skipped=engine.has_skipped())
-        if not step["is_skipped"]:
-            return
-        # A loss that has overflowed is no fault here.
-        step["loss"] = list(filter(math.isfinite, step["loss"]))
-        options = self._probe.options
-        # A test that compares gradients needs steps that have some.
-        is_short = options.is_a_test and options.level == "modules" and self._count <= self._detailed_steps
-        if is_new and is_short and self._detailed_steps < options.detailed_steps + _MOST_MADE_UP_FOR:
-            self._detailed_steps += 1
-            self._limit = self._limit and self._limit + 1
-
-    def _note_the_first_nan(self, framework: Framework, engine: Engine, losses: Sequence[float]) -> None:
-        found = None if self._has_found_a_nan else self._contents_of(framework).first_not_finite(engine, losses)
-        if found and (found[0] == "parameter" or not engine.has_scaler):
-            self._has_found_a_nan = True
-            place = {"step": self._count, "rank": framework.place()["rank"]}
-            self._probe.events.write({"event": "not-finite", **place, "what": found[0], "name": found[1]})
-            if self._probe.options.checks_losses:
-                self.health.note_nan(self._count)

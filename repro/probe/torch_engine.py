@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .engine import Engine
+from .engine import Engine, numbers_in
 
 if TYPE_CHECKING:
     from .of_torch import Torch
@@ -20,6 +20,12 @@ class TorchEngine(Engine):
         rates = [group["lr"] for group in self.optimizer.param_groups if group.get("lr") is not None]
         return [float(rate) for rate in rates if not self._framework.is_tensor(rate) or rate.is_cpu]
 
+    def settings(self) -> list[dict[str, float]]:
+        return numbers_in(self.optimizer.param_groups)
+
+    def groups(self) -> dict[int, int]:
+        return {id(one): at for at, group in enumerate(self.optimizer.param_groups) for one in group["params"]}
+
     def steps_taken(self) -> int | None:
         holders = (*self._inner.state.values(), *self._inner.param_groups)
         count: Any = next((one["step"] for one in holders if isinstance(one, dict) and "step" in one), None)
@@ -30,7 +36,8 @@ class TorchEngine(Engine):
     def parameters(self) -> list[Any]:
         if self._framework.is_capturing():
             raise RuntimeError("the step is being captured in a graph, which a transfer would break")
-        return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+        # A wrapper may not have them yet.
+        return [parameter for group in getattr(self.optimizer, "param_groups", ()) for parameter in group["params"]]
 
     def first_parameter(self) -> Any:
         return next((parameter for group in self.optimizer.param_groups for parameter in group["params"]), None)

@@ -14,6 +14,35 @@ def has_memory(tensor: Any) -> bool:
     return bool(tensor.data_ptr() > tensor.storage_offset() * tensor.element_size())
 
 
+def _wrappers_in(modules: Sequence[Any], *kinds: str) -> Iterator[Any]:
+    inner = (one for module in modules for one in module.modules())
+    return (one for one in inner if any(kind.__name__ in kinds for kind in type(one).__mro__))
+
+
+def replicas_in(torch: Any, modules: Sequence[Any]) -> dict[int, int]:
+    found: dict[int, int] = {}
+    for wrapper in _wrappers_in(modules, "DistributedDataParallel"):
+        if hasattr(wrapper, "process_group"):
+            lowest = min(torch.distributed.get_process_group_ranks(wrapper.process_group))
+            ignored = getattr(wrapper, "parameters_to_ignore", ())
+            found.update((id(one), lowest) for name, one in wrapper.module.named_parameters() if name not in ignored)
+    for parameter in (one for module in modules for one in module.parameters()):
+        if hasattr(parameter, "placements") and all(one.is_replicate() for one in parameter.placements):
+            found[id(parameter)] = int(parameter.device_mesh.mesh.min())
+    return found
+
+
+def data_rank_of(torch: Any, modules: Sequence[Any]) -> int | None:
+    for wrapper in _wrappers_in(modules, "DistributedDataParallel", "FullyShardedDataParallel"):
+        if hasattr(wrapper, "process_group"):
+            return int(torch.distributed.get_rank(wrapper.process_group))
+    for wrapper in _wrappers_in(modules, "FSDPModule"):
+        # FSDP2 puts its own dimension first.
+        meshes = (one.device_mesh for one in wrapper.parameters() if hasattr(one, "placements"))
+        return next((int(mesh.get_local_rank(0)) for mesh in meshes), None)
+    return None
+
+
 class Shards:
     def __init__(self) -> None:
         # Of FSDP's first version, by parameter: each part's name, whole size, start in the whole, and range here.

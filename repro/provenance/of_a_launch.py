@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import repro.probe
 from repro.devices.detect import probe
 from repro.devices.kinds import CUDA, NPU
 from repro.devices.machine import Machine
@@ -33,8 +34,10 @@ _PYTHON_SECONDS = 20
 _ROLE_NAMES = {Role.CONFIG: "config", Role.DATA: "data"}
 
 
-def survey(job: Job, launch: Launch, store: Store, earlier: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
-    """And the uncommitted diff. `earlier` is from the run's launches so far, and a trainer's Python replaces theirs."""
+def survey(
+    job: Job, launch: Launch, store: Store, earlier: Mapping[str, Any], number: int = 1
+) -> tuple[dict[str, Any], str]:
+    """Return it with the uncommitted diff. `earlier` is from the launches before that number."""
     written = [os.path.normpath(job.resolve(one.value)) for one in outputs(job) if not _is_read(one, job)]
     code, diff = (earlier["code"], "") if earlier.get("code") else code_state(job.cwd, written)
     gaps, in_part = (list(earlier.get("coverage", {}).get(name, ())) for name in ("gaps", "in_part"))
@@ -43,7 +46,11 @@ def survey(job: Job, launch: Launch, store: Store, earlier: Mapping[str, Any]) -
         cache = store.made("fingerprints")
     prints = dict(earlier.get("inputs", {}))
     for name, role, path in named_files(job, launch):
-        if any(known["path"] == path for known in prints.values()):
+        if known := [(key, one) for key, one in prints.items() if one["path"] == path]:
+            # The script may have written it anew. The snapshot follows code and configs.
+            is_data = role in ("data", "model") and number > 1 and len(prints) < MOST_INPUTS
+            if is_data and (now := fingerprint(path, cache)).get("digest") != known[-1][1].get("digest"):
+                prints[f"{known[0][0]} (launch {number})"] = {"role": role, "path": path, "launch": number, **now}
             continue
         if any(f"{output}/".startswith(f"{path.rstrip('/')}/") for output in (*written, job.cwd)):
             in_part.append(f"the inputs, without {name}, which holds the run's output")
@@ -55,16 +62,20 @@ def survey(job: Job, launch: Launch, store: Store, earlier: Mapping[str, Any]) -
             )
             prints[key] = {"role": role, "path": path, **fingerprint(path, cache)}
     python = (python_facts(job) if job.looks_like_training or not earlier.get("python") else None) or earlier
-    parts = {"code": code, "python": python.get("python"), "packages": python.get("packages"), "inputs": prints}
-    parts["installs"] = json.loads(mask_urls(json.dumps(python.get("installs") or {}, indent=1)))
+    parts = {"code": code, **python_parts(python), "inputs": prints}
     if not parts["packages"] and (known := interpreter.python_of(job)) and interpreter.is_plain(known):
         gaps.append(f"the packages of {known}, which did not answer")
     coverage = {"gaps": list(dict.fromkeys(gaps)), "in_part": list(dict.fromkeys(in_part))}
     return {**parts, "hardware": earlier.get("hardware") or hardware(job.environ), "coverage": coverage}, diff
 
 
+def python_parts(facts: Mapping[str, Any]) -> dict[str, Any]:
+    installs = json.loads(mask_urls(json.dumps(facts.get("installs") or {}, indent=1)))
+    return {"python": facts.get("python"), "packages": facts.get("packages"), "installs": installs}
+
+
 def python_facts(job: Job) -> dict[str, Any]:
-    answer = interpreter.ask(job, Path(__file__).with_name("packages.py"), None, _PYTHON_SECONDS)
+    answer = interpreter.ask(job, Path(repro.probe.__file__).with_name("packages.py"), None, _PYTHON_SECONDS)
     return answer if isinstance(answer, dict) else {}
 
 

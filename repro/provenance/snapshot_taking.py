@@ -20,7 +20,7 @@ from repro.record.objects import Objects, digest_of
 from repro.record.snapshot import Entry
 
 LARGEST_FILE_BYTES, MOST_BYTES, MOST_FILES = 2 << 20, 200 << 20, 50_000
-MOST_COMMITS, _MOST_NAMED = 200, 100
+MOST_COMMITS, _MOST_NAMED, _MOST_CHANGES = 200, 100, 5000
 _MOST_WAITING_BYTES = 16 << 20
 
 
@@ -47,6 +47,9 @@ class SnapshotTaker:
         self._inexact: dict[str, str] = {}
         self._commits: list[list[str]] = []
         self._bytes = 0
+        # Each file's size and date as it was last stored; and by launch, those that had changed or gone by then.
+        self._seen: dict[str, tuple[int, int] | None] = {}
+        self._later: dict[int, list[str]] = {}
 
     def add_project(self, folder: str, began: float, written: Collection[str], data: Collection[str]) -> None:
         """`written` are the places of the run's output, and `data` those of its data and weights."""
@@ -65,6 +68,21 @@ class SnapshotTaker:
                 self.add(path, began)
         if folder == self.root:
             self._note_commits()
+
+    def add_changes(self, launch: int, began: float) -> None:
+        """A sweep may edit a file, or check out another commit, before each launch."""
+        for name, before in list(self._seen.items()):
+            path = os.path.join(self.root, name)
+            if (now := _size_and_date(path)) == before:
+                continue
+            self._seen[name] = now
+            if sum(map(len, self._later.values())) >= _MOST_CHANGES:
+                self._inexact.setdefault(name, "was changed between launches, past the limit of such changes")
+                continue
+            self._later.setdefault(launch, []).append(name)
+            with suppress(OSError):
+                if why := self._stored(_later_name(launch, name), path, began):
+                    self._inexact.setdefault(name, f"was changed between launches, and then {why}")
 
     def _note_commits(self) -> None:
         with suppress(GitFailed):
@@ -88,8 +106,11 @@ class SnapshotTaker:
         if name in self.files or name in self._left_out:
             return
         try:
+            before = _size_and_date(path)
             if why := self._stored(name, path, began):
                 self._left_out[name] = why
+            elif path.endswith((*CODE, *CONFIGS)):
+                self._seen[name] = before
         except FileNotFoundError:
             pass
         except (PermissionError, NotADirectoryError) as error:
@@ -172,6 +193,11 @@ class SnapshotTaker:
         self._masked_everywhere |= new
         self._found_so_far |= new
 
+    @property
+    def version(self) -> object:
+        """It changes whenever the snapshot does."""
+        return dict(self.files), sum(map(len, list(self._later.values())))
+
     def public_digest(self, path: str) -> str | None:
         """Return a digest of the file that tells nothing of its secrets, or None if it holds none."""
         name = self._name_of(os.path.realpath(path))
@@ -186,7 +212,11 @@ class SnapshotTaker:
         # At the end of a run that could not wait, files are still being added.
         added = dict(self.files)
         self._write_the_waiting()
-        files = {name: added[name] for name in sorted(added) if name in self.files}
+        files = {name: added[name] for name in sorted(added) if name in self.files and not name.startswith("\0")}
+        later = {
+            str(launch): {name: self.files.get(_later_name(launch, name)) for name in names}
+            for launch, names in list(self._later.items())
+        }
         tree = json.dumps(files, separators=(",", ":"))
         return {
             "root": self.root,
@@ -197,5 +227,18 @@ class SnapshotTaker:
             "bytes": self._bytes,
             "left_out": dict(islice(self._left_out.items(), _MOST_NAMED)),
             "left_out_count": len(self._left_out),
-            "inexact": dict(self._inexact),
+            "inexact": {name.rpartition("\0")[2]: why for name, why in list(self._inexact.items())},
+            **({"later": later} if later else {}),
         }
+
+
+def _later_name(launch: int, name: str) -> str:
+    """No file has such a name, so each version is masked and stored as a file of its own is."""
+    return f"\0{launch}\0{name}"
+
+
+def _size_and_date(path: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = os.lstat(path)
+        return status.st_size, status.st_mtime_ns
+    return None

@@ -52,10 +52,10 @@ class Survey:
         self.gaps: set[str] = set()
         self._surveyed: list[Job] = []
         self._unsurveyed: list[tuple[Job, Launch]] = []
-        self._began = 0.0
+        self._began, self._launches = 0.0, 0
         self._last: threading.Thread | None = None
 
-    def _later(self, work: Callable[[], None]) -> None:
+    def _later(self, work: Callable[[], None], saves: bool = True) -> None:
         earlier = self._last
 
         def in_turn() -> None:
@@ -66,7 +66,8 @@ class Survey:
                 if self.snapshot:
                     self.snapshot.mask_again()
             with self._tolerating():
-                self._save()
+                if saves:
+                    self._save()
 
         self._last = threading.Thread(target=in_turn, daemon=True)
         self._last.start()
@@ -74,18 +75,25 @@ class Survey:
     def add_launch(self, job: Job, launch: Launch) -> None:
         """Both with real paths."""
         self._began = began = time.time() + _CLOCK_SECONDS
-        jobs = self._surveyed
+        self._launches += 1
+        jobs, number = self._surveyed, self._launches
+        if number > 1:
+            self._later(lambda: self._add_changes(number, began), saves=False)
         if len(jobs) >= MOST_SURVEYS and not (job.looks_like_training and not jobs[-1].looks_like_training):
             self._unsurveyed.append((job, launch))
             return
         jobs.append(job)
         self._later(lambda: self._add_to_the_snapshot(job, launch, began))
-        self._later(lambda: self._add_provenance(job, launch))
+        self._later(lambda: self._add_provenance(job, launch, number))
 
-    def _add_provenance(self, job: Job, launch: Launch) -> None:
+    def _add_changes(self, number: int, began: float) -> None:
+        if self.snapshot:
+            self.snapshot.add_changes(number, began)
+
+    def _add_provenance(self, job: Job, launch: Launch, number: int) -> None:
         from repro.provenance.of_a_launch import survey
 
-        self.provenance, diff = survey(job, launch, self._store, self.provenance)
+        self.provenance, diff = survey(job, launch, self._store, self.provenance, number)
         self.diff = self.diff or diff
         # Now, so that the end of the run does not wait for them.
         for name in _NEEDED_AT_THE_END:
@@ -113,6 +121,18 @@ class Survey:
     def _written(self, jobs: Sequence[Job], real: Callable[[str], str]) -> list[str]:
         places = (job.resolve(one.value) for job in jobs for one in outputs(job) if one.role is not Role.CHECKPOINT)
         return [path for place in places if not is_under(self._workdir, path := real(os.path.normpath(place)))]
+
+    def add_python(self, answers: Sequence[Event]) -> None:
+        """These are from inside each Python of a launch whose own was not known. A starter's comes first."""
+
+        def add() -> None:
+            from repro.provenance.of_a_launch import python_parts
+
+            if self.provenance and not self.provenance["packages"]:
+                self.provenance |= python_parts(answers[-1])
+
+        if answers:
+            self._later(add)
 
     def add_observed(self, read: list[Event], has_too_many: bool, real: Callable[[str], str]) -> None:
         self._later(lambda: self._add_observed(read, has_too_many, real))

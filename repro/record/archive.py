@@ -25,6 +25,7 @@ FILES = (
     "log.times",
     "metrics.jsonl",
     "probe.json",
+    "saved.json",
     "launches.json",
     "stacks.json",
     "resources.json",
@@ -51,7 +52,7 @@ def export(run: Run, path: Path) -> None:
                         )
                 # The first node's code stands for the job's.
                 own = FILES if node is run.first else FILES[:-1]
-                for name in filter(node.has, [*own, *(stream["file"] for stream in node.probe.get("streams", ()))]):
+                for name in filter(node.has, [*own, *(stream.file for stream in node.probe.streams)]):
                     with archive.open(f"{folder}/{name}", "w", force_zip64=True) as member, node.open(name) as source:
                         if name in ("log.txt", "code.diff"):
                             member.writelines(without_tokens(source))

@@ -79,7 +79,7 @@ def checkpoints_of(record: Record) -> list[Checkpoint]:
 
 def attempted_checkpoints(record: Record) -> list[Checkpoint]:
     """Return also those that were broken off, from the oldest."""
-    saves = list(map(Save.from_document, record.probe.get("saves", ())))
+    saves = list(map(Save.from_document, record.probe.saves))
     with_states = {save.launch for save in saves if save.states}
     return [one for save in saves if (one := _checkpoint(save, save.launch in with_states)).files]
 

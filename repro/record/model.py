@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import chain
 from types import NoneType
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from repro.errors import ReproError
 from repro.record.processes import process_start, process_table
@@ -21,8 +21,10 @@ if TYPE_CHECKING:
     import zipfile
 
     from repro.plan import Plan
+    from repro.record.probe_report import ProbeReport
     from repro.record.secret_digests import Digests
 
+T = TypeVar("T")
 FORMAT = 1
 SIZE_LIMIT_BYTES = 64 << 20
 _SMALL_BYTES, _CHUNK_BYTES, _NO_END = 1 << 13, 1 << 18, 1 << 62
@@ -32,7 +34,7 @@ UNFINISHED = ("running", "submitted")
 STATUSES = (*UNFINISHED, "succeeded", "failed", "refused", "stopped", "stalled", "killed", "cancelled", "lost")
 _FIELDS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("id", "target", "status", "host"), (str,)),
-    **dict.fromkeys(("exit_status", "node_rank", "last_step", "nan_step"), (int, NoneType)),
+    **dict.fromkeys(("exit_status", "node_rank", "last_step", "nan_step", "step_limit"), (int, NoneType)),
     **dict.fromkeys(("job", "scheduler", "log_cut"), (dict, NoneType)),
     "started": (float, int),
     "ended": (float, int, NoneType),
@@ -210,20 +212,37 @@ class Record:
     def environment(self) -> dict[str, str]:
         return {name: str(value) for name, value in self._optional("environment.json").items()}
 
-    @cached_property
-    def probe(self) -> dict[str, Any]:
-        """Empty where the run had none."""
-        document = self._optional("probe.json")
+    def typed(self, kind: type[T], name: str) -> T:
+        """Read a document that has a schema."""
+        from repro.record.decoding import WrongShape, decoded
+
         try:
-            for stream in document.get("streams", ()):
-                if (
-                    not re.fullmatch(r"probe/[\w-]+\.jsonl", stream["file"])
-                    or min(stream["steps"], stream["launch"], stream["rank"]) < 0
-                ):
-                    raise TypeError
-        except (LookupError, TypeError):
-            raise Damaged(self.folder, "probe.json has the wrong shape") from None
-        return document
+            return decoded(kind, self._optional(name))
+        except WrongShape as error:
+            raise Damaged(self.folder, f"{name} has the wrong shape: {error}") from None
+
+    @cached_property
+    def probe(self) -> ProbeReport:
+        from repro.record.probe_report import ProbeReport
+
+        report = self.typed(ProbeReport, "probe.json")
+        for stream in report.streams:
+            if (
+                not re.fullmatch(r"probe/[\w-]+\.jsonl", stream.file)
+                or min(stream.steps, stream.launch, stream.rank) < 0
+            ):
+                raise Damaged(self.folder, "probe.json has the wrong shape")
+        return report
+
+    @property
+    def step_limit(self) -> int | None:
+        """Return the steps after which a test was to stop it."""
+        return self.summary.get("step_limit")
+
+    @property
+    def was_cut(self) -> bool:
+        """Tell whether it was ended from outside, or is still going."""
+        return self.summary["status"] not in ("succeeded", "failed", "refused")
 
     @cached_property
     def digests(self) -> Digests:

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from repro.masking.secrets import MASK, is_secret, mask_argv, mask_text
 from repro.probe.options import STOPPED, Options
+from repro.record.probe_report import Cut, Worker
 from repro.record.saves import Save, saves_from
+from repro.record.streams import parsed
 
 MOST_WRITTEN, _MOST_ERRORS = 1000, 20
 _OF_A_NAN = ("launch", "rank", "step", "what", "name")
 _LAST_LINE_BYTES = 4 << 20
-STEP_LINES = (b'{"step"', b'{"more_of"')
 Event = dict[str, Any]
+
+
+class _Parsed(NamedTuple):
+    """The settings of one process."""
+
+    rank: int
+    has_trained: bool
+    values: dict[str, str]
 
 
 def events_in(folder: str, kind: str) -> Iterator[Event]:
@@ -33,20 +40,16 @@ def _events_of(path: Path) -> Iterator[Event]:
         yield from ({**event, "launch": _launch_of(path)} for event in map(parsed, file) if event)
 
 
-def parsed(line: bytes) -> Event | None:
-    """The last line of a killed process is cut short."""
-    with suppress(ValueError, RecursionError):
-        event = json.loads(line)
-        return event if isinstance(event, dict) else None
-    return None
-
-
 def _files(folder: str, kind: str) -> list[Path]:
     return sorted(Path(folder).glob(f"[0-9]*.{kind}") if folder else (), key=lambda path: (_launch_of(path), path.name))
 
 
 def _launch_of(path: Path) -> int:
     return int(path.name.partition("-")[0])
+
+
+def _process_of(path: Path) -> str:
+    return path.stem.rpartition("-")[2]
 
 
 def collect(
@@ -84,7 +87,7 @@ def seen_so_far(
         "has_scaler": "scaler" in by_kind,
         "not_finite": [{name: one[name] for name in _OF_A_NAN} for one in by_kind.get("not-finite", ())],
         "errors": list(_errors(options.private, lambda text: mask_text(real(text), secrets))),
-        "settings": _settings(options.private, secrets, real),
+        "settings": _settings(options, secrets, real),
         "written": [mask_text(real(path), secrets) for path in list(written)[:MOST_WRITTEN]],
         "saves": [save.as_document(lambda path: mask_text(real(path), secrets)) for save in _saves(options.private)],
         "trainers": {str(one["launch"]): [one["library"], one["parameter"]] for one in by_kind.get("trainer", ())},
@@ -95,8 +98,17 @@ def seen_so_far(
         "repeated_generators": list(dict.fromkeys(real(one["line"]) for one in generators if one["is_repeated"])),
         "seeds": [{**seed, "line": real(seed["line"])} for seed in by_kind.get("seed", ()) if seed["line"]],
         "draws": [{**draw, "line": real(draw["line"])} for draw in by_kind.get("draw", ())],
+        "restored": sorted({one["part"] for one in by_kind.get("restored", ())}),
+        "cuts": _distinct(by_kind.get("cut", ()), Cut._fields),
+        "save_interval": next((one["interval"] for one in by_kind.get("saves-sooner", ())), None),
+        "workers": _distinct(by_kind.get("worker", ()), Worker._fields),
     }
     return document, [event for event in by_kind.get("read", ()) if event["path"] not in written]
+
+
+def _distinct(events: Iterable[Event], fields: Sequence[str]) -> list[Event]:
+    own = ({name: event[name] for name in fields} for event in events)
+    return list({repr(event): event for event in own}.values())[:MOST_WRITTEN]
 
 
 def _errors(private: str, shown: Callable[[str], str]) -> Iterator[Event]:
@@ -113,20 +125,23 @@ def _saves(private: str) -> list[Save]:
     return saves_from((_launch_of(path), list(_events_of(path))) for path in _files(private, "save"))
 
 
+def _step_of(line: bytes) -> int | None:
+    update = (parsed(line) or {}).get("update")
+    return update["step"] if update else None
+
+
 def _streams(folder: str) -> Iterator[Event]:
     seen: Counter[str] = Counter()
     streams: dict[str, Event] = {}
     for path in _files(folder, "steps"):
         with path.open("rb") as file:
-            start = parsed(file.readline())
+            start = (parsed(file.readline()) or {}).get("start")
             file.seek(max(0, file.seek(0, os.SEEK_END) - _LAST_LINE_BYTES))
-            lines = (line for line in reversed(file.read().splitlines()) if line.startswith(STEP_LINES))
-            last = next(filter(None, map(parsed, lines)), {})
-        if not (start and last):
+            steps = next(filter(None, map(_step_of, reversed(file.read().splitlines()))), None)
+        if not (start and steps):
             continue
-        steps = last.get("step") or last["more_of"]
         name = f"launch{_launch_of(path)}-rank{start['rank']}"
-        if start.pop("attempt") and (earlier := streams.get(f"{name}.jsonl")):
+        if start.pop("attempt", 0) and (earlier := streams.get(f"{name}.jsonl")):
             _continue(path.with_name(f"{name}.jsonl"), path)
             earlier["steps"] = steps
             continue
@@ -134,7 +149,6 @@ def _streams(folder: str) -> Iterator[Event]:
         seen[name] += 1
         name += f"-{seen[name]}.jsonl" if seen[name] > 1 else ".jsonl"
         path.rename(path.with_name(name))
-        del start["event"]
         streams[name] = {"file": f"probe/{name}", "launch": _launch_of(path), **start, "steps": steps}
     return iter(streams.values())
 
@@ -142,26 +156,32 @@ def _streams(folder: str) -> Iterator[Event]:
 def _continue(earlier: Path, later: Path) -> None:
     """A restart's steps replace those that it trained again."""
     with earlier.open("r+b") as target, later.open("rb") as source:
-        steps = (line for line in source if line.startswith(STEP_LINES))
-        first, end = next(steps), 0
-        number = (parsed(first) or {})["step"]
+        number, end = next(filter(None, map(_step_of, source))), 0
         for line in target:
-            if not line.endswith(b"\n") or (line.startswith(b'{"step"') and (parsed(line) or {})["step"] >= number):
+            if not line.endswith(b"\n") or (_step_of(line) or 0) >= number:
                 break
             end += len(line)
         target.truncate(target.seek(end))
-        target.writelines(chain([first], steps))
+        source.seek(0)
+        target.writelines(source)
 
 
-def _settings(private: str, secrets: Collection[str], real: Callable[[str], str]) -> dict[str, dict[str, str]]:
-    """By launch, those of its first rank."""
-    events = [event for event in events_in(private, "parser") if event["event"] == "settings" and event["job"] is None]
-    first_ranks: dict[int, int] = {}
-    for event in events:
-        first_ranks[event["launch"]] = min(int(event["rank"]), first_ranks.setdefault(event["launch"], event["rank"]))
-    settings: dict[str, dict[str, str]] = {}
-    for event in (event for event in events if event["rank"] == first_ranks[event["launch"]]):
-        settings.setdefault(str(event["launch"]), {}).update(_masked(event["values"], secrets, real))
+def _settings(options: Options, secrets: Collection[str], real: Callable[[str], str]) -> dict[str, dict[str, str]]:
+    """Return, by launch, those of its first rank. A helper that the trainer starts may have a parser too."""
+    trainers = {(_launch_of(path), _process_of(path)) for path in _files(options.folder, "steps")}
+    by_launch: dict[int, list[_Parsed]] = {}
+    for path in _files(options.private, "parser"):
+        events = [event for event in _events_of(path) if event["event"] == "settings" and event["job"] is None]
+        values = {name: value for event in events for name, value in event["values"].items()}
+        if events:
+            has_trained = (_launch_of(path), _process_of(path)) in trainers
+            by_launch.setdefault(_launch_of(path), []).append(_Parsed(events[0]["rank"], has_trained, values))
+    settings = {}
+    for launch, every in by_launch.items():
+        own = [one for one in every if one.has_trained] or every
+        first = [one for one in own if one.rank == min(other.rank for other in own)]
+        values = {name: value for one in reversed(first) for name, value in one.values.items()}
+        settings[str(launch)] = _masked(values, secrets, real)
     return settings
 
 

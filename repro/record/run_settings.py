@@ -12,15 +12,15 @@ from repro.launch.settings import lookup_name, settings_of_arguments
 from repro.plan import Launch
 from repro.record.model import Record
 from repro.record.noise import is_noise_setting, is_noise_variable
-from repro.record.probed import main_stream
+from repro.record.streams import main_stream
 
 
 def settings_of(record: Record) -> dict[str, str]:
     """Of the launch that trained: its parser's, its configs' and its variables, under those that were typed."""
-    launches, parsed = record.plan.launches, record.probe.get("settings", {})
+    launches, parsed = record.plan.launches, record.probe.settings
     if not launches:
         return {}
-    number = (main_stream(record) or {}).get("launch") or _main_number(record)
+    number = stream.launch if (stream := main_stream(record)) else _main_number(record)
     launch = launches[min(number, len(launches)) - 1]
     of_configs = (pair for config in launch.configs or () for pair in config.values or ())
     variables = ((one.name, one.value) for one in launch.env if one.op == "set" and not is_noise_variable(one.name))

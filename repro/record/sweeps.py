@@ -15,18 +15,18 @@ from repro.record.model import Record, Run
 def narrowed(record: Record, launch: int, job: int | None = None) -> Record:
     """With only that launch in its plan and in what the probe saw."""
     view, probe = copy.copy(record), record.probe
-    own_job = next((one for one in probe.get("jobs", ()) if (one["launch"], one["job"]) == (launch, job)), None)
+    jobs = [one for one in probe.jobs if (one.launch, one.job) == (launch, job)]
     launches = record.plan.launches[launch - 1 : launch]
-    steps = tuple(_of_the_job(one, own_job["overrides"]) if own_job else one for one in launches)
+    steps = tuple(_of_the_job(one, jobs[0].overrides) if jobs else one for one in launches)
     view.plan, view.first_launch = replace(record.plan, steps=steps), launch
     view.digests = record.digests.of_launch(launch)
-
-    def own(entries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-        return [{**one, "launch": 1} for one in entries if (one["launch"], one.get("job")) == (launch, job)]
-
-    settings = own_job["settings"] if own_job else probe.get("settings", {}).get(str(launch), {})
-    parts = {name: own(probe.get(name, ())) for name in ("streams", "trackers", "jobs", "not_finite")}
-    view.probe = probe and {**probe, **parts, "settings": {"1": settings}}
+    view.probe = probe._replace(
+        streams=[one._replace(launch=1) for one in probe.streams if (one.launch, one.job) == (launch, job)],
+        trackers=[one._replace(launch=1) for one in probe.trackers if (one.launch, one.job) == (launch, job)],
+        not_finite=[one._replace(launch=1) for one in probe.not_finite if (one.launch, None) == (launch, job)],
+        jobs=[one._replace(launch=1) for one in jobs],
+        settings={"1": jobs[0].settings if jobs else probe.settings.get(str(launch), {})},
+    )
     return view
 
 
@@ -41,6 +41,12 @@ def _of_the_job(launch: Launch, overrides: Sequence[str]) -> Launch:
     return replace(launch, argv=(*launch.argv[:at], *(word for one in flags for word in one.words), *keys))
 
 
+def _inputs_at(inputs: Mapping[str, Any], launch: int) -> dict[str, Any]:
+    """Return them as they were at that launch."""
+    latest = {one.get("path"): one for one in inputs.values() if one.get("launch", 0) <= launch}
+    return {name: latest[one.get("path")] for name, one in inputs.items() if "launch" not in one}
+
+
 def training_in(run: Run, number: int) -> Run:
     """Counted from 1."""
     listed = run.summary["trainings"] or ()
@@ -49,6 +55,7 @@ def training_in(run: Run, number: int) -> Run:
     entry, nodes = listed[number - 1], []
     for node in run.nodes:
         view = narrowed(node, entry["launch"], entry["job"])
+        view.provenance = {**node.provenance, "inputs": _inputs_at(node.provenance["inputs"], entry["launch"])}
         view.id, view.training = f"{node.id}:{number}", number
         view.summary = {**row_of({**node.summary, "trainings": listed}, number), "overlapped": False}
         nodes.append(view)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from repro.analysis.training import aligned_points
+from repro.analysis.alignment import aligned_points
 from repro.metrics.extraction import training_of
 from repro.metrics.points import Points, Series, is_evaluation
 from repro.record.model import Run

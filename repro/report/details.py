@@ -9,6 +9,7 @@ from repro.diagnose.failure import first_error
 from repro.masking.stored_log import without_tokens
 from repro.plan import ConfigFile
 from repro.plan.json_form import config_document
+from repro.probe.schema import as_document
 from repro.record.model import Run
 from repro.record.snapshot import Snapshot
 
@@ -22,9 +23,10 @@ def details_of(run: Run) -> dict[str, Any]:
         **run.summary,
         **run.first.provenance,
         "configs": [config_document(config) for config in _configs(run)],
-        "probe": run.first.probe or None,
+        "probe": as_document(run.first.probe, True) if run.first.has("probe.json") else None,
+        "probe_saw": run.first.probe.seen,
         "snapshot": snapshot.document if (snapshot := Snapshot.of(run.first)) else None,
-        "trackers": [tracker for node in run.nodes for tracker in node.probe.get("trackers", ())],
+        "trackers": [as_document(tracker, True) for node in run.nodes for tracker in node.probe.trackers],
         "folder": str(run.first.folder),
         "error": error and error._asdict(),
         "log_end": log_end(run, LOG_END_LINES),

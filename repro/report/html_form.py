@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from pathlib import Path
 
-from repro.analysis.training import compare_training
+from repro.analysis.judge import judge
+from repro.analysis.wording import message_of
 from repro.diagnose.runs import diagnosis_of
 from repro.diff.code import CodeChanges, code_changes
 from repro.diff.evidence import of_runs
@@ -127,9 +128,9 @@ def _diagnosis(run: Run) -> str:
 
 
 def _differences(first: Run, other: Run) -> str:
-    training, found = compare_training(first, other), changes(first.first, other.first)
-    verdict = training.message[0].upper() + training.message[1:]
-    head = f"<h2>From {_text(first.id)} to {_text(other.id)}</h2><p>{_text(verdict)}.</p>{module_chart(training)}"
+    training, found = judge(first, other), changes(first.first, other.first)
+    head = f"<h2>From {_text(first.id)} to {_text(other.id)}</h2>"
+    head += f"<p>Training: {_text(message_of(training))}.</p>{module_chart(training)}"
     rows = [f'<tr class="{"minor" * change.minor}">{_cells(change[:4])}</tr>' for change in found]
     titles = f"<tr>{_cells(('Kind', 'What changed', 'From', 'To'), 'th')}</tr>"
     evidence = of_runs(first.first, other.first)

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from repro.analysis.curves import Comparison
+from repro.analysis.verdict import Verdict, What
 
 _BEFORE, _AFTER = 3, 3
 
 
-def module_lines(comparison: Comparison) -> list[str]:
-    modules, where = comparison.modules or (), comparison.first_difference or {}
-    names = [module["name"] for module in modules]
-    if where.get("what") != "activation" or where["name"] not in names:
+def module_lines(verdict: Verdict) -> list[str]:
+    modules, first = verdict.modules, verdict.difference
+    names = [module.name for module in modules]
+    if not first or first.what is not What.ACTIVATION or first.names[0] not in names:
         return []
-    at = names.index(where["name"])
+    at = names.index(first.names[0])
     rows = [("module", "output", "tolerance", "gradient", "")]
     for module in modules[max(0, at - _BEFORE) : at + _AFTER + 1]:
-        figures = (
-            "-" if module[kind] is None else f"{module[kind]:.1e}" for kind in ("error", "tolerance", "gradient_error")
-        )
-        rows.append((module["name"] or "(model)", *figures, "<- first" * (module is modules[at])))  # type: ignore[arg-type]
+        gradient = "-" if module.gradient_error is None else f"{module.gradient_error:.1e}"
+        mark = "<- first" if module is modules[at] else ""
+        rows.append((module.name or "(model)", f"{module.error:.1e}", f"{module.tolerance:.1e}", gradient, mark))
     width = max(len(row[0]) for row in rows)
     return [
         f"  {name:<{width}}  {output:>8}  {tolerance:>9}  {gradient:>8}  {mark}".rstrip()

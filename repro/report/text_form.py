@@ -28,8 +28,6 @@ def state(summary: Mapping[str, Any]) -> str:
 
 def overview(details: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """The facts of `details_of`, each with a name."""
-    from repro.record.probed import told
-
     yield from (("run", details["id"]), ("status", state(details)))
     if details["name"]:
         yield "name", details["name"]
@@ -86,7 +84,7 @@ def overview(details: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if observed := list(details["observed"]):
         yield "also read", some(observed, 5)
     if details["probe"]:
-        yield "probe", f"{details['probe'].get('level')}; it {told(details['probe'])}"
+        yield "probe", f"{details['probe'].get('level')}; it {details['probe_saw']}"
     if details["deterministic"]:
         yield "mode", "deterministic"
     if details["protection"]:

@@ -13,9 +13,10 @@ from pathlib import Path
 import repro.probe
 from repro.compat.private_folder import private_folder
 from repro.devices.kinds import KINDS
+from repro.launch.interpreter import is_plain, python_of
 from repro.launch.job import Job
 from repro.plan import EnvChange, Launch
-from repro.probe.options import GENERATORS, INTACT, STOPPED, VARIABLE, Options
+from repro.probe.options import GENERATORS, INTACT, STOPPED, VARIABLE, Options, accumulation_in
 
 _SITE = Path(repro.probe.__file__).absolute().with_name("site")
 _OF_LIBRARIES = {
@@ -40,7 +41,12 @@ class Probing:
 
     def added_to(self, launch: Launch, job: Job, may_overlap: bool) -> Launch:
         self._launches += 1
-        return self.with_options(self.options.for_launch(self._launches)._replace(notes_lines=may_overlap), launch, job)
+        python = python_of(job)
+        options = self.options.for_launch(self._launches)
+        options = options._replace(notes_lines=may_overlap, lists_packages=not (python and is_plain(python)))
+        if options.kept_batches:
+            options = options._replace(accumulation=accumulation_in((one.name, one.value) for one in job.settings))
+        return self.with_options(options, launch, job)
 
     @staticmethod
     def with_options(options: Options, launch: Launch, job: Job) -> Launch:
@@ -54,13 +60,21 @@ class Probing:
     def counts_steps(self) -> bool:
         """Tell whether it has a limit of steps, and has found a process that trains."""
         with suppress(OSError):
-            return bool(self.options.steps) and any(name.endswith(".beat") for name in os.listdir(self.options.private))
+            return bool(self.options.steps or self.options.finds_its_end) and any(
+                name.endswith(".beat") for name in os.listdir(self.options.private)
+            )
         return False
 
     @property
     def has_stopped(self) -> bool:
         options = self.options
-        may_stop = options.steps or options.parses_only or options.kill_at_step or options.kill_at_save
+        may_stop = (
+            options.steps
+            or options.finds_its_end
+            or options.parses_only
+            or options.kill_at_step
+            or options.kill_at_save
+        )
         return bool(may_stop) and self._has(STOPPED)
 
     def is_run_over(self) -> bool:

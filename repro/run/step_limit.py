@@ -11,10 +11,12 @@ from repro.metrics.extraction import from_event_files
 from repro.metrics.logs.reader import LogReader
 from repro.metrics.points import Points, step_count
 from repro.plan import Launch
+from repro.probe.options import LONGEST_SECONDS
 from repro.run.observer import RunOptions
 from repro.run.ranks import Progress
 
 _MOST_DETAILED_STEPS = 50
+_FEW_LOGGED, _ENOUGH_LOGGED = 5, 2000
 _LOOK_SECONDS, _EVENT_FILE_SECONDS = 0.1, 2
 # The probe's count and the log are this far apart at the most.
 _LAG_SECONDS = 0.75
@@ -35,10 +37,12 @@ class StepLimit:
         self._started = self._looked = self._searched = self._advanced = time.time()
         self._seen: Progress | None = None
         self._logged_while_seen = 0
+        self._finds_its_end = False
 
     def applied_to(self, options: RunOptions, by_the_probe: bool = True) -> RunOptions:
         """With `by_the_probe`, logged steps count only where the probe sees none."""
         probe = options.probe._replace(steps=self._steps if by_the_probe else None)
+        self._finds_its_end = probe.finds_its_end
         if self._steps:
             probe = probe._replace(detailed_steps=max(probe.detailed_steps, min(self._steps, _MOST_DETAILED_STEPS)))
         return replace(options, adjust=self.adjust, is_enough=self.is_enough, probe=probe)
@@ -50,7 +54,7 @@ class StepLimit:
 
     def is_enough(self, output: bytes, seen: Progress | None) -> bool:
         """One step more shows that every rank has printed the last one. `seen` is what the probe has counted."""
-        if not self._steps:
+        if not (self._steps or self._finds_its_end):
             return False
         self._reader.feed(output)
         if (now := time.time()) - self._looked < _LOOK_SECONDS:
@@ -59,6 +63,8 @@ class StepLimit:
         if not points and now - self._searched > _EVENT_FILE_SECONDS:
             self._searched, points = now, from_event_files(self.jobs, self._started)
         logged = step_count(points)
+        if not self._steps:
+            return not seen and self._has_logged_long_enough(logged, now)
         if not seen:
             return logged > self._steps
         if seen != self._seen:
@@ -68,6 +74,11 @@ class StepLimit:
         # The replay of a captured graph runs no hook.
         unseen = logged - self._logged_while_seen
         return unseen > 1 and min(logged, seen.steps + unseen) > self._steps
+
+    def _has_logged_long_enough(self, logged: int, now: float) -> bool:
+        """It is for a trainer whose steps the probe cannot see."""
+        self._advanced = self._advanced if logged else now
+        return logged >= _ENOUGH_LOGGED or (logged > _FEW_LOGGED and now - self._advanced > LONGEST_SECONDS)
 
 
 def limited(options: RunOptions, steps: int, environ: Mapping[str, str]) -> RunOptions:

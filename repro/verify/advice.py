@@ -8,7 +8,8 @@ from repro.launch.roles import words_of
 from repro.messages import some
 from repro.probe.random_states import TOLD
 from repro.record.model import Record
-from repro.record.probed import main_stream
+from repro.record.run_settings import settings_of
+from repro.record.streams import main_stream
 from repro.verify.cause_places import Found
 
 _SEEDING = {"python": "random.seed", "numpy": "np.random.seed", "torch": "torch.manual_seed", "paddle": "paddle.seed"}
@@ -28,11 +29,21 @@ _OTHERS = {
     ),
 }
 _FOR_A_WORKER = "a seed that follows from the run's own, such as `torch.initial_seed() % 2**32` in a loader's worker"
+_INTERVALS = {"steps", "interval", "every", "freq", "frequency", "iters", "period"}
+# Many trainers save as they evaluate.
+_SAVING = ({"save", "checkpoint", "checkpointing", "ckpt"}, {"eval"})
 _NO_SEED = ("None", "none", "-1", "")
 
 
 def places(lines: Sequence[str], record: Record) -> str:
     return some([line.removeprefix(f"{record.summary['workdir']}/") for line in lines], 3)
+
+
+def saving_settings(record: Record) -> list[str]:
+    """Return the settings that seem to say how often it saves, the likeliest first."""
+    numbers = [name for name, value in settings_of(record).items() if value.isdecimal()]
+    intervals = [name for name in numbers if _INTERVALS.intersection(words_of(name))]
+    return [name for words in _SAVING for name in intervals if words.intersection(words_of(name))]
 
 
 def explained(found: Found, record: Record) -> tuple[str, str]:
@@ -41,13 +52,13 @@ def explained(found: Found, record: Record) -> tuple[str, str]:
         return _OTHERS[found.source]
     place = f", first at {places([found.line], record)}" if found.line else ""
     place += f", and also at {places(found.others, record)}" * bool(found.others)
-    settings = {name: value for own in record.probe.get("settings", {}).values() for name, value in own.items()}
+    settings = {name: value for own in record.probe.settings.values() for name, value in own.items()}
     name = min((name for name in settings if words_of(name)[-1:] == ("seed",)), key=len, default=None)
     seed = "0" if name is None or settings[name] in _NO_SEED else f"<its {name}>"
     if found.source == "generator":
         return "unseeded-generator", _of_an_own_generator(found, place, seed)
     stream = main_stream(record)
-    source = stream["framework"] if found.source == "torch" and stream else found.source
+    source = stream.framework if found.source == "torch" and stream else found.source
     generator, function = TOLD[source], _SEEDING[source]
     if found.seed:
         fault = "gets a seed that differs between runs" if found.seed == "varies" else "is seeded from the system"

@@ -6,48 +6,62 @@ import statistics
 from collections.abc import Iterator
 from itertools import pairwise
 
+from repro.analysis.curves import not_finite_in
+from repro.analysis.verdict import Outcome, Verdict
+from repro.analysis.wording import message_of
 from repro.metrics.extraction import points_in
-from repro.metrics.points import Point, step_count
-from repro.record.probed import main_stream, steps_in, streams_of, told
+from repro.metrics.points import Point, Points, step_count
+from repro.record.streams import ranks_of, step_count_of
 from repro.targets.target import Target
-from repro.verify.trials import Measured, Trial, measure, without_losses
+from repro.verify.session import Session
+from repro.verify.trials import Trial, TrialRun
 
 
 def smoke_test(target: Target, trial: Trial) -> tuple[int, list[str]]:
-    """The exit status, and the verdict's lines."""
-    run = measure(target, trial, 1)
-    stream, points = main_stream(run.record), points_in(run.record) or list(run.curve.points)
-    broken = next((point for point in points if point.value - point.value != 0), None)
-    if run.fault or broken:
-        cause = (
-            run.fault.message.replace("run 1", "the run")
-            if run.fault
-            else f"the loss is not finite at step {broken and broken.step}"
-        )
-        status = 2 if run.fault and run.fault.verdict == "no-losses" else run.record.summary["exit_status"] or 1
-        return status, [f"smoke run failed: {cause}"]
-    if not stream and not points:
-        probe = f"; the probe {told(run.record.probe)}" if run.record.probe else ""
-        cause = without_losses(run, trial, 1).message.replace("run 1", "the run").partition(";")[0]
-        return 2, [f"smoke run not judged: {cause}{probe}"]
-    steps = stream["steps"] if stream else step_count(points)
-    source = f"{len(streams_of(run.record))} process(es), seen by the probe" if stream else "as the log shows"
-    return 0, [f"smoke run passed: {steps} step(s), {source}", *_figures(run, points)]
+    """Return the exit status, and the verdict's lines."""
+    run = Session(target, trial, is_one_run=True).first
+    if fault := why_untrained(run):
+        if fault.outcome is Outcome.NO_LOSSES:
+            return 2, [f"smoke run not judged: {message_of(fault)}"]
+        return run.record.summary["exit_status"] or 1, [f"smoke run failed: {message_of(fault)}"]
+    return 0, [f"smoke run passed: {steps_seen(run)}", *_figures(run, losses_of(run))]
 
 
-def _figures(run: Measured, points: list[Point]) -> Iterator[str]:
+def losses_of(run: TrialRun) -> list[Point]:
+    return points_in(run.record) or list(run.curve.points)
+
+
+def why_untrained(run: TrialRun) -> Verdict | None:
+    points = losses_of(run)
+    if run.fault:
+        return run.fault
+    if broken := not_finite_in(Points.of(points)):
+        return Verdict(Outcome.NAN, difference=broken)
+    if run.record.probe.streams or points:
+        return None
+    return run.without_losses().with_remarks(f"the probe {run.record.probe.seen}")
+
+
+def steps_seen(run: TrialRun) -> str:
+    if streams := run.record.probe.streams:
+        return f"{step_count_of(run.record)} step(s), {len(streams)} process(es), seen by the probe"
+    return f"{step_count(run.curve.points)} step(s), as the log shows"
+
+
+def _figures(run: TrialRun, points: list[Point]) -> Iterator[str]:
     if points:
         is_flat = len(points) > 1 and len({point.value for point in points}) == 1
-        yield f"loss         {points[0].value:.6g} -> {points[-1].value:.6g}" + ", which never changed" * is_flat
+        yield f"loss         {points[0].value:.6g} -> {points[-1].value:.6g}" + (
+            ", which never changed" if is_flat else ""
+        )
     # The first step also holds the start-up.
     times = [
         (b.time - a.time) / (b.step - a.step) for a, b in pairwise(points) if a.time and b.time and b.step > a.step
     ]
     if times:
         yield f"step time    {statistics.median(times):.3g} s, the median after the first step"
-    steps = [step for stream in streams_of(run.record) for step in steps_in(run.record, stream)]
-    host = max([run.peak_memory, *(step.get("memory") or 0 for step in steps)])
-    device = max((step.get("device_memory") or 0 for step in steps), default=0)
-    yield f"peak memory  {host >> 20:,} MiB in the largest process" + f", {device >> 20:,} MiB on a device" * bool(
-        device
-    )
+    states = [state for rank in ranks_of(run.run) for step in rank.steps() for state in step.states]
+    host = max([run.peak_memory, *(state.memory for state in states)])
+    device = max((state.device_memory or 0 for state in states), default=0)
+    on_a_device = f", {device >> 20:,} MiB on a device" if device else ""
+    yield f"peak memory  {host >> 20:,} MiB in the largest process{on_a_device}"

@@ -88,7 +88,7 @@ def test_the_order_in_which_ranks_print_is_no_difference():
     a, b = ([f"step {step} loss {rank}.{step}\n" for step in range(1, 6)] for rank in (1, 2))
     interleaved = ["".join(x + y for x, y in zip(*pair, strict=True)) for pair in ((a, b), (b, a))]
     for first, second in (interleaved, ("".join(a + b), "".join(b + a))):
-        assert compare_curves(points(first), points(second)).verdict == "identical"
+        assert compare_curves(points(first), points(second)).outcome == "identical"
 
 
 @given(st.integers(1, 40))

@@ -7,7 +7,9 @@ import sys
 import pytest
 
 from repro.analysis.merged_ranks import whole_steps
+from repro.record.steps import Kind
 from repro.record.store import Store
+from repro.record.streams import ranks_of
 from tests.support import trainers
 from tests.support.project import succeeded
 from tests.support.runs import shown, stored
@@ -27,14 +29,16 @@ STACKS = {
     "lightning": (trainers.LIGHTNING, "lightning", 1, 1),
     "paddle": (trainers.PADDLE, "paddle", 1, 1),
 }
+# Whether a parameter is a shard, and the lowest rank that has a copy.
+LAYOUTS = {"ddp": (False, 0), "zero": (False, 0), "fsdp": (True, None)}
 
 
 def weights(done):
     return sorted(re.findall(r"weights \w+", succeeded(done).stdout))
 
 
-def steps_of(project, name="probe/launch1-rank0.jsonl"):
-    return [step for line in stored(project, name).read_text().splitlines() if "step" in (step := json.loads(line))]
+def steps_of(project):
+    return list(ranks_of(Store(project.path, {}).find("last"))[0].steps())
 
 
 @pytest.mark.parametrize("stack", STACKS)
@@ -46,14 +50,19 @@ def test_the_weights_are_the_same_with_the_probe(project, next_port, stack):
     assert len(bare) == count and weights(project.repro("run", "--probe", "modules", *command)) == bare
     probe, steps = shown(project)["probe"], steps_of(project)
     assert (probe["off"], [stream["steps"] for stream in probe["streams"]]) == ([], [4] * count)
-    assert {name.removeprefix("net.") for name in steps[0]["names"]} >= {"embed.weight", "head.bias"}
-    assert all(len(step["loss"]) == losses and 0 < sum(step["loss"]) < 100 and step["lr"] for step in steps)
-    for kind in ("gradient", "parameter", "optimizer"):
-        assert len({step[kind] for step in steps}) == 4
-    assert steps[0]["batch"] and steps[0]["initial"] != steps[0]["parameter"]
+    names = set(steps[0].fingerprints(Kind.PARAMETER).by_name())
+    assert {name.removeprefix("net.") for name in names} >= {"embed.weight", "head.bias"}
+    assert all(len(step.losses) == losses and 0 < sum(step.losses) < 100 and step.rates for step in steps)
+    for kind in (Kind.GRADIENT, Kind.PARAMETER, Kind.OPTIMIZER):
+        assert len({step.fingerprints(kind).text for step in steps}) == 4
+    assert steps[0].batches and steps[0].fingerprints(Kind.INITIAL) != steps[0].fingerprints(Kind.PARAMETER)
+    assert [step.first.passes for step in steps] == [losses] * 4 and steps[0].first.data_wait > 0
+    assert {(one.is_shard, one.replica_of) for one in steps[0].models[0].parameters} == {
+        LAYOUTS.get(stack, (False, None))
+    }
     # Each rank's shards add up to whole tensors.
     wholes = list(whole_steps(Store(project.path, {}).find("last")))
-    assert [set(whole.tensors) for whole in wholes] == [set(steps[0]["names"])] * 4
+    assert [set(whole.tensors) for whole in wholes] == [names] * 4
     assert all(set(tensor.parts) >= {"gradient", "before", "after"} for tensor in wholes[0].tensors.values())
     assert stack == "compile" or {name.removeprefix("net.") for name in wholes[0].modules("gradient")} >= {"embed"}
 
@@ -64,7 +73,7 @@ def test_on_a_device(project, claim_device, device):
     project.write("train.py", LOOP)
     command = [*PYTHON, "--device", device]
     probed = weights(project.repro("run", "--probe", "full", "--deterministic", *command))
-    assert steps_of(project)[-1]["device_memory"] > 0
+    assert steps_of(project)[-1].states[0].device_memory > 0
     assert probed == weights(project.repro("run", "--probe", "off", "--deterministic", *command))
     found = json.loads(project.repro("verify", "--format=json", "--deterministic", *command).stdout)
     assert (found["verdict"], found["evidence"]) == ("identical", "probe")
@@ -88,10 +97,10 @@ def test_a_failure_of_the_probe_ends_nothing_and_is_recorded(project):
 
 def test_a_stream_past_its_limits_is_shortened_and_then_ends(project):
     need_package("torch")
-    limits = "from _repro_probe import steps\nsteps.DETAIL_LIMIT_BYTES, steps.LIMIT_BYTES = 500, 1500\n"
+    limits = "from _repro_probe import step_writer as w\nw.DETAIL_LIMIT_BYTES, w.LIMIT_BYTES = 1200, 2500\n"
     project.write("train.py", limits + LOOP)
     succeeded(project.repro("run", "--probe", "full", *PYTHON, "--steps", "12"))
-    assert [step["gradient"].startswith("all:") for step in steps_of(project)[:2]] == [False, True]
+    assert [step.fingerprints(Kind.GRADIENT).are_combined for step in steps_of(project)[:2]] == [False, True]
     assert "its stream reached" in shown(project)["probe"]["off"][0]
 
 

@@ -2,8 +2,9 @@
 
 import pytest
 
-from repro.record.probed import main_stream, steps_in
+from repro.record.steps import Kind
 from repro.record.store import Store
+from repro.record.streams import main_stream, steps_in
 from tests.support.project import ROOT, succeeded
 from tests.support.runs import verdict
 from tests.support.tools import need_package
@@ -91,7 +92,7 @@ def torch():
 
 def recorded_steps(project):
     record = Store(project.path, {}).find("last").first
-    assert record.probe["off"] == []
+    assert not record.probe.off
     return list(steps_in(record, main_stream(record)))
 
 
@@ -100,8 +101,9 @@ def test_the_count_is_the_trainers_and_a_step_has_every_weight(project, form):
     project.write("train.py", START + FORMS[form] + LOOP)
     assert succeeded(project.repro("run", "--probe=full", "--steps=3", *PYTHON)).stdout.count("step") == 3
     steps = recorded_steps(project)
-    assert [step["step"] for step in steps] == [1, 2, 3] and sorted(steps[0]["names"]) == sorted(NAMES)
-    assert {len(step[kind].split()) for step in steps for kind in ("gradient", "parameter", "optimizer")} == {4}
+    assert [step.number for step in steps] == [1, 2, 3]
+    for kind in (Kind.GRADIENT, Kind.PARAMETER, Kind.OPTIMIZER):
+        assert [sorted(step.fingerprints(kind).by_name()) for step in steps] == [sorted(NAMES)] * 3
 
 
 def test_the_two_updates_of_a_gan_are_two_steps(project):
@@ -138,7 +140,7 @@ def test_a_large_buffer_counts_unless_no_checkpoint_has_it(project):
     buffers = "for name in ('queue', 'mask'): model[0].register_buffer(name, torch.zeros(40000), name == 'queue')"
     project.write("train.py", START + buffers + FORMS["skipped-by-a-scaler"] + LOOP)
     succeeded(project.repro("run", "--probe=full", "--steps=1", *PYTHON))
-    assert recorded_steps(project)[0]["names"] == [*NAMES, "0.queue"]
+    assert list(recorded_steps(project)[0].fingerprints(Kind.BUFFER).by_name()) == ["0.queue"]
 
 
 def test_batches_and_losses_are_seen_with_the_habits_of_torch_npu(project):
@@ -156,10 +158,12 @@ for x in torch.utils.data.DataLoader(data[:3, 0]):
     done = succeeded(project.repro("run", "--probe=full", *PYTHON))
     losses = [[float(line.split()[1])] for line in done.stdout.splitlines() if line.startswith("loss")]
     steps = recorded_steps(project)
-    assert [step["loss"] for step in steps] == losses and len({step["batch"] for step in steps}) == 3
+    assert [step.losses for step in steps] == losses and len({step.batches[0] for step in steps}) == 3
     del project.env["STAND_IN_SUMS_AS_FLOATS"]
     succeeded(project.repro("run", "--probe=full", *PYTHON))
-    assert [step["parameter"] for step in recorded_steps(project)] == [step["parameter"] for step in steps]
+    assert [step.fingerprints(Kind.PARAMETER) for step in recorded_steps(project)] == [
+        step.fingerprints(Kind.PARAMETER) for step in steps
+    ]
 
 
 @pytest.mark.parametrize("clip", ["clip_grads_with_norm_(weights, 0.1, norm)", "clip_grad_value_(weights, 1e-5)"])

@@ -12,7 +12,7 @@ import pytest
 from repro import runs
 from repro.plan.json_form import load_plan
 from repro.record.model import Record
-from repro.record.probed import main_stream, steps_in, values_in
+from repro.record.streams import main_stream, steps_in
 from tests.release.released import edit, printed, pytest_in
 from tests.support.project import DATA, succeeded
 from tests.support.runs import commit_all, listed, shown
@@ -77,8 +77,8 @@ def test_an_export_is_shown_and_restored_and_loses_nothing_in_another(project):
 def test_a_probe_stream_is_read(project, level):
     record = Record(shown(project, level)["folder"])
     stream = main_stream(record)
-    assert [step["step"] for step in steps_in(record, stream)] == [1, 2, 3, 4]
-    assert len(list(values_in(record, stream))) == (4 if level == "modules" else 0)
+    assert [step.number for step in steps_in(record, stream)] == [1, 2, 3, 4]
+    assert sum(bool(step.values) for step in steps_in(record, stream)) == (4 if level == "modules" else 0)
 
 
 def test_the_records_are_listed_and_reported(project, monkeypatch):
@@ -116,7 +116,7 @@ def test_a_new_run_differs_from_a_record_only_in_the_secret_that_changed(at_home
     found = printed(at_home, "diff", "full", "last", status=1)
     assert (changed_files(found["differences"]), found["evidence"]["not_compared"]) == ([], [])
     assert (found["curves"]["verdict"], found["curves"]["evidence"]) == ("identical", "probe")
-    assert "weights and gradients were not compared" in found["curves"]["message"]
+    assert found["curves"]["compared"] == ["loss", "metrics"] and "two releases" in found["curves"]["message"]
     at_home.write("db.password", "made-up-0816\n"), edit(at_home.path / "notify.py", "1234", "1235")
     succeeded(at_home.repro("run", "train.sh"))
     differences = printed(at_home, "diff", "full", "last", status=1)["differences"]

@@ -1,6 +1,7 @@
 """Holding a list of losses to a golden curve."""
 
 from repro.analysis.curves import Curve, compare_curves, compare_with_golden
+from repro.analysis.wording import message_of
 from repro.metrics.points import Point
 
 
@@ -10,9 +11,9 @@ def points(losses):
 
 def assert_close(losses, expected, tolerance):
     comparison = compare_curves(points(expected), points(losses), tolerance)
-    assert comparison.agrees, comparison.message
+    assert comparison.agrees, message_of(comparison)
 
 
 def assert_matches(stack, losses, golden):
     comparison = compare_with_golden(Curve(stack, points(losses)), golden)
-    assert comparison.agrees, comparison.message
+    assert comparison.agrees, message_of(comparison)

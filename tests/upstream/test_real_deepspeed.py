@@ -5,8 +5,10 @@ import shlex
 import pytest
 
 from repro.analysis.tolerance import compare_values
-from repro.record.probed import main_stream, steps_in
+from repro.analysis.wording import message_of
+from repro.record.steps import Kind
 from repro.record.store import Store
+from repro.record.streams import main_stream, steps_in
 from tests.support.project import succeeded
 from tests.support.runs import verdict
 from tests.support.tools import upstream
@@ -73,12 +75,18 @@ def recorded(project, *command):
 def test_it_trains_as_plain_torch_does_under_the_models_own_names(project, next_port, count, flags):
     run = recorded(project, *(ranks(count, next_port()) if count > 1 else PYTHON), *shlex.split(flags))
     steps = list(steps_in(run.first, main_stream(run.first)))
-    assert (len(steps), steps[0]["names"]) == (4, ["0.weight", "0.bias", "2.weight", "2.bias"])
-    assert [len({step[kind] for step in steps}) for kind in ("gradient", "parameter", "optimizer")] == [4] * 3
+    assert (len(steps), list(steps[0].fingerprints(Kind.PARAMETER).by_name())) == (
+        4,
+        ["0.weight", "0.bias", "2.weight", "2.bias"],
+    )
+    assert [
+        len({step.fingerprints(kind).text for step in steps})
+        for kind in (Kind.GRADIENT, Kind.PARAMETER, Kind.OPTIMIZER)
+    ] == [4] * 3
     found = compare_values(run, recorded(project, *PYTHON))
-    assert (found.verdict, found.steps) == ("close", 4), found.message
+    assert (found.outcome, found.steps) == ("close", 4), message_of(found)
     if "--accumulate" in flags:
-        assert compare_values(run, recorded(project, *PYTHON, "--eps=1")).verdict == "differs"
+        assert compare_values(run, recorded(project, *PYTHON, "--eps=1")).outcome == "differs"
 
 
 def test_a_resume_without_the_optimizers_state_is_named(project):

@@ -8,6 +8,7 @@ import pytest
 from repro.launch.job import job_of
 from repro.plan import Launch
 from repro.record.checkpoints import checkpoints_of
+from repro.record.probe_report import ProbeReport
 from repro.run.restart.resume_args import filled, with_resuming
 from tests.support.project import assert_refused
 from tests.support.protection import at_level
@@ -174,12 +175,12 @@ def test_options_that_do_not_fit_are_refused(project, options, told):
 
 class Saved:
     def __init__(self, *saves):
-        self.probe = {"saves": []}
+        self.probe = ProbeReport(saves=[])
         for step, files in enumerate(saves, 1):
             states = [f"/{name}" for name in files if not name.endswith((".json", ".txt"))]
             sizes = {f"/{name}": 10 if "sample" in name else 1000 for name in files}
             save = {"launch": 1, "step": step, "number": 0, "is_in_background": False, "went_on": True}
-            self.probe["saves"].append({**save, "files": sizes, "states": states})
+            self.probe.saves.append({**save, "files": sizes, "states": states})
 
 
 @pytest.mark.parametrize(

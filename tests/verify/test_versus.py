@@ -8,7 +8,8 @@ import shlex
 import pytest
 
 from repro.analysis.distances import Tolerances
-from repro.analysis.tolerance import compare_values
+from repro.analysis.judge import judge
+from repro.analysis.wording import document_of
 from repro.record.store import Store
 from tests.support.project import succeeded
 from tests.support.resumable import HUGGING_FACE, HUGGING_FACE_FLAGS, OWN_LOOP, PLAIN
@@ -18,6 +19,10 @@ from tests.support.trainers import PYTHON, ranks
 
 pytestmark = pytest.mark.cpu
 SPLIT = "--batch=2 --accumulate=4"
+
+
+def compared(a, b, rtol=None):
+    return document_of(judge(a, b, rtol))
 
 
 @pytest.fixture
@@ -48,11 +53,11 @@ def recorded(project, workers_folder, next_port):
     ],
 )
 def test_sums_in_another_order_are_alike(recorded, flags, number_format):
-    found = compare_values(recorded(), recorded(flags))
-    assert (found.verdict, found.steps) == ("close", 4) and f"for {number_format}" in found.message
-    assert found.errors["gradients"]["error"] > 0
-    assert [module["name"] for module in found.modules] == ["embed", "norm", "act", "drop", "head", ""]
-    assert all(module["gradient_error"] < 4 * module["tolerance"] for module in found.modules)
+    found = compared(recorded(), recorded(flags))
+    assert (found["verdict"], found["steps"]) == ("close", 4) and f"for {number_format}" in found["message"]
+    assert found["errors"]["gradients"]["error"] > 0
+    assert [module["name"] for module in found["modules"]] == ["embed", "norm", "act", "drop", "head", ""]
+    assert all(module["gradient_error"] < 4 * module["tolerance"] for module in found["modules"])
 
 
 @pytest.mark.parametrize(
@@ -67,9 +72,13 @@ def test_sums_in_another_order_are_alike(recorded, flags, number_format):
     ],
 )
 def test_a_wrong_step_differs(recorded, flags, what, name, told):
-    found = compare_values(recorded(), recorded(flags))
-    assert (found.verdict, found.step, found.first_difference["what"]) == ("differs", 1, what) and told in found.message
-    assert found.first_difference["name"] == name
+    found = compared(recorded(), recorded(flags))
+    assert (found["verdict"], found["step"], found["first_difference"]["what"]) == (
+        "differs",
+        1,
+        what,
+    ) and told in found["message"]
+    assert found["first_difference"]["name"] == name
 
 
 @pytest.mark.parametrize(
@@ -77,8 +86,8 @@ def test_a_wrong_step_differs(recorded, flags, what, name, told):
     [("--dropout=0.5", "as dropout does"), ("--stack=order", "another order"), ("--seed=1", "different weights")],
 )
 def test_launches_that_cannot_be_compared_get_no_verdict(recorded, flags, told):
-    found = compare_values(recorded(), recorded(flags))
-    assert found.verdict == "incomparable" and told in found.message
+    found = compared(recorded(), recorded(flags))
+    assert found["verdict"] == "incomparable" and told in found["message"]
 
 
 def test_a_small_change_of_a_gradient_that_leaves_the_loss_as_it_is_may_be_a_kink():
@@ -88,8 +97,8 @@ def test_a_small_change_of_a_gradient_that_leaves_the_loss_as_it_is_may_be_a_kin
 
 
 def test_rtol_replaces_the_tolerance(recorded):
-    assert compare_values(recorded(), recorded(SPLIT), 0).verdict == "differs"
-    assert compare_values(recorded(), recorded("--eps=0.01"), 0.5).verdict == "close"
+    assert compared(recorded(), recorded(SPLIT), 0)["verdict"] == "differs"
+    assert compared(recorded(), recorded("--eps=0.01"), 0.5)["verdict"] == "close"
 
 
 def test_two_exports_show_the_module_where_they_part(project, recorded):

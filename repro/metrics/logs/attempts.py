@@ -13,6 +13,7 @@ from repro.metrics.logs.splitting import read_log
 from repro.metrics.points import Points, Series
 from repro.metrics.series import Training
 from repro.record.model import Record
+from repro.record.streams import step_count_of
 
 
 def of_all_attempts(record: Record, launch: Mapping[str, Any], end: int | None) -> Training:
@@ -21,7 +22,7 @@ def of_all_attempts(record: Record, launch: Mapping[str, Any], end: int | None) 
     ends = [*(one["log_offset"] for one in attempts[1:]), end]
     reached = [
         *(one["steps_reached"] for one in attempts[1:]),
-        max((one["steps"] for one in record.probe.get("streams", ())), default=0),
+        step_count_of(record),
     ]
     training = Training(Points.of([]))
     for attempt, own_end, last in zip(attempts, ends, reached, strict=True):

@@ -13,7 +13,11 @@ from repro.metrics.points import EVALUATION_WORD, is_evaluation
 LINE_LIMIT_BYTES = 1 << 14
 NUMBER = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?|(?i:nan|inf)(?![a-zA-Z]{3}))"
 COUNT = r"[0-9]{1,12}"
-STEP_WORD = r"(?<![a-z])(?:global[_ ])?(?:step|iter|iteration|batch|update)s?['\"]?\s*[:=#]?\s*[\[(]?\s*"
+# Not the unit of a speed, as in `ms/batch 12.34`.
+STEP_WORD = (
+    r"(?<![a-z])(?<!s/)(?<!sec/)(?<!time/)(?<!per[_ ])(?:global[_ ])?(?:step|iter|iteration|batch|update)s?"
+    r"['\"]?\s*[:=#]?\s*[\[(]?\s*(?![0-9]+\.[0-9]*[1-9])"
+)
 _LOSS, _STEP, _EPOCH = rf"(?P<loss>{NUMBER})", rf"(?P<step>{COUNT})", r"(?P<epoch>[0-9]{1,9})"
 _OF_ALL = rf"{_STEP}/ *(?P<total>{COUNT})"
 _VALUE = r"['\"]?\s*[:=]?\s*(?:tensor\(|np\.float[0-9]+\(|['\"])?"

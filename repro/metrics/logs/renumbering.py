@@ -12,8 +12,8 @@ from repro.launch.roles import Role, role_of, words_of
 from repro.metrics.logs.reader import LogReader
 from repro.metrics.points import Points, step_count
 from repro.record.model import Record
-from repro.record.probed import main_stream
 from repro.record.run_settings import settings_of
+from repro.record.streams import main_stream
 
 _OFF = ("", "none", "null", "false", "0", "no")
 _INTERVALS = {"steps", "interval", "every", "freq", "frequency"}
@@ -27,8 +27,8 @@ def resumed_from(record: Record) -> list[str]:
 
 def earlier_steps(record: Record) -> int:
     """By its optimizer's own count, else by the name of its checkpoint."""
-    if counted := (main_stream(record) or {}).get("earlier_steps"):
-        return int(counted)
+    if (stream := main_stream(record)) and stream.earlier_steps:
+        return stream.earlier_steps
     names = (os.path.basename(value.rstrip("/")) for value in resumed_from(record))
     found = (re.search(r"(?i)(?:step|iter|iteration|checkpoint)s?[-_=]?([0-9]{1,12})", name) for name in names)
     return next((int(match[1]) for match in found if match), 0)
@@ -48,10 +48,11 @@ def by_global_step(reader: LogReader, record: Record, stretch: Stretch | None = 
     points, are_numbered = reader.points(), reader.has_step_numbers()
     if not points or points[0].label or reader.counts_epochs():
         return points
-    stream = main_stream(record) or {}
-    if are_numbered and not (stretch or stream.get("earlier_steps")):
+    stream = main_stream(record)
+    is_counted = bool(stream and stream.earlier_steps)
+    if are_numbered and not (stretch or is_counted):
         return points
-    stretch = stretch or Stretch(earlier_steps(record), stream.get("steps"), bool(stream.get("earlier_steps")))
+    stretch = stretch or Stretch(earlier_steps(record), stream.steps if stream else None, is_counted)
     if are_numbered:
         # A count that starts again with each run.
         return points.shifted(stretch.earlier) if points[0].step < stretch.earlier and stretch.is_counted else points

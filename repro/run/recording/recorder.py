@@ -32,9 +32,11 @@ from repro.plan.masking import rewrite_texts
 from repro.probe.options import Options
 from repro.provenance.found_secrets import FoundSecrets
 from repro.provenance.survey import MOST_SURVEYS, Survey
+from repro.record.decoding import decoded
 from repro.record.files import write_text
 from repro.record.model import FORMAT, HEARTBEAT_SECONDS, Record
 from repro.record.probe_output import collect, events_in, printed_lines, seen_so_far
+from repro.record.probe_report import ProbeReport
 from repro.record.processes import process_start, process_table
 from repro.record.store import RESERVED, Store, new_id
 from repro.run.recording.log_file import LogFile
@@ -44,7 +46,6 @@ if TYPE_CHECKING:
     from repro.metrics.logs.splitting import Printed
     from repro.provenance.snapshot_taking import SnapshotTaker
     from repro.record.secret_digests import Key
-    from repro.record.snapshot import Entry
 
 # A script may start Python thousands of times.
 MOST_LAUNCHES, _MOST_DISKS = 1000, 5
@@ -115,7 +116,7 @@ class Recorder:
         # By a signal, after which time is short.
         self.is_interrupted = False
         self._saved: tuple[int, int] | None = None
-        self._files_saved: dict[str, Entry] | None = None
+        self._snapshot_saved: object = None
 
     def start(self, command: Sequence[str], details: Mapping[str, Any], is_for_restarts: bool = False) -> None:
         self._command = command
@@ -204,7 +205,7 @@ class Recorder:
         timings = self._stored_timings()
         record, timing = Record(str(self.folder)), timings[min(number, len(timings)) - 1]
         attempt = [timing, *timing.get("restarts", ())][-1]
-        record.probe = seen_so_far(probe, (), str)[0]
+        record.probe = decoded(ProbeReport, seen_so_far(probe, (), str)[0])
         record.launches = [{**one, "status": int(one is timing)} for one in timings]
         return record, attempt["log_offset"]
 
@@ -228,7 +229,7 @@ class Recorder:
 
     def last_written(self) -> list[str]:
         with suppress(ReproError):
-            return list(Record(str(self.folder)).probe.get("written", ()))[-_MOST_DISKS:]
+            return list(Record(str(self.folder)).probe.written)[-_MOST_DISKS:]
         return []
 
     def new_taker(self, root: str) -> SnapshotTaker:
@@ -336,6 +337,7 @@ class Recorder:
 
         lines = printed_lines(probe.folder)
         self._probe, read = collect(probe, tuple(self._unmistakable()), self._real)
+        self._survey.add_python(list(events_in(probe.private, "packages")))
         self._survey.add_observed(read, self._probe["has_too_many_files"], self._real)
         self._write_probe(folder)
         return {Owner(*owner): keys for owner, keys in lines.items()}
@@ -413,8 +415,8 @@ class Recorder:
     def _save_survey(self) -> None:
         self._save_plan()
         survey = self._survey
-        if survey.snapshot and survey.snapshot.files != self._files_saved:
-            self._files_saved = dict(survey.snapshot.files)
+        if survey.snapshot and survey.snapshot.version != self._snapshot_saved:
+            self._snapshot_saved = survey.snapshot.version
             self.add_snapshot(survey.snapshot)
         if not (self.folder and survey.provenance):
             return

@@ -104,7 +104,7 @@ def _was_killed(failed: Failed) -> bool:
 
 def _unseen_checkpoint(job: Job, failed: Failed) -> str | None:
     """Search where the launch writes for a state that native code or another program has saved."""
-    if not failed.record.probe.get("processes"):
+    if not failed.record.probe.processes:
         return "what it has saved"
     began = failed.record.launches[failed.number - 1]["started"] - _CLOCK_SECONDS
     folders = dict.fromkeys([*(job.resolve(one.value) for one in outputs(job)), job.cwd])

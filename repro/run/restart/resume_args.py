@@ -31,11 +31,11 @@ class Way(NamedTuple):
 
 def way_of(record: Record, number: int, given: Sequence[str] | None) -> Way:
     """A setting of the trainer's own comes before the probe, since that is how it would really be resumed."""
-    library, parameter = record.probe.get("trainers", {}).get(str(number), (None, None))
+    library, parameter = record.probe.trainers.get(str(number), ("", ""))
     if given is not None or not library:
         return Way(given)
     job = job_of(record.plan.launches[min(number, len(record.plan.launches)) - 1], {})
-    parsed = record.probe.get("settings", {}).get(str(number), {})
+    parsed = record.probe.settings.get(str(number), {})
     kinds = {argument.kind for argument in job.command.arguments}
     if parameter in parsed and (job.source.hydra_main or kinds == {"key"}):
         return Way([f"{parameter}={{checkpoint}}"])
@@ -52,7 +52,7 @@ def _flag_for(parameter: str, job: Job) -> str:
 
 def resume_settings(record: Record, number: int) -> list[str]:
     """Those of the trainer's parser whose names suggest it."""
-    names = record.probe.get("settings", {}).get(str(number), {})
+    names = record.probe.settings.get(str(number), {})
     return [name for name in names if role_of(name) is Role.RESUME or words_of(name)[:1] in (("init",), ("ckpt",))]
 
 

@@ -36,7 +36,7 @@ def plain(name):  # type: (str) -> str
     return re.sub(r"[_.]+", "-", name).lower()
 
 
-if __name__ == "__main__":
+def python_facts():  # type: () -> dict[str, object]
     versions = {}  # type: dict[str, str]
     installs = {}  # type: dict[str, dict[str, object]]
     folders = set()  # type: set[str]
@@ -55,4 +55,8 @@ if __name__ == "__main__":
                             installs[plain(name[:-9])] = editable(os.path.join(*link.read().splitlines()[:2]))
     python = {"executable": sys.executable, "version": platform.python_version(), "package_folders": sorted(folders)}
     origins = {name: origin for name, origin in installs.items() if origin}
-    print("\n" + json.dumps({"python": python, "packages": dict(sorted(versions.items())), "installs": origins}))
+    return {"python": python, "packages": dict(sorted(versions.items())), "installs": origins}
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps(python_facts()))

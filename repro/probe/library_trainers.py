@@ -1,0 +1,41 @@
+"""For a test: handing a checkpoint to a library's trainer, and letting it save sooner."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from typing import Any, Callable
+
+from .imports import wrap
+from .state import Probe
+
+# The module that defines each `Trainer`, and ours for it.
+_ADAPTERS = {
+    "transformers.trainer": "of_transformers",
+    "lightning.pytorch.trainer.trainer": "of_lightning",
+    "pytorch_lightning.trainer.trainer": "of_lightning",
+}
+
+
+def follow_trainers(probe: Probe) -> None:
+    def follow(module: Any) -> None:
+        importlib.import_module(f".{_ADAPTERS[module.__name__]}", __package__).follow(module, probe)
+
+    for name in _ADAPTERS:
+        probe.after_import(name, follow)
+
+
+def follow_trainer(probe: Probe, kind: type, method: str, parameter: str, save_sooner: Callable[[Any], None]) -> None:
+    """`method` trains, and takes a checkpoint as `parameter`."""
+
+    def training(train: Callable[..., Any], trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        library = kind.__module__.partition(".")[0]
+        probe.safely(probe.events.write, {"event": "trainer", "library": library, "parameter": parameter})
+        if probe.options.kept_batches:
+            probe.safely(save_sooner, trainer)
+        call = inspect.signature(train).bind(trainer, *args, **kwargs)
+        if probe.options.checkpoint and not call.arguments.get(parameter):
+            call.arguments[parameter] = probe.options.checkpoint
+        return train(*call.args, **call.kwargs)
+
+    wrap(kind, method, training)

@@ -65,7 +65,8 @@ def _evidence(plans: list[Plan]) -> str:
     launches = [launch for plan in plans for launch in plan.launches]
     has_configs = all(launch.configs is not None for launch in launches)
     compared = "commands, variables and configs" if has_configs else "commands and variables, but not the configs"
-    return f"Compared: {compared}, of {len(plans[0].launches)} launch(es). Code, data and credentials are not part of a plan."
+    count = len(plans[0].launches)
+    return f"Compared: {compared}, of {count} launch(es). Code, data and credentials are not part of a plan."
 
 
 def _is_run(store: Store, side: str) -> bool:

@@ -46,11 +46,11 @@ def survey(
         cache = store.made("fingerprints")
     prints = dict(earlier.get("inputs", {}))
     for name, role, path in named_files(job, launch):
-        if known := [(key, one) for key, one in prints.items() if one["path"] == path]:
+        if seen := [(key, one) for key, one in prints.items() if one["path"] == path]:
             # The script may have written it anew. The snapshot follows code and configs.
             is_data = role in ("data", "model") and number > 1 and len(prints) < MOST_INPUTS
-            if is_data and (now := fingerprint(path, cache)).get("digest") != known[-1][1].get("digest"):
-                prints[f"{known[0][0]} (launch {number})"] = {"role": role, "path": path, "launch": number, **now}
+            if is_data and (now := fingerprint(path, cache)).get("digest") != seen[-1][1].get("digest"):
+                prints[f"{seen[0][0]} (launch {number})"] = {"role": role, "path": path, "launch": number, **now}
             continue
         if any(f"{output}/".startswith(f"{path.rstrip('/')}/") for output in (*written, job.cwd)):
             in_part.append(f"the inputs, without {name}, which holds the run's output")

@@ -136,10 +136,12 @@ class _Experiments:
 
     def _follows_the_seed(self, firsts: tuple[_Experiment, _Experiment], pins: list[Any], counts: list[int]) -> bool:
         """Run each side again until chance is ruled out. `counts` are the runs of each side so far."""
+        side = 1
         for _ in range(_MOST_RUNS_OF_A_CLAIM):
             if min(counts) > 1 and chance_of(self._counts, *counts) < _MOST_CHANCE:
                 return True
-            side = int(counts[1] < counts[0])
+            # Sides that took turns would follow a trainer whose runs alternate.
+            side = side if counts[0] == counts[1] else int(counts[1] < counts[0])
             if (again := self._run(pins[side])).outcome != firsts[side].outcome:
                 self._reseeded = self._reseeded or reseeded(firsts[side].run.record, again.run.record)
                 return False

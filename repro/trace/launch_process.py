@@ -18,6 +18,8 @@ _LOOK_SECONDS = 0.1
 # A script's trap repeats the runner's signal within this time.
 _REPEAT_SECONDS = 2
 _RUNNER_SECONDS = 10
+# `pkill` signals one process after another, and the program may be dead before the witness has its turn.
+_SENDER_SECONDS = 0.3
 
 
 def become(argv: list[str], environ: dict[str, str]) -> int:
@@ -55,9 +57,12 @@ class Launch:
             self._wait(self._tree.leader)
         # The signal that ended it may be waiting for us too.
         self._from_others |= {self._witness.look(), *signal.sigpending()}
+        code, deadline = os.waitstatus_to_exitcode(ended[1]), time.monotonic() + _SENDER_SECONDS
+        while -code in STOP_SIGNALS and not self.has_had((-code,)) and time.monotonic() < deadline:
+            self._wait(0)
         self._witness.close()
         self._pipes.look(self.has_had())
-        return os.waitstatus_to_exitcode(ended[1])
+        return code
 
     def _start(self, argv: list[str], environ: dict[str, str]) -> int:
         # `kill -9 $!` reaches only our parent.

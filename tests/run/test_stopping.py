@@ -135,7 +135,8 @@ def test_a_reader_that_leaves_with_no_signal_still_breaks_the_pipe(project):
     project.write("talks.py", "while True: print('line', flush=True)")
     project.write("train.sh", "python talks.py | head -1")
     done = project.repro("run", "train.sh")
-    assert (done.stdout, done.returncode, "BrokenPipeError" in done.stderr) == ("line\n", 120, True)
+    # Python gives 120 where its last flush fails too.
+    assert (done.stdout, done.returncode in (1, 120), "BrokenPipeError" in done.stderr) == ("line\n", True, True)
 
 
 @pytest.mark.parametrize("trap", ["kill $!; wait", "kill $!; exit"])

@@ -5,11 +5,55 @@ from __future__ import annotations
 import re
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from repro.errors import ReproError
+
+# The tests of `repro test`, in the order in which they are shown.
+TEST_NAMES = ("launch", "trains", "repeats", "resumes", "unchanged", "alike")
+
+
+class TestOptions(NamedTuple):
+    """The `test` table of a launch. All but `framework` are options of `repro test`."""
+
+    only: Sequence[str] = ()
+    set: Mapping[str, Any] = {}
+    processes: int | None = None
+    steps: int | None = None
+    resume_args: str | None = None
+    base: str | None = None
+    versus: str | None = None
+    rtol: float | None = None
+    deterministic: bool = False
+    strict: bool = False
+    # For which a device's marker claims the device.
+    framework: str = "torch"
+
+    @property
+    def names(self) -> list[str]:
+        lacking = {"unchanged": not self.base, "alike": not self.versus}
+        return [name for name in TEST_NAMES if (name in self.only if self.only else not lacking.get(name))]
+
+    def flags(self, names: Sequence[str]) -> list[str]:
+        import json
+
+        words = [f"--set={name}={one if isinstance(one, str) else json.dumps(one)}" for name, one in self.set.items()]
+        for name, value in self._asdict().items():
+            if name not in ("only", "set", "framework") and value is not None and value is not False:
+                words.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))
+        return [f"--only={','.join(names)}", *words]
+
+
+_OF_A_TEST: Mapping[str, tuple[tuple[type, ...], str]] = {
+    "only": ((list,), f"a list of {', '.join(TEST_NAMES)}"),
+    "set": ((dict,), "a table"),
+    **dict.fromkeys(("processes", "steps"), ((int,), "a whole number")),
+    **dict.fromkeys(("resume_args", "base", "versus", "framework"), ((str,), "a text")),
+    "rtol": ((int, float), "a number"),
+    **dict.fromkeys(("deterministic", "strict"), ((bool,), "true or false")),
+}
 
 
 class NamedLaunch(NamedTuple):
@@ -21,6 +65,7 @@ class NamedLaunch(NamedTuple):
     marks: tuple[str, ...] = ()
     # From the folder of pyproject.toml.
     cwd: str = "."
+    test: TestOptions | None = None
 
 
 class Settings(NamedTuple):
@@ -148,4 +193,32 @@ def _launch(table: dict[str, Any]) -> NamedLaunch:
         raise ValueError('marks must be a list of names, such as ["npu"]')
     if not _is_a_table_of_texts(env) or not isinstance(cwd, str):
         raise ValueError("env must be a table of texts, and cwd a folder's name")
-    return NamedLaunch(name, tuple(words), {key: str(item) for key, item in env.items()}, tuple(marks), cwd)
+    return NamedLaunch(
+        name,
+        tuple(words),
+        {key: str(item) for key, item in env.items()},
+        tuple(marks),
+        cwd,
+        _test_options(table.get("test")),
+    )
+
+
+def _test_options(table: Any) -> TestOptions | None:
+    if table is None or table is False:
+        return None
+    if table is not True and not isinstance(table, dict):
+        raise ValueError("test must be a table of options, such as { steps = 8 }")
+    given = {} if table is True else {key.replace("-", "_"): value for key, value in table.items()}
+    for key, value in given.items():
+        if key not in _OF_A_TEST:
+            raise ValueError(f"test has no option {key!r}; choose from {', '.join(_OF_A_TEST)}")
+        kinds, wanted = _OF_A_TEST[key]
+        if type(value) not in kinds or (key == "only" and not all(name in TEST_NAMES for name in value)):
+            raise ValueError(f"test.{key} must be {wanted}")
+    return TestOptions(**{**given, "set": dict(_dotted(given.get("set", {})))})
+
+
+def _dotted(table: Mapping[str, Any], start: str = "") -> Iterator[tuple[str, Any]]:
+    """With no quotes, TOML reads `model.layers = 2` as a table in a table."""
+    for name, value in table.items():
+        yield from _dotted(value, f"{start}{name}.") if isinstance(value, dict) else [(start + name, value)]

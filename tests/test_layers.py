@@ -34,6 +34,7 @@ LAYERS = [
     "isolated",
     "targets",
     "verify",
+    "suite",
     "replay",
     "checking",
     "doctor",

@@ -27,7 +27,7 @@ OF_THE_PROBE = (Part.GRADIENT, Part.PARAMETER, Part.OPTIMIZER)
 _UNSEEN = {
     Part.LOSS: "the probe saw none",
     Part.GRADIENT: "the probe saw none",
-    Part.PARAMETER: "no module holds one",
+    Part.PARAMETER: "no update was seen",
     Part.OPTIMIZER: "the probe saw no optimizer",
 }
 
@@ -206,7 +206,8 @@ class _Comparing:
         differing, unmatched = mismatch_of(a, b)
         if part and unmatched:
             self._not_compared.setdefault(part, f"only one run has {some(unmatched, 3)}")
-        elif part and a.has_any:
+        # With no optimizer, the parameters are read before the update.
+        elif part and a.has_any and (x.has_optimizer or x.number > 1 or kind is not Kind.PARAMETER):
             self._compared.add(part)
         return differing
 

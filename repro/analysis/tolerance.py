@@ -240,7 +240,11 @@ def _hidden_by_rounding(x: WholeStep, y: WholeStep, a: dict[str, Tensor], b: dic
         if found.label in (*_SETTINGS, *_SETTINGS_OF_A_KIND) and not math.isclose(first, second, rel_tol=1e-6):
             return found._replace(step=x.number, rank=0, error=error)
     first_moved, second_moved = distances.moved_share(a.values()), distances.moved_share(b.values())
-    if first_moved is None or second_moved is None or any(step.values[0].has_masters for step in (x, y)):
+    if (
+        first_moved is None
+        or second_moved is None
+        or any(model.has_masters for step in (x, y) for model in step.ranks[0].models)
+    ):
         return None
     most, fewest = max(first_moved, second_moved), min(first_moved, second_moved)
     if most < _MOST_MOVE or fewest > _FEW_MOVE * most:

@@ -196,6 +196,10 @@ class Verdict:
         return self.difference.step if self.difference else None
 
     @property
+    def has_a_differing_step(self) -> bool:
+        return bool(self.difference and self.difference.rank is not None)
+
+    @property
     def status(self) -> int:
         """Return the exit status of a command that gives this verdict."""
         return 0 if self.agrees else 1 if self.disagrees else 2

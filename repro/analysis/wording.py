@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from repro.analysis.verdict import Difference, Error, Outcome, Pair, Part, Verdict, What
+from repro.analysis.verdict import Coverage, Difference, Error, Outcome, Pair, Part, Verdict, What
 from repro.messages import counted, listed
 
 _FEW_DIGITS = 4
@@ -201,14 +201,13 @@ def document_of(verdict: Verdict) -> dict[str, Any]:
         "b": b,
         "difference": gap if gap is None or math.isfinite(gap) else None,
         "first_difference": _place(found),
-        **coverage_document(verdict),
+        **coverage_document(verdict.coverage),
         "errors": {one.what.value: _figures(one) for one in verdict.errors} if is_within_a_tolerance else None,
         "modules": [_figures(one) for one in verdict.modules] if is_within_a_tolerance else None,
     }
 
 
-def coverage_document(verdict: Verdict) -> dict[str, list[str]]:
-    coverage = verdict.coverage
+def coverage_document(coverage: Coverage) -> dict[str, list[str]]:
     return {
         "compared": [part.value for part in Part if part in coverage.compared],
         "not_compared": [part.value for part in Part if part in coverage.not_compared],

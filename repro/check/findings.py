@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from repro.analysis.rules.finding import CODES as OF_RULES
+from repro.analysis.rules.finding import ERROR as ERROR
+from repro.analysis.rules.finding import WARNING as WARNING
 from repro.errors import ReproError
 from repro.launch.settings import Setting
 from repro.settings import load_settings
-
-ERROR, WARNING = "error", "warning"
 
 CODES = {
     "lost-arguments": (ERROR, "the trainer starts without them", "end each line but the last with a bare backslash"),
@@ -116,10 +117,10 @@ def has_error(findings: Iterable[Finding]) -> bool:
 
 def known_codes(names: Iterable[str], where: str) -> frozenset[str]:
     codes = frozenset(code.lower() for name in names for code in name.replace(",", " ").split())
-    for unknown in sorted(codes - CODES.keys()):
+    for unknown in sorted(codes - CODES.keys() - set(OF_RULES)):
         import difflib
 
-        close = difflib.get_close_matches(unknown, CODES, 1)
+        close = difflib.get_close_matches(unknown, [*CODES, *OF_RULES], 1)
         advice = f"did you mean {close[0]}?" if close else f"choose from {', '.join(CODES)}"
         raise ReproError(f"{where}: there is no check {unknown!r}; {advice}", 2)
     return codes

@@ -1,6 +1,7 @@
 """The commands, each with its line of help."""
 
 COMMANDS = {
+    "test": "Tell whether a training is right: it trains, repeats, resumes, and is unchanged",
     "init": "Find a repository's launch scripts, and give them golden tests and a CI workflow",
     "trace": "Show what a bash script or a command would launch, without starting it",
     "run": "Run a command, an unedited script or a recipe, and give the trainer's true exit status",

@@ -54,6 +54,7 @@ def main(argv: list[str]) -> int:
     if not covered:
         raise ReproError(f"no script under {settings.root} launches anything; `repro trace SCRIPT` says why")
     messages.say("Next: run `pytest --repro-only`, read the new files, and commit them.")
+    messages.say("To test a training itself, try `repro test SCRIPT`, and give its [[tool.repro.launch]] `test = {}`.")
     return 0
 
 

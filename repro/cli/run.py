@@ -36,6 +36,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--format", choices=["text", "json", "shell"], help="how to print the plan; implies --dry-run")
     parser.add_argument("--steps", metavar="N", type=count, help="stop the trainer after N steps")
     parser.add_argument("--smoke", action="store_true", help="a protected run of a few steps, with a verdict")
+    parser.add_argument("--strict", action="store_true", help="with --smoke, fail on a warning about the training too")
     told = "start a launch again from its last checkpoint, after a stall or a killed worker"
     parser.add_argument("--max-restarts", metavar="N", type=_restarts, default=0, help=told)
     add_resume_args(parser)
@@ -48,6 +49,8 @@ def main(argv: list[str]) -> int:
     output_format = options.format or ("text" if options.dry_run else None)
     if options.output and not options.smoke:
         parser.error("--output is for --smoke; a real run writes where its trainer does")
+    if options.strict and not options.smoke:
+        parser.error("--strict is for --smoke; a real run's status is its trainer's")
     if options.resume_args is not None and not options.max_restarts:
         parser.error("--resume-args is for --max-restarts; add it")
     # Ours report a wrong --workdir themselves.
@@ -137,7 +140,7 @@ def _smoke(target: Target, options: argparse.Namespace, run_options: RunOptions,
     trial = Trial(run_options, caller_store(), options.steps or SMOKE_STEPS, in_place, options.output)
 
     def work() -> int:
-        status, lines = smoke_test(target, trial)
+        status, lines = smoke_test(target, trial, options.strict)
         messages.say("\n".join(map(printable, lines)))
         return status
 

@@ -18,6 +18,7 @@ from repro.metrics.rows import find_metric, rows_of
 from repro.metrics.series import Training
 from repro.record.model import Run
 from repro.report.details import details_of
+from repro.report.findings import findings_of, speed_of
 from repro.report.json_details import json_pieces
 from repro.report.plot import plot
 from repro.report.text_form import describe
@@ -46,12 +47,17 @@ def main(argv: list[str]) -> int:
         return 0
     diagnosis = diagnosis_of(run)
     details = {**details_of(run), "diagnosis": diagnosis and diagnosis._asdict()}
+    findings, speed = findings_of(run), speed_of(run)
+    details |= {"findings": [finding._asdict() for finding in findings], "speed": speed and speed._asdict()}
     training = Training(points_of(run, options.pattern)) if options.pattern else training_of(run)
     if options.format == "json":
         for piece in json_pieces(details, training):
             messages.write(sys.stdout, piece)
     else:
         body = [*_sweep(run), *_metrics(run, training, options.metric)]
+        if speed:
+            body.append(f"{'speed':<11}{speed.step_seconds:.3g} s a step, {speed.data_wait:.0%} of it waiting for data")
+        body += (line for finding in findings for line in ("", *finding.lines()))
         messages.say(describe(details, body, list(diagnosis.lines()) if diagnosis else ()))
     return 0
 

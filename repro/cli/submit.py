@@ -44,6 +44,7 @@ _FOR_THE_NODES = (
     "npus",
     "if_changed",
 )
+_ONLY_FOR_NODES = ("node_check_timeout", "gpus", "npus", "if_changed")
 
 
 def main(argv: list[str]) -> int:
@@ -95,6 +96,12 @@ def submission_from(options: argparse.Namespace, words: Sequence[str], found: Ta
     )
 
 
+def as_a_test(submission: Submission, options: argparse.Namespace, words: Sequence[str]) -> Submission:
+    """`words` are those after `test`."""
+    names = [name for name in _FOR_THE_NODES if name not in _ONLY_FOR_NODES]
+    return submission._replace(words=[*_node_words(options, names), *words], is_a_test=True)
+
+
 def _check_options(name: str, args: Sequence[str], workdir: Path | None) -> None:
     recipe = load_recipe(name, workdir)
     arguments = arguments_of(recipe, args)
@@ -106,8 +113,8 @@ def _check_options(name: str, args: Sequence[str], workdir: Path | None) -> None
         read_options(recipe.options, arguments, {**caller_environ(), "SLURM_JOB_ID": ""}, workdir or Path())
 
 
-def _node_words(options: argparse.Namespace) -> Iterator[str]:
-    for name in _FOR_THE_NODES:
+def _node_words(options: argparse.Namespace, names: Sequence[str] = _FOR_THE_NODES) -> Iterator[str]:
+    for name in names:
         value, flag = getattr(options, name), "--" + name.replace("_", "-")
         if value is True:
             yield flag

@@ -11,7 +11,7 @@ from repro.cli.caller import caller_environ, current_folder
 from repro.cli.node import devices_of
 from repro.cli.run_options import caller_store
 from repro.cli.script_options import setup_from
-from repro.cli.submit import DEVICE_FLAGS, hand_in, setting_words, submission_from, submit_parser
+from repro.cli.submit import DEVICE_FLAGS, as_a_test, hand_in, setting_words, submission_from, submit_parser
 from repro.cluster import slurm
 from repro.cluster.directives import merged, script_options
 from repro.cluster.srun_calls import check_for_srun
@@ -26,13 +26,18 @@ _TYPED_DEVICES = re.compile(r"[\w.-]+:([0-9]+)")
 
 def main(argv: list[str]) -> int:
     parser = submit_parser("slurm")
-    parser.epilog = "Any other option goes to sbatch, such as --partition, --account and --time."
+    parser.epilog = "Any other option goes to sbatch, such as --partition, --account and --time. "
+    parser.epilog += "With `test [OPTIONS]` before the target, the job is `repro test` on all nodes."
     parser.add_target("TARGET")
     own, for_sbatch, rest = _sorted_out(parser, argv)
     project = load_settings(current_folder()).slurm
     typed = parser.parse_args([*own, "--", *rest])
     typed.workdir = typed.workdir or project.get("workdir")
-    words = parser.target(typed)
+    words, of_the_test = parser.target(typed), None
+    if words[0] == "test":
+        from repro.cli.test import parsed
+
+        of_the_test, words = words[1:], parsed(words[1:]).words
     try:
         target = target_of(setup_from(typed, words))
     except ReproError as error:
@@ -46,6 +51,8 @@ def main(argv: list[str]) -> int:
     options = parser.parse_args([*default_own, *of_script.own, *own, "--", *rest])
     setup = setup_from(options, words)
     submission = submission_from(options, words, target)
+    if of_the_test is not None:
+        submission = as_a_test(submission, options, of_the_test)
     chosen = merged(default_for_sbatch, of_script.for_sbatch, for_sbatch)
     typed_names = {*for_sbatch, *["gres"] * typed_devices}
     batch = slurm.write_batch(submission, chosen, str(setup.cwd), str(caller_store().home), typed_names)

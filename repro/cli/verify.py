@@ -21,6 +21,7 @@ from repro.cli.run_options import (
     with_attached_resume_args,
 )
 from repro.cli.script_options import ScriptParser, setup_from, setup_from_text
+from repro.cluster.leading import led
 from repro.errors import ReproError
 from repro.metrics.logs.formats import own_pattern
 from repro.record.holds import holding
@@ -79,8 +80,9 @@ def _require_fitting(parser: ScriptParser, options: argparse.Namespace) -> None:
 
 
 def _verification(options: argparse.Namespace, words: list[str], trial: Trial, golden: Curve | None) -> Verification:
-    target = target_of(setup_from(options, words))
-    trial = replace(trial, steps=trial.steps or target.most_steps())
+    setup, run_options = led(setup_from(options, words), trial.run_options)
+    target = target_of(setup)
+    trial = replace(trial, run_options=run_options, steps=trial.steps or target.most_steps())
     if options.versus:
         from repro.verify.versus import DEFAULT_STEPS, verify_versus
 

@@ -66,6 +66,8 @@ def write_batch(
     # Since Slurm 22.05, srun does not inherit this.
     cpus = [f"--cpus-per-task={every['cpus-per-task']}"] if "cpus-per-task" in every else []
     command = [["srun", "--kill-on-bad-exit=1", "--export=ALL", *cpus], [sys.executable, "-m", "repro", "node"]]
+    if submission.is_a_test:
+        command = [[sys.executable, "-m", "repro", "test"]]
     for word in submission.words:
         command += [[]] if is_flag(word) or word in ("--", submission.first_word) else []
         command[-1].append(word)

@@ -23,6 +23,8 @@ class Submission(NamedTuple):
     # "gpus" or "npus", and how many on each node.
     devices: tuple[str, int] | None
     grace: float
+    # Then `words` follow `repro test`, which runs once and starts each run on all nodes.
+    is_a_test: bool = False
 
 
 class JobState(NamedTuple):

@@ -19,6 +19,7 @@ from repro.launch.settings import Setting
 from repro.plan import Launch
 from repro.protection.guard import UNFOLLOWED, Guard
 from repro.protection.mirror import is_open
+from repro.run.observer import Spread
 from repro.trace.programs import HANDS_OVER
 
 _ADVICE = "pass --in-place to run it as it is"
@@ -29,7 +30,10 @@ _RESULTS = {"best", "final", "last", "new"}
 
 
 class SafeLaunches:
-    def __init__(self, guard: Guard, fresh: FreshOutput, moves_output: bool = True) -> None:
+    def __init__(
+        self, guard: Guard, fresh: FreshOutput, moves_output: bool = True, spread: Spread | None = None
+    ) -> None:
+        self._spread = spread
         self._guard, self._fresh, self._moves_output = guard, fresh, moves_output
         self._has_noted = False
 
@@ -38,7 +42,7 @@ class SafeLaunches:
         launch = guard.in_mirror(planned)
         job = job_of(launch, guard.environ)
         self._require_in_sight(job)
-        carrier = _scheduler_of(job)
+        carrier = _scheduler_of(job) or ("srun" if self._spread and self._spread.takes(launch) else None)
         is_covered = guard.level != "partial" and not carrier
         if is_covered and not self._moves_output:
             return launch
@@ -104,11 +108,15 @@ def _is_known(setting: Setting) -> bool:
 
 @contextmanager
 def safe_launches(
-    guard: Guard, folder: Path, moves_output: bool = True, inputs_before: float | None = None
+    guard: Guard,
+    folder: Path,
+    moves_output: bool = True,
+    inputs_before: float | None = None,
+    spread: Spread | None = None,
 ) -> Iterator[SafeLaunches]:
     fresh = FreshOutput(folder, guard.environ, guard, inputs_before)
     try:
-        yield SafeLaunches(guard, fresh, moves_output)
+        yield SafeLaunches(guard, fresh, moves_output, spread)
     finally:
         fresh.close()
         for old, new in fresh.moved.items():

@@ -12,6 +12,7 @@ from itertools import count, groupby
 from repro.settings import NamedLaunch
 
 _HEADER = re.compile(r"(?m)^[ \t]*\[[ \t]*tool\.repro[ \t]*\].*\n?")
+_PROPOSAL = "# test = { processes = 1 }  # Also train it in pytest: does it train, repeat and resume?\n"
 
 
 def globs_for(covered: Collection[str], others: Collection[str]) -> list[str]:
@@ -60,7 +61,8 @@ def with_goldens(text: str, globs: Sequence[str], launches: Sequence[NamedLaunch
 
 def _table_of(launch: NamedLaunch) -> str:
     values = {"name": launch.name, "command": shlex.join(launch.command), "marks": list(launch.marks)}
-    return "\n[[tool.repro.launch]]\n" + "".join(f"{key} = {_quoted(value)}\n" for key, value in values.items())
+    lines = (f"{key} = {_quoted(value)}\n" for key, value in values.items())
+    return "".join(["\n[[tool.repro.launch]]\n", *lines, _PROPOSAL])
 
 
 def _quoted(value: object) -> str:

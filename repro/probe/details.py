@@ -112,7 +112,7 @@ class Details:
         # As under Lightning, whose passes run inside the step.
         if not self._has_gradients:
             self._note_gradients("gradient", engine)
-        return update._replace(values=self._values.of_update(engine, trained, self._models))
+        return update._replace(values=self._values.of_update(trained, self._models))
 
     def end_values(self) -> None:
         self._values = None

@@ -111,6 +111,7 @@ class Models:
             optimizer=engine.name(),
             line=self._optimizers.line_of(engine.optimizer),
             data_rank=framework.data_rank(owners) if data_rank is None else data_rank,
+            has_masters=engine.has_masters(),
         )
         trained = Trained(model, list(map(weakref.ref, owners)), [slot for _, slot in buffers])
         self._trained[_key_of(engine)] = trained

@@ -51,6 +51,8 @@ class Options(NamedTuple):
     accumulation: int = 1
     # The trainer is stopped once it has shown enough.
     finds_its_end: bool = False
+    # A checkout, and the copy of another revision from which its modules are to be imported.
+    moved_tree: tuple[str, ...] = ()
     # Where the runner cannot tell which Python trains.
     lists_packages: bool = False
     # Also saves of files of any kind, and the use of a library's trainer.

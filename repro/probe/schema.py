@@ -57,6 +57,8 @@ class Model(NamedTuple):
     line: str | None = None
     # Where the stack declares it: this rank's place among those that should have different data.
     data_rank: int | None = None
+    # The optimizer updates more exact copies, so that a parameter may stay as it is.
+    has_masters: bool = False
 
 
 class Other(NamedTuple):
@@ -183,8 +185,6 @@ class Values(NamedTuple):
     # The parameters whose place in the whole is not known.
     unread: Sequence[str] = ()
     is_model_split: bool = False
-    # The optimizer updates more exact copies, so that a parameter may stay as it is.
-    has_masters: bool = False
 
 
 class Call(NamedTuple):
@@ -216,6 +216,8 @@ class Signs(NamedTuple):
     # The parameters that have had no gradient but zeros so far; and the other tensors that have had a gradient.
     idle: Sequence[str] = ()
     others_with_gradients: Sequence[str] = ()
+    # Those others whose module takes a trained module's output, or gives it its input.
+    others_in_line: Sequence[str] = ()
     # The parameters whose gradient of the update before was never cleared.
     uncleared: Sequence[str] = ()
     # In the first updates only.

@@ -42,6 +42,8 @@ class SignTaker:
         # Each module with parameters of its own, and the id of its input if that needs no gradient.
         self._calls: list[tuple[list[int], bool, int | None]] = []
         self._data: set[int] | None = None
+        # Of each outermost call: its parameters, and whether an input needs a gradient.
+        self._outermost: list[tuple[set[int], bool]] = []
         self._broadcast: Broadcast | None = None
         self._clipping: Clipping | None = None
         self._line: str | None = None
@@ -54,6 +56,8 @@ class SignTaker:
         given = tensors_in(framework, arguments)
         if is_outermost and self._data is None:
             self._data = set(map(id, given))
+        if is_outermost:
+            self._outermost.append((set(map(id, module.parameters())), any(map(framework.needs_gradient, given))))
         if own := [id(one) for one in module._parameters.values() if one is not None]:
             floats = [one for one in given if "float" in framework.number_format(one)]
             is_detached = bool(floats) and not any(map(framework.needs_gradient, floats))
@@ -106,6 +110,7 @@ class SignTaker:
         signs = Signs(
             idle=[names[at] for at in sorted(seen.idle)],
             others_with_gradients=sorted(self._others_with_gradients),
+            others_in_line=self._others_in_line(set(map(id, parameters))),
             uncleared=[one.name for one in seen.used] if self._passes else (),
             calls=list(self._calls_of(dict(zip(map(id, parameters), names)))) if seen.idle else (),
             broadcast=self._broadcast,
@@ -118,6 +123,18 @@ class SignTaker:
         seen.used = list(self._used(names, parameters)) if is_watched else []
         self._begin_update()
         return signs
+
+    def _others_in_line(self, trained: set[int]) -> list[str]:
+        in_line: set[int] = set()
+        before: set[int] = set()
+        for own, has_computed_input in self._outermost:
+            if own.isdisjoint(trained):
+                in_line |= own if has_computed_input else set()
+            elif has_computed_input and trained.isdisjoint(before):
+                in_line |= before
+            before |= own
+        models = self._contents.models
+        return [one.tensor.name for one, slot in zip(models.others, models.other_slots) if id(slot.tensor()) in in_line]
 
     def _used(self, names: Sequence[str], parameters: Sequence[Any]) -> Iterator[_Gradient]:
         pairs = [(name, one) for name, one in zip(names, parameters) if one.grad is not None]

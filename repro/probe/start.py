@@ -23,6 +23,10 @@ def start() -> None:
     probe.is_on &= options.parses_only or os.access(options.folder, os.W_OK)
     sys.meta_path.insert(0, probe.imports)
     hide_variables(probe)
+    if options.moved_tree:
+        from .moved_tree import MovedTree
+
+        MovedTree(*options.moved_tree).install()
     if options.seeds or options.is_full:
         from .seeds import Seeds
 

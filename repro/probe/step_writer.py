@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Callable, Mapping, Sequence
 from .engine import Engine
 from .optimizers import Optimizers
 from .schema import FINGERPRINT_VERSION, FORMAT, Line, Start, State, Update, as_document
-from .state import Probe
+from .state import Probe, short_calling_line
 from .stream import Stream
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ class StepWriter:
         self.batches = self.passes = 0
         self.data_wait = 0.0
         self.nan_step: int | None = None
+        self._first_weights = ""
 
     @property
     def has_started(self) -> bool:
@@ -107,6 +108,20 @@ class StepWriter:
                 self.detailed_steps = min(self.detailed_steps, step)
         self.write(Line(update=update))
         return update
+
+    def note_passes_without_a_step(self, framework: Framework) -> None:
+        """An optimizer that is never called leaves no stream, so an event tells whether its weights move."""
+        if self.passes.bit_length() != (self.passes - 1).bit_length():
+            parameters = [one for engine in self._optimizers.engines() for one in engine.parameters()]
+            weights = self.contents_of(framework).text_of([parameters])
+            self._first_weights = self._first_weights or weights
+            if parameters and self.passes > 2:
+                idle = {
+                    "passes": self.passes,
+                    "has_moved": weights != self._first_weights,
+                    "line": short_calling_line(),
+                }
+                self._probe.events.write({"event": "no-step", **idle})
 
     def makes_up_for(self, update: Update) -> bool:
         """A test that compares gradients needs steps that have some, so one that a scaler skips is taken again."""

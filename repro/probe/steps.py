@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from .schema import Update
     from .transfers import Transfers
 
+# A test waits so many backward passes for the first step.
+_MOST_PASSES = 2048
+
 
 class CompiledStep:
     """What a compiled step leaves behind. Dynamo repeats an assignment after each run of the graph, with no break."""
@@ -160,6 +163,10 @@ class Steps:
                 self._probe.safely(self.writer.details.after_backward)
         if not self._backward_depth and not self._optimizers.has_had_any:
             self._finish(framework, Engine())
+        elif not (self._backward_depth or self.count) and self._probe.options.finds_faults:
+            self._probe.safely(self.writer.note_passes_without_a_step, framework)
+            if self.writer.passes > _MOST_PASSES and (self._limit or self._probe.options.finds_its_end):
+                self._stop()
         return result
 
     def catch_up(self) -> None:
@@ -202,9 +209,12 @@ class Steps:
     def _stop_if_due(self) -> None:
         """As the next step begins, so that the last one has been logged, and saved if the trainer saves it."""
         if self._probe.options.parses_only or (self._limit and self.count >= self._limit):
-            with suppress(OSError):
-                os.close(os.open(os.path.join(self._probe.options.folder, STOPPED), os.O_WRONLY | os.O_CREAT, 0o666))
-            raise SystemExit(0)
+            self._stop()
+
+    def _stop(self) -> None:
+        with suppress(OSError):
+            os.close(os.open(os.path.join(self._probe.options.folder, STOPPED), os.O_WRONLY | os.O_CREAT, 0o666))
+        raise SystemExit(0)
 
     def _finish(self, framework: Framework, engine: Engine) -> None:
         is_new = not self._continues_a_step(engine)

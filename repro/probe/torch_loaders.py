@@ -113,7 +113,13 @@ def follow_workers(torch: Any, probe: Probe) -> None:
     noted: set[int] = set()
 
     def states_in(dataset: Any) -> dict[str, int]:
-        return {**random_states(), **dict(_generators_in(dataset, type(dataset).__name__, torch, 0))}
+        beside = list(_attributes(sys.modules.get(type(dataset).__module__)).items())
+        of_its_module = (pair for name, one in beside for pair in _generators_in(one, name, torch, _DEEPEST))
+        return {
+            **random_states(),
+            **dict(of_its_module),
+            **dict(_generators_in(dataset, type(dataset).__name__, torch, 0)),
+        }
 
     def fetching(fetch: Function, fetcher: Any, indices: Any) -> Any:
         worker = torch.utils.data.get_worker_info()

@@ -101,7 +101,7 @@ class ValueTaker:
                 )
         return samples
 
-    def of_update(self, engine: Engine, trained: Trained, models: Models) -> Values:
+    def of_update(self, trained: Trained, models: Models) -> Values:
         framework = self._framework
         named = [pair for owner in trained.owners for pair in framework.named_modules(owner)]
         names = {id(module): plain(f"{name}.").rstrip(".") for name, module in named}
@@ -121,7 +121,6 @@ class ValueTaker:
             others=self._whole_ones(zip((one.tensor.name for one in models.others), models.other_slots)),
             unread=sorted(self._unread),
             is_model_split=self._is_model_split,
-            has_masters=engine.has_masters(),
         )
         self._begin_step()
         return values

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from repro.masking.secrets import MASK, is_secret, mask_argv, mask_text
 from repro.probe.options import STOPPED, Options
-from repro.record.probe_report import Cut, Worker
+from repro.record.probe_report import Cut, Passes, Worker
 from repro.record.saves import Save, saves_from
 from repro.record.streams import parsed
 
@@ -102,6 +102,7 @@ def seen_so_far(
         "cuts": _distinct(by_kind.get("cut", ()), Cut._fields),
         "save_interval": next((one["interval"] for one in by_kind.get("saves-sooner", ())), None),
         "workers": _distinct(by_kind.get("worker", ()), Worker._fields),
+        "before_a_step": next(iter(_distinct(by_kind.get("no-step", [])[-1:], Passes._fields)), None),
     }
     return document, [event for event in by_kind.get("read", ()) if event["path"] not in written]
 

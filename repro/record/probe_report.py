@@ -103,6 +103,14 @@ class Worker(NamedTuple):
     drawn: Mapping[str, int] = {}
 
 
+class Passes(NamedTuple):
+    """Backward passes before the first call of an optimizer."""
+
+    passes: int
+    has_moved: bool
+    line: str | None = None
+
+
 class ProbeReport(NamedTuple):
     level: str = "off"
     processes: int = 0
@@ -133,6 +141,7 @@ class ProbeReport(NamedTuple):
     # After how many steps a test let a library's trainer save.
     save_interval: int | None = None
     workers: Sequence[Worker] = ()
+    before_a_step: Passes | None = None
 
     @property
     def is_full(self) -> bool:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from repro.errors import ReproError
-from repro.probe.schema import FORMAT, Line, Model, Other
+from repro.probe.schema import FORMAT, Line, Model, Other, Update
 from repro.record.decoding import WrongShape, decoded
 from repro.record.model import Damaged, Record, Run
 from repro.record.probe_report import Stream
 from repro.record.steps import Change, Step
+
+_TAIL_BYTES = 1 << 18
 
 
 class Rank(NamedTuple):
@@ -26,6 +29,10 @@ class Rank(NamedTuple):
 
     def lines(self) -> Iterator[Line]:
         return _lines_in(self.record, self.stream)
+
+    def last_updates(self) -> list[Update]:
+        """Return those at the end of the stream, without reading the rest."""
+        return [line.update for line in _lines_in(self.record, self.stream, _TAIL_BYTES) if line.update]
 
 
 def streams_of(record: Record) -> list[Stream]:
@@ -64,10 +71,12 @@ def parsed(line: bytes) -> dict[str, Any] | None:
     return None
 
 
-def _lines_in(record: Record, stream: Stream) -> Iterator[Line]:
+def _lines_in(record: Record, stream: Stream, last_bytes: int | None = None) -> Iterator[Line]:
     if stream.format > FORMAT:
         raise ReproError(f"{record.id} has a stream of format {stream.format}; upgrade repro to read it", 2)
     with record.open(stream.file) as file:
+        if last_bytes and file.seek(max(0, file.seek(0, os.SEEK_END) - last_bytes)):
+            file.readline()
         documents: Iterable[Mapping[str, Any]] = filter(None, map(parsed, file))
         if stream.format < FORMAT:
             from repro.record.upgrade import upgraded_stream

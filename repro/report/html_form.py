@@ -20,6 +20,7 @@ from repro.metrics.rows import Row, rows_of
 from repro.record.model import Run
 from repro.report.chart_data import Line, lines_of
 from repro.report.details import details_of, log_end
+from repro.report.findings import findings_of
 from repro.report.module_chart import module_chart
 from repro.report.table import metrics_shown, short, shown_settings
 from repro.report.text_form import duration, overview, state
@@ -51,6 +52,7 @@ def render_html(given: Sequence[Run]) -> str:
         f'<div class="charts">{_chart(lines, 0)}{_chart(lines, 1)}</div>',
         f'<div class="legend">{"".join(map(_in_the_legend, styles))}</div><p class="hint">{_HINT}</p>',
         *map(_diagnosis, given),
+        *map(_findings, given),
         *(_differences(runs[0], run) for run in runs[1:]),
         "<h2>Details</h2>",
         *map(_details, given),
@@ -125,6 +127,11 @@ def _diagnosis(run: Run) -> str:
     found = diagnosis_of(run)
     lines = "\n".join(map(_text, found.lines())) if found else ""
     return f'<h2>Diagnosis of {_text(run.id)}</h2><pre class="diagnosis">{lines}</pre>' if found else ""
+
+
+def _findings(run: Run) -> str:
+    lines = "\n".join(_text(line) for finding in findings_of(run) for line in finding.lines())
+    return f'<h2>Findings in {_text(run.id)}</h2><pre class="diagnosis">{lines}</pre>' if lines else ""
 
 
 def _differences(first: Run, other: Run) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ from repro.masking.redactor import Secrets
 from repro.masking.secrets import secret_values
 from repro.plan import EnvChange, Launch, Plan
 from repro.probe.options import Options
+from repro.record.model import Record, Run
 from repro.record.stack_requests import ask_the_other_nodes
 from repro.record.store import Store
 from repro.run.follower import Follower
@@ -53,6 +54,14 @@ class Resizing(Protocol):
     def close(self) -> None: ...
 
 
+class Spread(Protocol):
+    """Starts a launch on each node of an allocation."""
+
+    def takes(self, launch: Launch) -> bool: ...
+
+    def __call__(self, launch: Launch) -> Launch: ...
+
+
 @dataclass(frozen=True)
 class RunOptions:
     """How a target is run."""
@@ -82,6 +91,7 @@ class RunOptions:
     gives_the_run_id: bool = True
     stops_on_nan: bool = False
     restarter: Restarter | None = None
+    spread: Spread | None = None
     # Its status after a signal is the trainer's own.
     is_a_plain_command: bool = False
 
@@ -217,6 +227,8 @@ class LaunchObserver:
 
             for line in diagnosis_lines(self._options.store, recorder.id):
                 messages.note(line)
+        if word in ("succeeded", "stopped") and recorder.has_steps and not (self.is_a_test or recorder.is_interrupted):
+            _tell_the_findings(recorder.folder)
         messages.note(f"repro: recorded as {recorder.id}")
 
     def has_had_its_steps(self) -> bool:
@@ -294,7 +306,8 @@ class LaunchObserver:
         launch = self.guard.as_started(launch) if self.guard else launch
         if self._restarts:
             self._restarts.launches[self.launch_count] = launch
-        return self._probing.added_to(launch, job, may_overlap)
+        launch = self._probing.added_to(launch, job, may_overlap)
+        return run_options.spread(launch) if run_options.spread and run_options.spread.takes(launch) else launch
 
     def restarted(self, number: int, status: int) -> Launch | None:
         """The launch that goes on after that one has failed."""
@@ -397,3 +410,11 @@ class LaunchObserver:
         with self._follow_lock:
             for follower in self._followers.values():
                 follower.copy_to(self.keep, is_last)
+
+
+def _tell_the_findings(folder: Path) -> None:
+    from repro.report.findings import findings_of
+
+    with suppress(ReproError, OSError):
+        for line in (line for finding in findings_of(Run([Record(str(folder))])) for line in finding.lines()):
+            messages.note(messages.printable(f"repro: {line}"))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from repro.errors import ReproError
-from repro.settings import NamedLaunch, Settings
+from repro.settings import NamedLaunch, Settings, TestOptions
 
 # The goldens of named launches lie in this folder of the others'.
 LAUNCHES = "launches"
@@ -28,6 +28,7 @@ class Case(NamedTuple):
     cwd: str = "."
     marks: tuple[str, ...] = ()
     is_named: bool = False
+    test: TestOptions | None = None
 
 
 def cases_of(settings: Settings) -> list[Case]:
@@ -52,7 +53,9 @@ def of_a_launch(launch: NamedLaunch, settings: Settings) -> Case:
     path = next((one for one in scripts if one.suffix in ("", ".sh", ".bash", ".slurm", ".sbatch")), None)
     golden = settings.root / settings.goldens / LAUNCHES / f"{launch.name}.json"
     path = path or settings.root / "pyproject.toml"
-    return Case(launch.name, launch.command, path, golden, launch.env, launch.cwd, launch.marks, is_named=True)
+    return Case(
+        launch.name, launch.command, path, golden, launch.env, launch.cwd, launch.marks, is_named=True, test=launch.test
+    )
 
 
 def _matches(settings: Settings) -> tuple[set[Path], set[Path]]:

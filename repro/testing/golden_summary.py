@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from repro.messages import some
+from repro.testing import training
 from repro.testing.cases import Case
 from repro.testing.goldens import CASES, LEFT_OUT, SETTINGS
 from repro.testing.results import PROPERTY, Result, Status
@@ -34,8 +35,10 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    reports = (report for outcome in ("passed", "failed") for report in terminalreporter.stats.get(outcome, ()))
-    properties = (pair for report in reports if report.when == "call" for pair in report.user_properties)
+    reports = (
+        report for outcome in ("passed", "failed", "skipped") for report in terminalreporter.stats.get(outcome, ())
+    )
+    properties = [pair for report in reports if report.when == "call" for pair in report.user_properties]
     results = sorted(
         (Result.from_data(data) for name, data in properties if name == PROPERTY), key=lambda one: one.name
     )
@@ -57,9 +60,12 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     )
     lines += _listed("goldens that have lost their script, and can be deleted", lost)
     if path:
-        from repro.testing.markdown import summary
+        from repro.testing.markdown import of_trainings, summary
 
-        lines += _written(config.invocation_params.dir / path, summary(results, not_run, unreached, lost))
+        tests = [data for name, data in properties if name == training.PROPERTY]
+        lines += _written(
+            config.invocation_params.dir / path, summary(results, not_run, unreached, lost) + of_trainings(tests)
+        )
     if lines:
         from repro.messages import printable
 

@@ -17,6 +17,7 @@ from repro.errors import ReproError
 from repro.settings import Settings, load_settings
 from repro.testing.cases import Case, cases_of
 from repro.testing.results import PROPERTY, Result
+from repro.testing.training import tests_of
 
 if TYPE_CHECKING:
     from repro.plan import Plan
@@ -109,6 +110,8 @@ class ScriptFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         for case in self.config.stash[_BY_FILE][_place_of(self.path)]:
             yield Golden.from_parent(self, name=case.name if case.is_named else "golden", case=case)
+            if not (self.config.getoption("repro_only") or self.config.getoption("repro_update")):
+                yield from tests_of(case, self.config.stash[SETTINGS], self)
 
 
 class Golden(pytest.Item):

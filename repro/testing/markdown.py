@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 
+from repro.report.markdown import code
+from repro.settings import TEST_NAMES
 from repro.testing.results import Change, Result, Status
 
 # GitHub takes 1 MiB for a step's summary.
-_MOST_LINES, _LONGEST_TEXT, _MOST_NAMED = 1500, 300, 20
+_MOST_LINES, _MOST_NAMED = 1500, 20
 
 
 def summary(
@@ -67,9 +69,15 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(map(code, names[:_MOST_NAMED])) + more
 
 
-def code(text: str) -> str:
-    """Return a code span, in which no link, tag, mention or line end has an effect."""
-    shown = "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text[:_LONGEST_TEXT])
-    shown += "…" if len(text) > _LONGEST_TEXT else ""
-    fence = "`" * (max(map(len, re.findall("`+", shown)), default=0) + 1)
-    return f"{fence} {shown} {fence}" if "`" in shown else f"`{shown}`"
+def of_trainings(tests: Iterable[Sequence[str]]) -> str:
+    """Each test has its launch's name, its own, its status and its message."""
+    lines = []
+    for launch, own in groupby(
+        sorted(tests, key=lambda test: (test[0], TEST_NAMES.index(test[1]))), lambda test: test[0]
+    ):
+        lines += ["", f"## Tests of {code(launch)}", ""]
+        for _, name, status, message in own:
+            first, *more = message.splitlines() or [""]
+            lines.append(f"- **{name}** {status}: {code(first)}")
+            lines += (f"  - {code(line.strip())}" for line in (more if status != "passed" else ()) if line.strip())
+    return "".join(f"{line}\n" for line in lines)

@@ -55,7 +55,7 @@ class _Experiment(NamedTuple):
 def find_causes(session: Session, runs: tuple[TrialRun, TrialRun], verdict: Verdict, are_alike: bool) -> Search:
     """`are_alike` is whether the two were launched with the same flags and variables."""
     summary, trial = runs[0].record.summary, session.trial
-    is_in_a_step = bool(verdict.difference and verdict.difference.rank is not None)
+    is_in_a_step = verdict.has_a_differing_step
     steps = (verdict.step or 0) + _lag(verdict) if is_in_a_step else trial.steps
     is_short = steps <= MOST_STEPS if steps else summary["ended"] - summary["started"] <= MOST_SECONDS
     if trial.in_place:

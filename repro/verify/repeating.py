@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from repro.analysis.verdict import Outcome, Verdict, What
+from repro.analysis.verdict import Outcome, Pair, Verdict, What
 from repro.diff.runs import changes
 from repro.verify.advice import explained
 from repro.verify.causes import find_causes
@@ -29,6 +29,11 @@ class Verification(NamedTuple):
     # The code of the first cause, where two runs differ.
     cause: str | None = None
     resume: Resumed | None = None
+
+    @property
+    def is_about_repeating(self) -> bool:
+        """Tell whether a test of resuming has found that the trainer differs from itself."""
+        return self.verdict.pair is Pair.UNBROKEN
 
 
 def verify_repeat(session: Session) -> Verification:

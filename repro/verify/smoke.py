@@ -7,24 +7,30 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from repro.analysis.curves import not_finite_in
+from repro.analysis.rules.search import Findings, search
 from repro.analysis.verdict import Outcome, Verdict
 from repro.analysis.wording import message_of
+from repro.check.findings import ignored_in
 from repro.metrics.extraction import points_in
 from repro.metrics.points import Point, Points, step_count
 from repro.record.streams import ranks_of, step_count_of
 from repro.targets.target import Target
-from repro.verify.session import Session
+from repro.verify.session import Needs, Session
 from repro.verify.trials import Trial, TrialRun
 
 
-def smoke_test(target: Target, trial: Trial) -> tuple[int, list[str]]:
+def smoke_test(target: Target, trial: Trial, is_strict: bool = False) -> tuple[int, list[str]]:
     """Return the exit status, and the verdict's lines."""
-    run = Session(target, trial, is_one_run=True).first
+    run = Session(target, trial, Needs(faults=trial.run_options.probe.is_full), is_one_run=True).first
+    findings = Findings() if run.fault else search(run.run, ignored_in(target.setup.cwd))
+    lines = [line for finding in findings.found for line in finding.lines()]
+    if findings.fail(is_strict):
+        return 1, [f"smoke run failed: {findings.found[0].message}", *lines]
     if fault := why_untrained(run):
         if fault.outcome is Outcome.NO_LOSSES:
             return 2, [f"smoke run not judged: {message_of(fault)}"]
         return run.record.summary["exit_status"] or 1, [f"smoke run failed: {message_of(fault)}"]
-    return 0, [f"smoke run passed: {steps_seen(run)}", *_figures(run, losses_of(run))]
+    return 0, [f"smoke run passed: {steps_seen(run)}", *_figures(run, losses_of(run)), *lines]
 
 
 def losses_of(run: TrialRun) -> list[Point]:

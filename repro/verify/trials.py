@@ -148,7 +148,7 @@ def in_one_place(
         moves_output = not target.reads_its_output()
 
         def inside(guard: Guard, options: RunOptions) -> tuple[T, int]:
-            with safe_launches(guard, folder, moves_output) as adjust:
+            with safe_launches(guard, folder, moves_output, spread=options.spread) as adjust:
                 return counted(Runner(target.under(guard), options, number, adjust, guard))
 
         messages.note(f"repro: run {number or 1}, writing to {folder}")

@@ -217,6 +217,10 @@ class Recorder:
         return timings
 
     @property
+    def has_steps(self) -> bool:
+        return bool(self._probe.get("streams"))
+
+    @property
     def has_a_nan(self) -> bool:
         return self._summary.get("nan_step") is not None
 

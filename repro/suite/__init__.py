@@ -1,0 +1,1 @@
+"""`repro test`: the tests of a training, from as few runs as they allow."""

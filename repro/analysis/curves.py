@@ -1,34 +1,20 @@
-"""Comparing two loss curves, and golden curves as plain text with the stack that made them."""
+"""Comparing two loss curves."""
 
 from __future__ import annotations
 
 import math
 import operator
-import re
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress, count, repeat
-from pathlib import Path
-from typing import NamedTuple
 
 from repro.analysis.verdict import Coverage, Difference, Outcome, Part, Verdict, What
-from repro.compat.files import read_limited
-from repro.errors import ReproError
 from repro.metrics.points import Point, Points, digits_shown, step_count
 
-FORMAT = 1
-SIZE_LIMIT_BYTES = 64 << 20
 # The most that a step's loss may differ on another stack: an absolute part, and a share of the golden loss.
 Tolerance = tuple[float, float]
 EXACT, FLOAT32_TOLERANCE, MIXED_PRECISION_TOLERANCE = (0.0, 0.0), (0.001, 0.005), (0.03, 0.15)
-
-
-class Curve(NamedTuple):
-    stack: Mapping[str, str]
-    points: Sequence[Point]
-    # "probe" where the log showed no loss, so that the steps are the optimizer's.
-    source: str = "log"
 
 
 def compare_curves(a: Sequence[Point], b: Sequence[Point], tolerance: Tolerance = EXACT) -> Verdict:
@@ -73,42 +59,3 @@ def _is_reordered(a: Points, b: Points) -> bool:
 
 def tolerance_on(device: str | None) -> Tolerance:
     return FLOAT32_TOLERANCE if device == "cpu" else MIXED_PRECISION_TOLERANCE
-
-
-def compare_with_golden(curve: Curve, golden: Curve) -> Verdict:
-    is_same_stack = dict(curve.stack) == dict(golden.stack)
-    device = "cpu" if {curve.stack.get("device"), golden.stack.get("device")} == {"cpu"} else None
-    return compare_curves(golden.points, curve.points, EXACT if is_same_stack else tolerance_on(device))
-
-
-def write_curve(path: Path, curve: Curve) -> None:
-    source = {"source": "probe"} if curve.source == "probe" else {}
-    header = [f"# {name}: {value}" for name, value in {"format": FORMAT, **source, **curve.stack}.items()]
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("\n".join([*header, *(f"{point.step} {point.value!r}" for point in curve.points)]) + "\n")
-    except OSError as error:
-        raise ReproError(f"cannot write {path}: {error.strerror}", 2) from None
-
-
-def read_curve(path: Path) -> Curve:
-    stack, points = {}, []
-    for number, line in enumerate(read_limited(path, SIZE_LIMIT_BYTES).decode("utf-8-sig", "replace").splitlines(), 1):
-        if header := re.fullmatch(r"\s*#\s*([\w-]+):\s*(.*?)\s*", line):
-            stack[header[1].lower()] = header[2]
-        elif line.strip() and not line.lstrip().startswith("#"):
-            try:
-                step, loss = line.split()
-                points.append(Point(int(step), repr(float(loss))))
-            except ValueError:
-                raise ReproError(f"{path}:{number}: a golden curve has a step and a loss on each line", 2) from None
-    version = stack.pop("format", None)
-    if version != str(FORMAT) or not points:
-        cause = (
-            f"has format {version}, and this repro reads {FORMAT}; upgrade it"
-            if version and points
-            else "is not a golden curve"
-        )
-        raise ReproError(f"{path} {cause}", 2)
-    source = stack.pop("source", "log")
-    return Curve(stack, points, source)

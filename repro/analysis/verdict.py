@@ -56,6 +56,7 @@ class What(Enum):
     LENGTH = "length"
     NOT_FINITE = "not-finite"
     RANKS = "ranks"
+    TENSORS = "tensors"
     TRAININGS = "trainings"
     CURVE = "curve"
     METRIC = "metric"

@@ -126,6 +126,8 @@ def _described(found: Difference, verdict: Verdict) -> str:
         return f"the runs differ in length: {a} against {b} steps, and agree until then"
     if found.what is What.RANKS:
         return f"the runs have different ranks: {a} against {b} process(es) trained"
+    if found.what is What.TENSORS:
+        return f"the models differ in {name}, whose shape is {a} against {b}"
     if found.what is What.TRAININGS:
         return f"the runs have {a} and {b} trainings, and agree until then"
     if found.what is What.CURVE:

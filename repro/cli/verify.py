@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from repro import messages
-from repro.analysis.curves import Curve, read_curve, write_curve
+from repro.analysis.golden import Curve
+from repro.analysis.golden_file import read_curve, write_curve
 from repro.cli.parser import CANNOT_JUDGE, count
 from repro.cli.run_options import (
     add_output_options,
@@ -28,7 +29,7 @@ from repro.record.holds import holding
 from repro.targets.target import target_of
 from repro.trace.watchdog import with_watchdog
 from repro.verify.forms import lines_of, verification_document
-from repro.verify.golden import curve_to_save, verify_against
+from repro.verify.golden import curve_to_save, for_a_golden, verify_against
 from repro.verify.repeating import Verification, verify_repeat
 from repro.verify.session import Needs, Resume, Session
 from repro.verify.trials import Trial
@@ -96,8 +97,8 @@ def _verification(options: argparse.Namespace, words: list[str], trial: Trial, g
         resume = Resume(options.resume_args, options.resume_at)
         return verify_resume(Session(target, trial.probing(level="full"), Needs(resume)))
     if golden:
-        return verify_against(Session(target, replace(trial, counts_logged_steps=golden.source != "probe")), golden)
-    return verify_repeat(Session(target, trial))
+        return verify_against(Session(target, for_a_golden(trial, golden)), golden)
+    return verify_repeat(Session(target, for_a_golden(trial) if options.save else trial))
 
 
 def _verify(options: argparse.Namespace, words: list[str], command: list[str]) -> int:
@@ -117,11 +118,10 @@ def _verify(options: argparse.Namespace, words: list[str], command: list[str]) -
                 output=options.output,
                 pattern=options.pattern,
                 tensorboard=options.tensorboard,
-                counts_logged_steps=bool(options.save),
             )
             found = _verification(options, words, trial, golden)
             if options.save and found.verdict.agrees:
-                write_curve(options.save, curve_to_save(found.runs[-1], trial))
+                write_curve(options.save, curve_to_save(found, trial))
     except (ReproError, OSError) as error:
         raise ReproError(str(error), CANNOT_JUDGE) from None
     if options.save:

@@ -1,4 +1,4 @@
-"""What each smoke trainer is held to on a device, as arguments of `repro verify`."""
+"""What each smoke trainer is held to on a device, as arguments of `repro test` and `repro verify`."""
 
 from __future__ import annotations
 
@@ -72,13 +72,12 @@ def launches_to_compare(recipe: str, device: str, selection: Mapping[str, str]) 
     return own, [*smoke_run(recipe, "cpu", {}), *_OTHER_SPLIT[recipe]]
 
 
-def verify_arguments(check: str, recipe: str, device: str, selection: Mapping[str, str]) -> list[str]:
-    if check == "versus-cpu":
-        own, other = launches_to_compare(recipe, device, selection)
-        return [f"--steps={COMPARED_STEPS}", f"--versus={shlex.join(other)}", *own]
-    options = {
-        "golden": ["--probe=light", f"--against={golden_for(recipe, device)}"],
-        "determinism": [f"--steps={COMPARED_STEPS}"],
-        "resume": ["--resume", f"--steps={FIRST_SAVE[recipe] + STEPS_AFTER_A_RESUME}"],
-    }
-    return [*options[check], *smoke_run(recipe, device, selection)]
+def command_for(check: str, recipe: str, device: str, selection: Mapping[str, str]) -> tuple[str, list[str]]:
+    """Return the command of repro that makes the check, and its arguments."""
+    own = smoke_run(recipe, device, selection)
+    if check == "golden":
+        return "verify", ["--probe=light", f"--against={golden_for(recipe, device)}", *own]
+    if check == "training":
+        return "test", ["--only=trains,repeats,resumes", f"--steps={FIRST_SAVE[recipe] + STEPS_AFTER_A_RESUME}", *own]
+    own, other = launches_to_compare(recipe, device, selection)
+    return "test", ["--only=alike", f"--steps={COMPARED_STEPS}", f"--versus={shlex.join(other)}", *own]

@@ -14,11 +14,13 @@ from typing import NamedTuple
 from repro.devices.kinds import CPU, KINDS
 from repro.devices.machine import Machine
 from repro.devices.visible import visible_ids
-from repro.selftest.checks import FIRST_SAVE, obstacle_to, verify_arguments
+from repro.selftest.checks import command_for, obstacle_to
 
 # A run that is silent for so long has hung, and its stacks go into the result.
 _STALL_SECONDS, _MOST_AT_ONCE = 300, 4
-_CHECKS = ("golden", "resume", "versus-cpu")
+_CHECKS = ("golden", "training", "versus-cpu")
+# What a selftest calls each test of `repro test`.
+_NAMES = {"trains": "trains", "repeats": "determinism", "resumes": "resume", "alike": "versus-cpu"}
 
 
 class Result(NamedTuple):
@@ -38,20 +40,14 @@ def results_of(recipes: Sequence[str], device: str, machine: Machine, folder: Pa
     kind, environ = KINDS[device], machine.environ
     selection = {} if kind is CPU else {str(kind.visible_variable): (visible_ids(kind, environ) or ["0"])[0]}
 
-    def results(recipe: str, check: str) -> list[Result]:
-        result = _checked(recipe, check, device, selection, environ, folder)
-        if check != "resume":
-            return [result]
-        if result.outcome != "passed":
-            return [*results(recipe, "determinism"), result]
-        # A resume is judged only once the killed run has repeated the unbroken one.
-        told = f"two runs are identical over the {FIRST_SAVE[recipe]} steps before the checkpoint"
-        return [Result(recipe, "determinism", "passed", told), result]
-
     pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE) if kind is CPU else 1)
     try:
         usable = [recipe for recipe in recipes if not obstacles[recipe]]
-        for future in [pool.submit(results, recipe, check) for recipe in usable for check in _CHECKS]:
+        for future in [
+            pool.submit(_checked, recipe, check, device, selection, environ, folder)
+            for recipe in usable
+            for check in _CHECKS
+        ]:
             yield from future.result()
     finally:
         pool.shutdown(cancel_futures=True)
@@ -59,12 +55,13 @@ def results_of(recipes: Sequence[str], device: str, machine: Machine, folder: Pa
 
 def _checked(
     recipe: str, check: str, device: str, selection: Mapping[str, str], environ: Mapping[str, str], top: Path
-) -> Result:
+) -> list[Result]:
+    command, arguments = command_for(check, recipe, device, selection)
     (work := top / recipe / check / "work").mkdir(parents=True)
     options = ["--format=json", f"--stall-timeout={_STALL_SECONDS}"]
     with (work.parent / "log.txt").open("wb") as log:
         done = subprocess.run(
-            [sys.executable, "-m", "repro", "verify", *options, *verify_arguments(check, recipe, device, selection)],
+            [sys.executable, "-m", "repro", command, *options, *arguments],
             cwd=work,
             env={**environ, "REPRO_HOME": str(work / ".repro")},
             stdin=subprocess.DEVNULL,
@@ -73,9 +70,25 @@ def _checked(
         )
     if not done.stdout:
         last = (work.parent / "log.txt").read_text(errors="replace").splitlines()[-1:]
-        return Result(recipe, check, "failed", "".join(last) or f"repro verify ended with status {done.returncode}")
-    (work.parent / "verify.json").write_bytes(done.stdout)
+        return [Result(recipe, check, "failed", "".join(last) or f"repro ended with status {done.returncode}")]
+    (work.parent / f"{command}.json").write_bytes(done.stdout)
     found = json.loads(done.stdout)
-    if done.returncode:
-        return Result(recipe, check, "failed", "; ".join([found["message"], *found["causes"]]))
-    return Result(recipe, check, "passed", found["message"])
+    if command == "verify":
+        return [
+            Result(
+                recipe,
+                check,
+                "failed" if done.returncode else "passed",
+                "; ".join([found["message"], *found["causes"]]),
+            )
+        ]
+    # Each smoke trainer can be judged, so a test that is not has failed.
+    return [
+        Result(
+            recipe,
+            _NAMES[one["name"]],
+            "passed" if one["status"] == "passed" else "failed",
+            one["message"].replace("\n", "; "),
+        )
+        for one in found["tests"]
+    ]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from repro.analysis.rules.search import Findings, search
-from repro.analysis.verdict import Outcome, Verdict
+from repro.analysis.verdict import Outcome, Pair, Verdict
 from repro.analysis.wording import message_of
 from repro.check.findings import ERROR, ignored_in
 from repro.check.report import one_line
@@ -24,12 +25,11 @@ from repro.verify.repeating import Verification, verify_repeat
 from repro.verify.resume import verify_resume
 from repro.verify.session import Needs, Resume, Session
 from repro.verify.smoke import losses_of, steps_seen, why_untrained
-from repro.verify.trials import Trial
+from repro.verify.trials import Trial, TrialRun
 from repro.verify.versus import verify_versus
 
 # They depend on sizes that --set changes. The checks before each launch see the changed ones.
 _OF_SIZES = frozenset(("batch-size", "too-many-processes", "config-conflict", "placeholder", "value-range"))
-_CAUSES_UNDER_A_CUT = ("weights", "optimizer", "scaler", "rng")
 _STATUSES = {0: Status.PASSED, 1: Status.FAILED, 2: Status.UNDECIDED}
 
 
@@ -133,10 +133,21 @@ class Suite:
         return verify_repeat(self._session)
 
     def _repeats(self) -> Result:
-        # Where the run that was resumed shows that the trainer differs from itself later on, that counts here.
-        if self._repeat.verdict.agrees and self._session.kill and self._resume.is_about_repeating:
-            return self._of("repeats", self._resume)
-        return self._of("repeats", self._repeat)
+        """The killed run repeats only the start. The resumed one shows the rest."""
+        found = self._repeat
+        if found.verdict.agrees and self._session.kill and self._resume.is_about_repeating:
+            return self._of("repeats", self._resume._replace(verdict=replace(self._resume.verdict, pair=Pair.ANY)))
+        if found.verdict.agrees and self._session.kill and not self._resume.verdict.agrees:
+            found = verify_repeat(self._session, self._whole_repeat())
+        return self._of("repeats", found)
+
+    def _whole_repeat(self) -> TrialRun:
+        """A run that started over in place of resuming is one, unless the killed run's files have misled it."""
+        session, last = self._session, self._resume.runs[-1]
+        if self._resume.verdict.outcome is not Outcome.NO_RESUME:
+            return session.second
+        is_whole = not last.fault and session.trial.judged(session.first, last).agrees
+        return last if is_whole else session.measure(session.trial, "again")
 
     @cached_property
     def _resume(self) -> Verification:
@@ -148,13 +159,7 @@ class Suite:
             return Result(
                 "resumes", Status.UNDECIDED, "the trainer does not repeat; mend that, or pass --deterministic"
             )
-        is_seen = (found.cause or "").removesuffix("-not-restored") in (*_CAUSES_UNDER_A_CUT, "older-checkpoint")
-        is_of_the_rate = found.cause == "schedule-not-restored" and found.verdict.has_a_differing_step
-        if (
-            found.verdict.outcome is Outcome.DIFFERS
-            and self._session.first.record.probe.cuts
-            and not (is_seen or is_of_the_rate or found.is_about_repeating)
-        ):
+        if self._session.first.record.probe.cuts and _may_come_from_a_cut(found):
             why = (
                 "this may come from the loaders that were cut; pass --steps, or --set a small data set, "
                 "to test it whole"
@@ -195,3 +200,12 @@ class Suite:
                 "protection was partial, since no overlay or Landlock is in use: "
                 "a path in a program's code is not covered"
             )
+
+
+def _may_come_from_a_cut(found: Verification) -> bool:
+    """A trainer may count its position by the size of its data set. State that is seen to be lost is lost."""
+    if found.verdict.outcome is not Outcome.DIFFERS or found.is_about_repeating:
+        return False
+    if found.cause == "schedule-not-restored":
+        return not found.verdict.has_a_differing_step
+    return found.cause in ("data-not-restored", "unknown")

@@ -18,11 +18,11 @@ def details_of(found: Verification) -> Iterator[str]:
     if found.resume and found.resume.asked:
         step = f"after step {found.resume.step}, " if found.resume.step else ""
         yield f"resumed: {step}with {found.resume.asked}"
-    yield f"runs: {' '.join(run.record.id for run in found.runs)}"
 
 
 def lines_of(found: Verification) -> list[str]:
-    return list(map(printable, [message_of(found.verdict), *details_of(found)]))
+    runs = " ".join(run.record.id for run in found.runs)
+    return list(map(printable, [message_of(found.verdict), *details_of(found), f"runs: {runs}"]))
 
 
 def verification_document(found: Verification) -> dict[str, Any]:

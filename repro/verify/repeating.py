@@ -36,13 +36,14 @@ class Verification(NamedTuple):
         return self.verdict.pair is Pair.UNBROKEN
 
 
-def verify_repeat(session: Session) -> Verification:
+def verify_repeat(session: Session, second: TrialRun | None = None) -> Verification:
+    """`second` is in place of the session's own."""
     first, trial = session.first, session.trial
     if first.fault:
         return Verification(first.fault, [first])
     if (trial.names_its_curve or trial.counts_logged_steps) and not first.curve.points:
         return Verification(first.without_losses(), [first])
-    second = session.second
+    second = second or session.second
     verdict = second.fault or trial.judged(first, second)
     if verdict.outcome is Outcome.DIFFERS:
         return session.once("causes", lambda: with_causes(session, (first, second), verdict))

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from repro import messages
-from repro.analysis.curves import Curve, compare_curves, not_finite_in
+from repro.analysis.curves import compare_curves, not_finite_in
+from repro.analysis.golden import Curve
 from repro.analysis.judge import judge, why_no_losses
 from repro.analysis.verdict import Outcome, Verdict
 from repro.diagnose.failure import first_error

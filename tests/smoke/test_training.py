@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from repro.analysis.curves import FLOAT32_TOLERANCE, Curve, read_curve, tolerance_on, write_curve
+from repro.analysis.curves import FLOAT32_TOLERANCE, tolerance_on
+from repro.analysis.golden import Curve
+from repro.analysis.golden_file import read_curve, write_curve
 from repro.devices.kinds import KINDS
 from repro.metrics.extraction import points_of
 from repro.recipes import RECIPES

@@ -1,6 +1,7 @@
 """Holding a list of losses to a golden curve."""
 
-from repro.analysis.curves import Curve, compare_curves, compare_with_golden
+from repro.analysis.curves import compare_curves
+from repro.analysis.golden import Curve, compare_with_golden
 from repro.analysis.wording import message_of
 from repro.metrics.points import Point
 

@@ -58,7 +58,7 @@ def with_steps(curve: Curve, run: Run, most: int | None = None) -> Curve:
     if not (main := main_stream(run.first)) or not has_fingerprints(run.first) or run.first.probe.off:
         return curve
     hardware = run.first.provenance["hardware"]
-    drivers = {"driver": str(hardware[name]) for name in hardware if name.endswith(" driver")}
+    drivers = {name.replace(" ", "-"): hardware[name] for name in hardware if name.endswith(" driver")}
     key = {**main.kernels, **drivers, "threads": main.threads, "world": main.world, "fingerprint": main.fingerprint}
     streams = (rank.steps() for rank in ranks_of(run, main.launch))
     every = islice(zip(*streams, strict=False), min(most or MOST_STEPS, MOST_STEPS))

@@ -80,4 +80,4 @@ def command_for(check: str, recipe: str, device: str, selection: Mapping[str, st
     if check == "training":
         return "test", ["--only=trains,repeats,resumes", f"--steps={FIRST_SAVE[recipe] + STEPS_AFTER_A_RESUME}", *own]
     own, other = launches_to_compare(recipe, device, selection)
-    return "test", ["--only=alike", f"--steps={COMPARED_STEPS}", f"--versus={shlex.join(other)}", *own]
+    return "verify", [f"--steps={COMPARED_STEPS}", f"--versus={shlex.join(other)}", *own]

@@ -20,7 +20,7 @@ from repro.selftest.checks import command_for, obstacle_to
 _STALL_SECONDS, _MOST_AT_ONCE = 300, 4
 _CHECKS = ("golden", "training", "versus-cpu")
 # What a selftest calls each test of `repro test`.
-_NAMES = {"trains": "trains", "repeats": "determinism", "resumes": "resume", "alike": "versus-cpu"}
+_NAMES = {"trains": "trains", "repeats": "determinism", "resumes": "resume"}
 
 
 class Result(NamedTuple):

@@ -23,13 +23,13 @@ if "repro.smoke.pglbox" in sys.orig_argv:
 def test_one_verdict_and_one_file(project):
     need_package("paddle")
     done = succeeded(project.repro(*QUICKEST, "-o", "result.zip", env={"HF_TOKEN": "SECRET1"}))
-    assert done.stdout.splitlines()[-1] == "PASSED on cpu: all 4 checks"
+    assert done.stdout.splitlines()[-1] == "PASSED on cpu: all 5 checks"
     assert [path.name for path in project.path.iterdir()] == ["result.zip"]
     with zipfile.ZipFile(project.path / "result.zip") as archive:
         archive.extractall(project.home / "result")
     result = project.home / "result"
     checks = json.loads((result / "result.json").read_text())["checks"]
-    assert [one["check"] for one in checks] == ["golden", "determinism", "resume", "versus-cpu"]
+    assert [one["check"] for one in checks] == ["golden", "trains", "determinism", "resume", "versus-cpu"]
     assert "Frameworks" in (result / "doctor.txt").read_text()
     assert json.loads((result / "pglbox/versus-cpu/verify.json").read_text())["modules"]
     assert "pglbox" in succeeded(project.repro("show", result / "pglbox/golden/run1.zip")).stdout

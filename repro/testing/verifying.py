@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -48,8 +47,8 @@ def verdict_of(
     )
     document = json.loads(done.stdout or '{"lines": ["repro verify could not judge the run; its error is below"]}')
     lines = list(document["lines"])
-    if any(re.search(r"--(resume-a|deterministic|steps|in-place|rtol)", line) for line in lines):
-        lines.append("In a test, each such option is a keyword, as in `resume_args=...` or `deterministic=True`.")
+    if done.returncode:
+        lines.append("In a test, each option of repro is a keyword, as in `resume_args=...` or `deterministic=True`.")
     if runs := document.get("runs"):
         lines.append(f"To see a run: REPRO_HOME={shlex.quote(variables['REPRO_HOME'])} repro show {runs[-1]}")
     return Verdict(bool(done.returncode), "\n".join(lines), document)

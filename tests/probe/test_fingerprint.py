@@ -96,7 +96,8 @@ def test_a_huge_tensor_needs_little_memory_beside_it(layout):
     whole = torch.empty(2000, 50257, dtype=torch.bfloat16, device="meta")
     tensor = {"flat": whole.view(-1)[1:], "transposed": whole.T, "odd-rows": whole}[layout]
     with Largest() as largest:
-        _Adder(Torch(torch), tensor).rows_of(tensor)
+        adder = _Adder(Torch(torch), tensor)
+        adder.rows_of([adder.begin(tensor)])
     assert 0 < largest.size <= 32 << 20
 
 

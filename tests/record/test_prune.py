@@ -17,8 +17,7 @@ from tests.support.runs import listed, shown, stored, train, training_project
 # Its second start waits, so that the test can prune beside it.
 PAUSES = """
 import os, sys, time
-print("step 1 loss 0.5", "step 2 loss 0.25", sep="\\n", flush=True)
-os.makedirs("out", exist_ok=True), open("out/model.pt", "wb").write(os.urandom(64))
+print("step 1 loss 0.5", f"step 2 loss 0.{os.getpid()}", sep="\\n", flush=True)
 if len([name for name in os.listdir(sys.argv[1]) if name[0] == "2"]) > 1:
     print("waiting", flush=True)
     while os.path.exists(f"/proc/{sys.argv[2]}"):
@@ -101,7 +100,7 @@ def test_a_live_command_keeps_its_runs(project, command):
         finally:
             gate.terminate()
     assert done.stdout == "" and "still running" in done.stderr
-    assert finish(process).returncode == (1 if command == "verify" else 0)
+    assert finish(process).returncode == 1
     assert prune_all(project).stdout.count("deleted") == 2
 
 

@@ -79,7 +79,7 @@ def test_one_training_is_a_run_for_diff_and_replay(project):
     found = json.loads(project.repro("diff", "--format=json", "last:1", "last:2").stdout)
     assert [one["name"] for one in found["differences"] if not one["minor"]] == ["--lr"]
     assert "identical over 40 steps, to" in succeeded(project.repro("replay", "last:2")).stdout
-    assert "and so for 2 more training(s)" in succeeded(project.repro("replay", "last~1")).stdout
+    assert "in 3 trainings" in succeeded(project.repro("replay", "last~1")).stdout
     assert_refused(project.repro("show", "last:4"), "has 3 training(s)", status=2)
 
 

@@ -28,7 +28,8 @@ def test_drift_is_listed_and_strict_refuses(project):
     project.write("data.txt", "6")
     assert_refused(project.repro("replay", "--strict", "last"), "data.txt", "--strict")
     assert len(listed(project)["runs"]) == 1
-    assert "differ first at step 1" in succeeded(project.repro("replay", "last")).stdout
+    done = project.repro("replay", "last")
+    assert (done.returncode, "differ first at step 1" in done.stdout) == (1, True)
 
 
 def test_secrets_come_from_the_present_environment(project):

@@ -55,7 +55,7 @@ def test_a_restored_replay_has_the_old_code_and_this_folders_data(project, colle
 
 def test_workdir_says_where_the_data_lies_and_a_change_in_it_is_drift(project, colleague):
     words = ("replay", "--format=json", "--restore", "--workdir", project.path, project.home / "run.zip")
-    found = json.loads(succeeded(project.repro(*words, **colleague)).stdout)
+    found = json.loads(project.repro(*words, **colleague).stdout)
     assert ([one["name"] for one in found["drift"]], found["curves"]["verdict"]) == (["--data (data.txt)"], "differs")
 
 

@@ -24,7 +24,6 @@ _FOLLOWS_FROM_ANOTHER = (
 _KILLED = r"exitcode: (-[0-9]+)\) local_rank: ([0-9]+)"
 # The watchdog's thread prints this, and then aborts the process.
 _TIMED_OUT = r"Watchdog caught collective operation timeout"
-_OURS = r"repro: error: (no (output|step) for|the loss is not finite at)"
 _MORE = r"Last error|nccl\w+:|E[IJZ][0-9]{4}|Bootstrap :"
 _RAISED, _FATAL, _SIGNALLED, _MENTIONED, _FOLLOWS = range(5)
 
@@ -87,6 +86,7 @@ def _logged(record: Record, start: int) -> Iterator[tuple[int, int, Failure]]:
     offset, content = record.log_tail(SEARCHED_BYTES)
     offset, content = max(offset, start), content[max(0, start - offset) :]
     lines = content.split(b"\n")
+    was_stopped_by_us = record.summary["status"] == "stalled" or bool(record.summary.get("nan_step"))
     tracebacks: dict[int | None, list[str]] = {}
     for at, raw in enumerate(lines):
         rank, text = _without_its_rank(raw)
@@ -103,7 +103,7 @@ def _logged(record: Record, start: int) -> Iterator[tuple[int, int, Failure]]:
         elif re.fullmatch(_ERROR, text) or (rank in tracebacks and re.match(r"[\w.]+(: |$)", text)):
             is_fatal = rank in tracebacks or ": error: " in text
             weight = _FOLLOWS if re.search(_FOLLOWS_FROM_ANOTHER, text) else _FATAL if is_fatal else _MENTIONED
-        if weight is not None and not re.match(_OURS, text):
+        if weight is not None and not (was_stopped_by_us and text.startswith("repro: ")):
             place = record.summary["host"], record.summary.get("node_rank")
             more = [line for _, line in map(_without_its_rank, lines[at + 1 : at + 4]) if re.match(_MORE, line)]
             yield weight, offset, Failure(text, *place, rank, tracebacks.pop(rank, [])[-8:], more)

@@ -23,7 +23,7 @@ from repro.run.observer import Spread
 from repro.trace.programs import HANDS_OVER
 
 _ADVICE = "pass --in-place to run it as it is"
-# Their containers are our children, and so inherit what the kernel enforces.
+# Their containers are our children, and so inherit an overlay. Landlock forbids their mounts.
 _CONTAINERS = ("singularity", "apptainer")
 # `--best_model_path` is more often written than read.
 _RESULTS = {"best", "final", "last", "new"}
@@ -60,7 +60,7 @@ class SafeLaunches:
         command, is_partial = job.command, self._guard.level == "partial"
         for word in (command.words[0], command.trainer or ""):
             name = os.path.basename(word)
-            if name in HANDS_OVER and (is_partial or name not in _CONTAINERS) and not job.is_module:
+            if name in HANDS_OVER and (self._guard.level != "overlay" or name not in _CONTAINERS) and not job.is_module:
                 raise ReproError(f"{name} starts programs where repro cannot protect your files; {_ADVICE}", 2)
             if is_partial and name in UNFOLLOWED and not job.is_module:
                 raise ReproError(f"{name} may start launches that repro does not see; {_ADVICE}", 2)

@@ -75,6 +75,8 @@ class Options(NamedTuple):
     is_a_test: bool = False
     # The file that lists the uploads which a test run has held back.
     held_uploads: str = ""
+    # The protection refuses a rename into another folder.
+    copies_to_move: bool = False
     # A process that gives no answer may get a signal for its stack, once --stall-timeout has condemned the run.
     may_be_signalled: bool = False
     # The launch that the limit, the kill and the checkpoint are for. None is for all.

@@ -115,6 +115,9 @@ class Saves:
             time.sleep(0.1)
 
     def _open(self, path: str) -> _Save:
+        # With no steps between them, only its having been closed parts two saves over one file.
+        if any(path in one.open and not one.step for one in self._current.values()):
+            self._settle()
         save = next((one for one in self._current.values() if path in one.open), None) or self._save_for(path)
         if len(save.open) + len(save.closed) > _MOST_FILES:
             raise OSError

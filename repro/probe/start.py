@@ -39,6 +39,10 @@ def start() -> None:
         from .uploads import hold_back_uploads
 
         hold_back_uploads(probe)
+    if options.copies_to_move:
+        from .moves import copy_to_move
+
+        copy_to_move()
     if not probe.is_on:
         return
     from . import files, health, lines, parsers, steps, trackers

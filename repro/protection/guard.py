@@ -42,7 +42,9 @@ class Guard:
         # What the run starts with.
         self.workdir, self.environ = workdir, {**environ, "TMPDIR": temporary}
         self.mirror: Mirror | None = None
-        self.confines_signals = False
+        self.confines_signals = self.covers_workdir = False
+        # Landlock's first version refuses every rename into another folder.
+        self.refuses_moves = False
 
     def gaps(self) -> list[str]:
         """Return what the kernel cannot enforce here, beyond the limits of its level."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -23,6 +24,7 @@ from repro.trace.sandbox import kernel, landlock, seccomp
 
 T = TypeVar("T")
 VARIABLE = "REPRO_PROTECTION"
+_SPARE_DISK, _ROOM_FOR_CHECKPOINTS = "/var/tmp", 100 << 30
 # Starts a child for the function, and gives its exit status.
 InChild = Callable[[Callable[[], int]], int]
 
@@ -119,16 +121,17 @@ class Protected(Generic[T]):
     def _enter(self, attempt: _Attempt, guard: Guard, scratch: Path) -> None:
         if attempt.level == "overlay":
             home = os.path.realpath(self._scope.environ.get("HOME", "/"))
-            overlay.enter(scratch, self._workdir, home, guard.writable, attempt.needs_workdir)
+            guard.covers_workdir = overlay.enter(scratch, self._workdir, home, guard.writable, attempt.needs_workdir)
         elif attempt.level == "landlock":
             _restrict(guard.writable)
+            guard.refuses_moves = landlock.abi() < landlock.MOVE_ABI
         guard.confines_signals = attempt.has_own_processes or confine_signals()
 
     def _move_in(self, attempt: _Attempt, guard: Guard) -> None:
         if self._scope.tells_the_level and (gaps := guard.gaps()):
             messages.note(f"repro: this kernel cannot hold back {', or '.join(gaps)}")
         os.environ["TMPDIR"] = tempfile.tempdir = guard.environ["TMPDIR"]
-        if attempt.level != "overlay" and self._scope.needs_mirror:
+        if not guard.covers_workdir and self._scope.needs_mirror:
             try:
                 guard.move_into(Mirror(self.writes.folder, guard.writable))
             except OSError as error:
@@ -136,10 +139,9 @@ class Protected(Generic[T]):
 
     def _collect(self, scratch: Path, began: float) -> None:
         with suppress(OSError):
-            if self.level == "overlay":
-                collect_layers(overlay.layers_in(scratch), self.writes)
-            else:
-                collect_mirror(self.writes, self._workdir, began)
+            collect_mirror(self.writes, self._workdir, began)
+        with suppress(OSError):
+            collect_layers(overlay.layers_in(scratch), self.writes)
         if self.level != "partial":
             # Then it was another program that changed them.
             self.writes.harmed.clear()
@@ -150,15 +152,22 @@ def _attempts(environ: Mapping[str, str], folder: str) -> Iterator[_Attempt]:
     if wanted not in ("auto", *get_args(Level)):
         raise ReproError(f"{VARIABLE} is {environ[VARIABLE]!r}; set it to auto, {', '.join(get_args(Level))}", 2)
     # NFS and an overlay cannot hold a layer.
-    disks = (folder, "/var/tmp")
+    disks = (folder, _SPARE_DISK)
     if wanted == "auto":
-        yield from (_Attempt("overlay", disk, needs_workdir=True) for disk in disks)
+        roomy = disks if _free(_SPARE_DISK) >= min(_free(folder) // 2, _ROOM_FOR_CHECKPOINTS) else disks[:1]
+        yield from (_Attempt("overlay", disk, needs_workdir=True) for disk in roomy)
     if wanted in ("auto", "landlock"):
         yield _Attempt("landlock")
     if wanted in ("auto", "overlay"):
         yield from (_Attempt("overlay", disk) for disk in disks)
     if wanted in ("auto", "partial"):
         yield _Attempt("partial")
+
+
+def _free(folder: str) -> int:
+    with suppress(OSError):
+        return shutil.disk_usage(folder).free
+    return 0
 
 
 def _with_process_tables(attempts: Iterable[_Attempt]) -> Iterator[_Attempt]:

@@ -18,10 +18,12 @@ from repro.trace.sandbox.view import View
 
 _INDEX = "layers.json"
 _MOST_SOCKETS = 200
+# A container with a network of its own has these mounted, and does not list them.
+_OF_NVIDIA = ("/run/nvidia-persistenced/socket", "/run/nvidia-fabricmanager/socket", "/tmp/nvidia-mps/control")
 
 
-def enter(scratch: Path, workdir: str, home: str, writable: Sequence[str], needs_workdir: bool) -> None:
-    """Raises OSError where it cannot; with `needs_workdir`, also where writes in the workdir would be refused."""
+def enter(scratch: Path, workdir: str, home: str, writable: Sequence[str], needs_workdir: bool) -> bool:
+    """Return whether the workdir takes writes. Raise OSError where it cannot enter, or that is needed and false."""
     namespaces.unshare(namespaces.NEW_MOUNTS)
     # Also the root of a rootless container has only some of the machine's users.
     is_unprivileged = Path("/proc/self/uid_map").read_text().split() != ["0", "0", str(2**32 - 1)]
@@ -56,6 +58,7 @@ def enter(scratch: Path, workdir: str, home: str, writable: Sequence[str], needs
     kernel.call("mount", ".", "/", None, MOVE, None)
     os.chroot(".")
     os.chdir(workdir)
+    return is_covered
 
 
 def layers_in(scratch: Path) -> dict[str, str]:
@@ -88,7 +91,7 @@ def _sockets(writable: Sequence[str]) -> list[str]:
     found = []
     with suppress(OSError), open("/proc/net/unix", "rb") as table:
         paths = {os.fsdecode(line[line.find(b" /") + 1 : -1]) for line in table if b" /" in line}
-        for path in sorted(map(os.path.realpath, paths)):
+        for path in sorted(map(os.path.realpath, {*paths, *_OF_NVIDIA})):
             with suppress(OSError):
                 if stat.S_ISSOCK(os.stat(path).st_mode) and not is_open(path, writable):
                     found.append(path)

@@ -24,6 +24,8 @@ from typing import IO, Any, ClassVar, NamedTuple
 MOST_ENTRIES, _DEEPEST, _LARGEST_HEADER = 200_000, 100, 100 << 20
 _MOST_MEMORY_BYTES, _MOST_SECONDS, _SECONDS_OF_A_GIGABYTE = 1 << 30, 60, 120
 _BLOCK_BYTES, _LONGEST_KEPT, _LARGEST_JSON = 1 << 20, 1024, 1 << 20
+# Files of these kinds hold no date and no path of the run, so all their bytes count as one tensor.
+_BARE_WEIGHTS = (".bin", ".onnx", ".gguf", ".ubj", ".msgpack")
 
 
 class Contents(NamedTuple):
@@ -230,6 +232,8 @@ def read(path: str) -> dict[str, Any]:
             _Walk(contents, str).visit(_Unpickler(file).load())
         elif path.endswith(".json") and size <= _LARGEST_JSON:
             _Walk(contents, str).visit(json.load(file))
+        elif path.endswith(_BARE_WEIGHTS):
+            contents.add("", True, [size], digest_of(file.read))
         file.seek(0)
         return contents._asdict() if contents.tensors else {**contents._asdict(), "digest": digest_of(file.read)[:32]}
 

@@ -152,6 +152,7 @@ class LaunchObserver:
         asked = deterministic(self._options.probe) if self._options.deterministic else self._options.probe
         asked = asked._replace(is_a_test=self.is_a_test, may_be_signalled=bool(self._options.stall_timeout))
         asked = asked._replace(checks_losses=self._options.stops_on_nan)
+        asked = asked._replace(copies_to_move=bool(self._options.guard and self._options.guard.refuses_moves))
         with ExitStack() as stack:
             if self._options.resizer:
                 stack.callback(self._options.resizer.close)

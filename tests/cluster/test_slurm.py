@@ -10,7 +10,7 @@ import pytest
 from tests.support.clusters import start_slurm
 from tests.support.faulty import write_faulty
 from tests.support.project import RECORDER, assert_refused, finish, succeeded, wait_until
-from tests.support.resumable import LIGHTNING
+from tests.support.resumable import LIGHTNING, OWN_LOOP
 from tests.support.runs import all_stored, shown
 from tests.support.smoke import losses_of
 from tests.support.tools import need_package
@@ -272,3 +272,27 @@ def test_lightning_starts_its_own_ranks(slurm, project):
     project.write("train.py", f"{source}open(f'rank{{trainer.global_rank}}of{{trainer.world_size}}', 'w')")
     succeeded(slurm.run(project, *SUBMIT[:-1], "1", "--wait", sys.executable, "train.py", 0, 1))
     assert sorted(path.name for path in project.path.glob("rank*")) == ["rank0of2", "rank1of2"]
+
+
+@pytest.mark.cpu
+def test_one_process_leads_the_tests_of_a_recipe_on_two_nodes(slurm, project):
+    need_package("torch")
+    done = succeeded(slurm.run(project, *SUBMIT, "--wait", "test", "zipformer", "--smoke"))
+    assert re.findall(r"(?m)^(\w+) +PASSED", done.stdout) == ["launch", "trains", "repeats", "resumes"]
+    assert "on 2 ranks" in done.stdout
+
+
+@pytest.mark.cpu
+def test_a_state_that_only_one_node_does_not_restore_is_named_with_its_rank(slurm, project):
+    need_package("torch")
+    project.write("train.py", OWN_LOOP)
+    launch = (f"{os.path.dirname(sys.executable)}/torchrun", "train.py", "--output_dir=out", "--dropout=0.1")
+    test = ("test", "--only=resumes", "--resume-args=--init {checkpoint}")
+    done = slurm.run(project, *SUBMIT, "--wait", *test, *launch, "--fault", "rng of rank 1")
+    assert done.returncode == 1 and re.search(r"resumes +FAILED +after the resume.* rank 1", done.stdout), done.stdout
+
+
+def test_a_test_on_each_node_is_refused(slurm, project):
+    project.write("t.py")
+    done = slurm.run(project, "srun", "--nodes=2", *REPRO, "test", sys.executable, "t.py")
+    assert_refused(done, "each would decide alone", status=2)

@@ -8,8 +8,9 @@ import tempfile
 import pytest
 
 from tests.support.project import assert_refused, succeeded
-from tests.support.protection import at_level, users_files
+from tests.support.protection import LANDLOCK, at_level, refusing, users_files
 from tests.support.runs import LAUNCH, commit_all, shown, stored, train, training_project
+from tests.support.tools import need_sandbox
 
 pytestmark = pytest.mark.slow
 LOSS = "print('step 1 loss 0.5'); print('step 2 loss 0.25')\n"
@@ -197,6 +198,38 @@ def test_partial_protection_tells_of_the_harm_that_it_could_not_prevent(project)
         "verify", "train.sh", **at_level("partial")
     )
     assert "cannot prevent: big.pt" in done.stderr
+
+
+def as_if(project, change, **details):
+    """Verify on a machine that differs from this one by a patch."""
+    start = "from repro.trace.sandbox import landlock, view; import runpy"
+    source = f"{start}\n{change}\nrunpy.run_module('repro', run_name='__main__')"
+    before = users_files(project)
+    done = project.run(sys.executable, "-c", source, "verify", "train.sh", **details)
+    assert users_files(project) == before
+    return done
+
+
+def test_a_workdir_on_lustre_takes_writes_with_no_landlock(project):
+    need_sandbox("namespaces")
+    training_project(project, f"set -e; mkdir logs; {LAUNCH} > logs/train.log; cat logs/train.log")
+    lustre = f"real = view._mount_points; view._mount_points = lambda: real() | {{'{project.home}': 'lustre'}}"
+    done = succeeded(as_if(project, lustre, preexec_fn=refusing(LANDLOCK)))
+    assert "identical over 8 steps" in done.stdout and "partial" not in done.stderr
+    assert len(written(project, "train.log")) == 2
+
+
+def test_a_rename_into_another_folder_works_under_the_first_landlock(project):
+    moves = "os.makedirs('a/b'), open('a/b/kernel', 'w').write('x'), os.replace('a/b/kernel', 'a/kernel')\n"
+    with_trainer(project, f"{moves}os.rename('a', tempfile.mkdtemp(dir='.') + '/c')\n{LOSS}")
+    succeeded(as_if(project, "landlock.abi = lambda: 1", **at_level("landlock")))
+    assert [(path.parent.name, path.read_text()) for path in written(project, "kernel")] == [("c", "x")] * 2
+
+
+def test_apptainer_is_refused_under_landlock(project):
+    project.program("apptainer", "print('started')")
+    training_project(project, f"apptainer exec image.sif {LAUNCH}")
+    assert_refused(harmless(project, "landlock"), "apptainer starts programs where", status=2)
 
 
 def test_in_place_turns_it_off(project):

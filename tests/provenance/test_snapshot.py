@@ -79,7 +79,9 @@ def test_a_second_run_of_an_unchanged_project_stores_nothing_more(project):
 
 def test_a_secret_is_masked_and_a_replay_takes_it_from_the_projects_own_file(project):
     token = TOKENS["hugging face"]
-    project.write("train.py", f"KEY = '{token}'\npassword = 'hunter2'\nfor i in 1, 2: print('step', i, 'loss', len(KEY))")
+    project.write(
+        "train.py", f"KEY = '{token}'\npassword = 'hunter2'\nfor i in 1, 2: print('step', i, 'loss', len(KEY))"
+    )
     succeeded(project.repro("run", sys.executable, "train.py"))
     assert "identical" in succeeded(project.repro("replay", "--restore", "last")).stdout
     assert not [text for text in all_stored(project.path / ".repro") if token in text or "hunter2" in text]

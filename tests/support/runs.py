@@ -52,6 +52,14 @@ def verdict(project, *words, **details):
     return {**json.loads(done.stdout), "status": done.returncode}
 
 
+def report_of(project, *words, **details):
+    """What `repro test` says, with its exit status, and each test by its name."""
+    done = project.repro("test", "--format=json", *words, **details)
+    assert done.stdout, done.stderr
+    report = json.loads(done.stdout)
+    return {**report, **{one["name"]: one for one in report["tests"]}, "status": done.returncode}
+
+
 def listed(project, *options):
     return json.loads(succeeded(project.repro("runs", "--format", "json", *options)).stdout)
 

@@ -164,7 +164,7 @@ def test_the_folders_of_two_test_runs_are_no_difference(project):
         ),
         (f"{TWO_STEPS}; print('accuracy:', random.random())", "`accuracy`"),
         (f"{TWO_STEPS}; open(sys.argv[2] + '/model.bin', 'wb').write(random.randbytes(9))", "out/model.bin"),
-        (f"{TWO_STEPS}; open('model.npy', 'wb').write(random.randbytes(9))", "model.npy"),
+        (f"{TWO_STEPS}; open('model.onnx', 'wb').write(random.randbytes(9))", "model.onnx"),
     ],
 )
 def test_every_logged_number_and_saved_weight_counts(project, source, told):
@@ -180,7 +180,8 @@ def test_times_paths_and_ids_are_no_difference(project):
     ]
     saving = "import pickle; pickle.dump(sys.argv, open(sys.argv[2] + '/model.pkl', 'wb'))"
     found = of_plain(project, f"r = random.random\nfor i in 1, 2: print({', '.join(noise)}, sep='\\n')\n{saving}")
-    assert found["verdict"] == "identical" and "2 logged number(s) and 1 saved weight file(s)" in found["message"]
+    assert found["verdict"] == "identical" and "also in 2 logged results" in found["message"]
+    assert "saved-files" in found["not_compared"]
 
 
 def test_one_matching_line_is_not_enough_unless_the_weights_agree(project):

@@ -12,7 +12,7 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _WRITE_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 13, 1 << 14
 _REMOVE_AND_MAKE = sum(1 << bit for bit in range(4, 13))
 _SCOPE_SIGNALS, _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 0b10, 0b11
-TRUNCATE_ABI, SIGNAL_SCOPE_ABI = 3, 6
+MOVE_ABI, TRUNCATE_ABI, SIGNAL_SCOPE_ABI = 2, 3, 6
 
 
 def abi() -> int:
@@ -36,7 +36,7 @@ def confine_signals() -> None:
 def restrict(writable: Iterable[str], version: int, isolates: bool) -> None:
     """`isolates` also keeps signals and abstract sockets from other processes, where the kernel can."""
     on_files = _WRITE_FILE | (_TRUNCATE if version >= TRUNCATE_ABI else 0)
-    on_folders = on_files | _REMOVE_AND_MAKE | (_REFER if version >= 2 else 0)
+    on_folders = on_files | _REMOVE_AND_MAKE | (_REFER if version >= MOVE_ABI else 0)
     scopes = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if isolates and version >= SIGNAL_SCOPE_ABI else 0
     attributes = struct.pack("QQQ", on_folders, 0, scopes)
     ruleset = kernel.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)

@@ -10,11 +10,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from repro.compat.paths import is_under
 from repro.trace.sandbox import kernel
 from repro.trace.sandbox.kernel import BIND, NO_DEV, NO_EXEC, NO_SUID, READ_ONLY, RECURSIVE, REMOUNT
 
 # Each entry of a rebuilt folder costs a mount.
 _MOST_ENTRIES, _DEEPEST = 64, 4
+# An overlay on one of these is refused, or mounts and then gives stale handles.
+_NO_LOWER_LAYERS = ("lustre", "gpfs", "panfs", "dpc")
 
 
 class View:
@@ -78,6 +81,9 @@ class View:
                 kernel.call("mount", None, point, None, REMOUNT | BIND | READ_ONLY | kept, None)
 
     def overlay(self, folder: str, scratch: Path | None = None) -> bool:
+        mount = max((point for point in self._mount_points if is_under(folder, point)), key=len, default="/")
+        if self._mount_points.get(mount) in _NO_LOWER_LAYERS:
+            return False
         upper, work = (f"{scratch or self._scratch}/{next(self._numbers)}" for _ in range(2))
         os.mkdir(upper)
         os.chmod(upper, stat.S_IMODE(os.stat(folder).st_mode) | 0o700)
@@ -108,6 +114,11 @@ def _is_small(folder: str) -> bool:
         return len(list(itertools.islice(entries, _MOST_ENTRIES + 1))) <= _MOST_ENTRIES
 
 
-def _mount_points() -> list[str]:
-    fields = (line.split(b" ")[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
-    return [os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field)) for field in fields]
+def _mount_points() -> dict[str, str]:
+    """Return each with the type of its file system."""
+    lines = (line.split(b" ") for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
+    return {_unescaped(fields[4]): os.fsdecode(fields[fields.index(b"-", 6) + 1]) for fields in lines}
+
+
+def _unescaped(path: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), path))

@@ -57,7 +57,7 @@ $(VENV)/.all: $(VENV)/.torch
 # Real upstream packages for the tests. They cannot share our environment: verl needs an older
 # transformers, and torch_npu without CANN breaks `import torch`.
 RELEASES := transformers-4.45.2 transformers-4.46.3 accelerate-1.14.0 accelerate-1.15.0
-upstream: $(addprefix $(UPSTREAM)/,$(addsuffix /.installed,verl verl-0.7.1 verl-0.9.1 torch-npu kubernetes bubblewrap actionlint trackers icefall deepspeed $(RELEASES)))
+upstream: $(addprefix $(UPSTREAM)/,$(addsuffix /.installed,verl verl-0.7.1 verl-0.9.1 torch-npu kubernetes bubblewrap actionlint trackers icefall deepspeed megatron $(RELEASES)))
 
 $(UPSTREAM)/verl/.installed: tests/verl-requirements.txt
 	$(PYTHON) -m venv $(@D)
@@ -97,6 +97,10 @@ $(UPSTREAM)/deepspeed/.installed: | $(VENV)/.all
 	$(PIP_INSTALL) --upgrade --target $(@D) hjson py-cpuinfo msgpack einops pydantic
 	DS_ACCELERATOR=cpu DS_BUILD_OPS=0 $(PIP_INSTALL) --no-deps --upgrade --target $(@D) deepspeed==0.20.4
 	PYTHONDONTWRITEBYTECODE= PYTHONPATH=$(@D) DS_ACCELERATOR=cpu $(VENV)/bin/python -c 'import deepspeed'
+	touch $@
+
+$(UPSTREAM)/megatron/.installed: | $(VENV)/.torch
+	$(PIP_INSTALL) --no-deps --upgrade --target $(@D) megatron-core==0.16.1
 	touch $@
 
 $(UPSTREAM)/trackers/.installed: | $(VENV)/.torch

@@ -46,7 +46,8 @@ def printable(text: object) -> str:
 
 
 def counted(count: int, name: str) -> str:
-    return f"{count:,} {name}" if count == 1 else f"{count:,} {name}s"
+    ending = "es" if name.endswith(("s", "ch")) else "s"
+    return f"{count:,} {name}{'' if count == 1 else ending}"
 
 
 def listed(items: Sequence[str]) -> str:

@@ -13,6 +13,7 @@ SEARCHED_BYTES = 8 << 20
 _RANK = r"\[(?:rank|default)([0-9]+)\]: ?"
 _ERROR = (
     r"[\w.]*(?:Error|Exception|Interrupt)\b(?:: .*|$)|\S+: error: .*|Fatal Python error: .*|terminate called .*"
+    r"|\S*python[\d.]*: .*"
     r"|.*(?:Segmentation fault|Bus error|[oO]ut of memory|oom.kill|command not found|No such file or directory).*"
 )
 _FOLLOWS_FROM_ANOTHER = (

@@ -11,6 +11,7 @@ from repro.analysis.rules.search import Findings, search
 from repro.analysis.verdict import Outcome, Verdict
 from repro.analysis.wording import message_of
 from repro.check.findings import ignored_in
+from repro.messages import counted
 from repro.metrics.extraction import points_in
 from repro.metrics.points import Point, Points, step_count
 from repro.record.streams import ranks_of, step_count_of
@@ -50,8 +51,8 @@ def why_untrained(run: TrialRun) -> Verdict | None:
 
 def steps_seen(run: TrialRun) -> str:
     if streams := run.record.probe.streams:
-        return f"{step_count_of(run.record)} step(s), {len(streams)} process(es), seen by the probe"
-    return f"{step_count(run.curve.points)} step(s), as the log shows"
+        return f"{counted(step_count_of(run.record), 'step')} in {counted(len(streams), 'process')}, seen by the probe"
+    return f"{counted(step_count(run.curve.points), 'step')}, as the log shows"
 
 
 def _figures(run: TrialRun, points: list[Point]) -> Iterator[str]:

@@ -69,7 +69,7 @@ def test_two_recipes_each_import_their_own_neighbour(project):
 @pytest.mark.parametrize("words", ["--smoke recipes/go.py", "recipes/go.py --smoke", "recipes/go.sh --smoke"])
 def test_smoke_has_one_meaning(project, words):
     done = succeeded(project.repro("run", *words.split()))
-    assert "got --size tiny" in done.stderr and "smoke run passed: 5 step(s)" in done.stdout
+    assert "got --size tiny" in done.stderr and "smoke run passed: 5 steps" in done.stdout
     assert "trained in full" not in done.stderr
     assert "--size tiny" in succeeded(project.repro("run", "--dry-run", *words.split())).stdout
 

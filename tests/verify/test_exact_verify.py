@@ -201,7 +201,7 @@ def test_a_pattern_still_names_all_that_counts(project):
 def test_a_smoke_run_of_any_trainer(project):
     project.write("train.py", f"open('kept.pt', 'w')\n{LOOP}"), project.write("kept.pt", "precious")
     told = succeeded(project.repro("run", "--smoke", *PYTHON, "--steps", "16")).stdout
-    assert all(part in told for part in ("passed: 5 step(s)", "loss  ", "step time", "MiB"))
+    assert all(part in told for part in ("passed: 5 steps", "loss  ", "step time", "MiB"))
     assert (len(shown(project)["metrics"]), (project.path / "kept.pt").read_text()) == (5, "precious")
     assert "identical over 5 steps: each loss" in succeeded(project.repro("replay", "last")).stdout
     assert shown(project)["last_step"] == 5
@@ -215,7 +215,7 @@ def test_a_smoke_run_of_any_trainer(project):
         (
             "for i in range(1, 999): print('step', i, 'loss', 1 / i); time.sleep(0.05)",
             0,
-            "passed: 5 step(s), as the log",
+            "passed: 5 steps, as the log",
         ),
         ("pass", 2, "not judged"),
         ("raise MemoryError('no room')", 1, "MemoryError: no room"),

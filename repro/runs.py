@@ -29,7 +29,7 @@ def rows(*, tag: str | None = None, home: Home = None) -> list[dict[str, Any]]:
 
 
 def _flat(row: Row) -> dict[str, Any]:
-    last = {f"metrics.{name}": None if value is None else float(value) for name, value in row.metrics.items()}
+    last = {f"metrics.{name}": None if value is None else float(value) for name, value in row.all_metrics().items()}
     own = {f"settings.{name}": _typed(value) for name, value in row.settings().items()}
     return {**{name: row.summary[name] for name in _FIELDS}, **own, **last}
 

@@ -1,4 +1,4 @@
-"""Faults of a script's #SBATCH lines: placeholder and too-many-processes."""
+"""Faults of a script's #SBATCH lines: placeholder, ignored-directive and too-many-processes."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from repro.check.findings import Finding, found
+from repro.check.scripts import Script
 from repro.check.topology import hides_every_gpu, needs_a_device_each, process_setting, runs_on_cpu
 from repro.check.words import unfilled_part
 from repro.launch.job import Job
@@ -23,6 +24,18 @@ def placeholders(directives: Directives, path: str, cwd: str) -> Iterator[Findin
         if is_unfilled and directive.name not in _LABELS:
             message = f"#SBATCH {directive.spelling} is {value}, which is left to fill in"
             yield found("placeholder", message, at=(path, directive.line))
+
+
+def after_a_command(script: Script) -> Iterator[Finding]:
+    """sbatch reads no directive after the first command."""
+    first = script.statements[0].first_line if script.statements else len(script.lines)
+    late = [
+        number for number in script.comments if number > first and re.match(r"#SBATCH\s+-", script.lines[number - 1])
+    ]
+    if late:
+        more = f", and {len(late) - 1} more," if late[1:] else ""
+        message = f"sbatch ignores this #SBATCH line{more} after the command on line {first}"
+        yield found("ignored-directive", message, at=(script.path, late[0]))
 
 
 def too_many_processes(directives: Directives, job: Job) -> Iterator[Finding]:

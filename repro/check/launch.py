@@ -8,6 +8,7 @@ from repro.check import topology, variables, words
 from repro.check.batch_size import batch_size
 from repro.check.configs import config_faults
 from repro.check.findings import Finding
+from repro.check.pasted import pasted_text
 from repro.check.quoting import split_words
 from repro.check.shell_body import body_faults
 from repro.launch.job import Job
@@ -18,8 +19,10 @@ _WITH_VARIABLES = (topology.too_many_processes, topology.devices_ignored, topolo
 _OF_THE_JOB = (
     words.carriage_returns,
     split_words,
+    pasted_text,
     body_faults,
     config_faults,
+    topology.launcher_repeated,
     topology.rank_repeated,
     topology.loopback_master,
     topology.impossible_port,
@@ -44,6 +47,7 @@ def static_faults(
     yield from words.conflicting_flags(job, passed)
     yield from words.placeholders(job, own)
     yield from variables.typos(own, read)
+    yield from variables.of_another_device(job, own)
     yield from variables.bad_values(effective or own)
     for with_variables in _WITH_VARIABLES:
         yield from with_variables(job, effective or own)

@@ -16,6 +16,9 @@ from repro.trace.session import Event, Probe
 
 # Each costs one more trace.
 MOST_FAILED_LAUNCHES = 4
+_OPTIONS_OF_TEE = r"-[aip]+|--?|--(append|ignore-interrupts|output-error.*)"
+# A log's name may hold a setting.
+_FOR_A_TRAINER = r"(?s)--[A-Za-z].*|[+~]{0,2}[A-Za-z_][\w.@-]*=(?!.*\.(log|txt|out|err)$).*"
 
 
 def _words_at(scripts: Scripts, source: str, line: int | None) -> list[str]:
@@ -31,6 +34,16 @@ def arguments_as_commands(done: Attempt) -> Iterator[Finding]:
             message = f"bash takes {event.argv[0].partition('=')[0]} for a command, so it and all after it are lost"
             yield found("lost-arguments", message, at=(event.source, event.line))
             return
+
+
+def arguments_of_tee(done: Attempt, scripts: Scripts) -> Iterator[Finding]:
+    for event in done.of_kind("tee"):
+        words = [word for word in event.argv[1:] if not re.fullmatch(_OPTIONS_OF_TEE, word)]
+        if lost := next((word for word in words[1:] if re.fullmatch(_FOR_A_TRAINER, word)), None):
+            name = lost.partition("=")[0]
+            message = f"{name} stands after `| tee`, so it is tee that gets it"
+            finding = found("lost-arguments", message, name, fix="move `| tee` and its file behind the last argument")
+            yield scripts.place(finding, event.source, event.line)
 
 
 def missing_sources(done: Attempt, scripts: Scripts) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from repro.check import directives, script_events, script_text
 from repro.check.continuations import lost_arguments
 from repro.check.findings import WARNING, Finding, found
 from repro.check.launch import static_faults, target_variables
-from repro.check.quoting import Expansions
+from repro.check.quoting import Expansions, split_arguments
 from repro.check.report import Verdict, masked
 from repro.check.script_variables import Variables
 from repro.check.scripts import Script, Scripts
@@ -73,6 +73,7 @@ def check_script(setup: Setup, static: bool, ignored: frozenset[str]) -> Verdict
         if not any(finding.code == "lost-arguments" for finding in findings):
             findings += script_events.arguments_as_commands(done)
         findings += directives.placeholders(sbatch, main, str(done.setup.cwd))
+        findings += (one for script in own if script.path == main for one in directives.after_a_command(script))
         findings += _event_faults(done, scripts)
         findings += _traced_faults(plan, done, static, scripts, Variables(every, ran, done.setup.environ), own, sbatch)
     # The lost arguments, run as a command, are what hides the status.
@@ -83,6 +84,7 @@ def check_script(setup: Setup, static: bool, ignored: frozenset[str]) -> Verdict
 
 def _event_faults(done: Attempt, scripts: Scripts) -> Iterator[Finding]:
     yield from script_events.unfilled_folders(done, scripts)
+    yield from script_events.arguments_of_tee(done, scripts)
     yield from script_events.missing_sources(done, scripts)
     yield from script_events.missing_log_folders(done, scripts)
     yield from script_events.hidden_exit_statuses(done, scripts)
@@ -104,11 +106,11 @@ def _traced_faults(
     made = {os.path.join(event.cwd, word) for event in done.of_kind("existing") for word in event.argv[1:]}
     jobs = {launch: job_of(launch, environ) for launch in plan.launches[:MOST_LAUNCHES]}
     expansions = Expansions(own, environ, args, str(done.setup.cwd))
-    of_launches = [finding for job in jobs.values() for finding in expansions.split_values(job)]
+    of_launches = [finding for job in jobs.values() for finding in expansions.faults(job)]
     of_launches += _launch_faults(plan, done.setup, static, scripts, known.read, args, made)
     of_variables = [*known.not_exported(list(jobs.values()))] if jobs else []
     for launch, job in jobs.items():
-        unplaced = (*directives.too_many_processes(sbatch, job), *known.unset_in_body(job))
+        unplaced = (*split_arguments(job, args), *directives.too_many_processes(sbatch, job), *known.unset_in_body(job))
         of_launches += (scripts.place(finding, launch.source, launch.line) for finding in unplaced)
         of_variables += known.empty_values(job, target_variables(launch, job), bool(args))
     for finding in of_launches:

@@ -9,7 +9,7 @@ from repro.check.findings import Finding, found
 from repro.compat.numbers import as_number
 from repro.devices.kinds import KINDS
 from repro.launch.job import Job, is_loopback
-from repro.launch.launchers import PYTHON
+from repro.launch.launchers import PYTHON, SRUN, Kind
 from repro.launch.sbatch import devices_asked
 from repro.launch.settings import Setting
 
@@ -95,6 +95,22 @@ def rank_out_of_range(job: Job, variables: Mapping[str, str]) -> Iterator[Findin
         name = about.spelling if isinstance(about, Setting) else about
         message = f"{name} is {rank}, and a job of {count} {unit} has the ranks 0 to {count - 1}"
         yield found("rank-out-of-range", message, about, is_sure=is_sure)
+
+
+def launcher_repeated(job: Job) -> Iterator[Finding]:
+    """A task with devices of its own may rightly have a launcher of its own."""
+    nodes = job.srun.number(*SRUN.nodes)
+    tasks = job.srun.number(*SRUN.processes) or (nodes and (job.srun_tasks or 0) // nodes) or 1
+    starts_ranks = job.launcher.kind is Kind.RANKS and not (job.launcher.trains or job.launcher.finds_hosts)
+    if tasks > 1 and starts_ranks and job.processes != 1 and not job.srun.find("--gpus-per-task", "--gpu-bind"):
+        each = f" of {job.processes} processes each" if job.processes else ""
+        yield found(
+            "too-many-processes",
+            f"srun starts {tasks} tasks on each node, and so {tasks} times {job.launcher.name}{each}",
+            is_sure=False,
+            consequence="they share the node's devices, or the job hangs at the rendezvous",
+            fix="ask for --ntasks-per-node=1, or let srun start the trainer with no launcher",
+        )
 
 
 def rank_repeated(job: Job) -> Iterator[Finding]:

@@ -9,10 +9,23 @@ from pathlib import Path
 
 from repro.check.findings import WARNING, Finding, found
 from repro.compat.numbers import as_number
+from repro.launch.job import Job
 
 # Launchers read these, and scripts use the same names for their own variables.
 LAUNCHER_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "NPROC_PER_NODE", "NODE_RANK", "NNODES")
 _MIX_UPS = {"NPU_VISIBLE_DEVICES": "ASCEND_RT_VISIBLE_DEVICES", "GPU_VISIBLE_DEVICES": "CUDA_VISIBLE_DEVICES"}
+_NAMING_A_DEVICE = (
+    "trainer.device",
+    "--device",
+    "--backend",
+    "--dist-backend",
+    "--distributed-backend",
+    "--ddp-backend",
+)
+_FOR_CUDA_AND_NPU = (
+    ("CUDA_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES"),
+    ("NCCL_SOCKET_IFNAME", "HCCL_SOCKET_IFNAME"),
+)
 _RANGES = {
     "HCCL_CONNECT_TIMEOUT": (120, 7200),
     "HCCL_EXEC_TIMEOUT": (0, 2**31 - 1),
@@ -95,6 +108,21 @@ def _distance(a: str, b: str, limit: int) -> int:
         return max(len(a), len(b))
     rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:]), *([(a[2:], b[2:])] if a[:2] == b[1::-1] else [])]
     return 1 + min(_distance(x, y, limit - 1) for x, y in rests)
+
+
+def of_another_device(job: Job, variables: Mapping[str, str]) -> Iterator[Finding]:
+    said = {job.settings.text(name) for name in _NAMING_A_DEVICE}
+    is_npu, is_cuda = bool(said & {"npu", "hccl"}), bool(said & {"cuda"})
+    pairs = () if is_npu == is_cuda else _FOR_CUDA_AND_NPU if is_npu else (pair[::-1] for pair in _FOR_CUDA_AND_NPU)
+    for ignored, read in pairs:
+        if variables.get(ignored) and read not in variables and read not in job.environ:
+            yield found(
+                "devices-ignored",
+                f"the launch trains on {'an NPU' if is_npu else 'a GPU'}, which ignores {ignored}",
+                ignored,
+                consequence="the setting has no effect",
+                fix=f"set {read}",
+            )
 
 
 def bad_values(variables: Mapping[str, str]) -> Iterator[Finding]:

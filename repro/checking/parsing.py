@@ -16,6 +16,7 @@ from repro.errors import ReproError
 from repro.isolated.protected_run import run_protected
 from repro.isolated.safe_launches import safe_launches
 from repro.launch.job import job_of
+from repro.launch.settings import lookup_name
 from repro.metrics.logs.formats import plain_text
 from repro.plan import Launch
 from repro.probe.options import STOPPED, Options
@@ -29,6 +30,7 @@ from repro.targets.target import Target
 
 DEFAULT_SECONDS = 120
 _GRACE_SECONDS, _TAIL_BYTES = 3, 2000
+_FALSE = ("false", "0", "no", "off")
 
 
 class _Outcome(NamedTuple):
@@ -45,8 +47,9 @@ def check_parsers(target: Target, seconds: float, ignored: frozenset[str]) -> Ve
     try:
         with silence():
             outcome = _run(target, top, answers, seconds)
-        events = [event for event in events_in(str(answers), "parser") if event["event"] != "settings"]
-        findings = dict.fromkeys(finding for event in events for finding in _findings(event, outcome))
+        every = list(events_in(str(answers), "parser"))
+        events = [event for event in every if event["event"] != "settings"]
+        findings = dict.fromkeys(finding for event in every for finding in _findings(event, outcome))
         kept = [finding for finding in masked(findings, outcome.secrets) if finding.code not in ignored]
         return Verdict(target.name, kept, None if findings else _unjudged(events, outcome, answers, seconds))
     except ReproError as error:
@@ -87,7 +90,13 @@ def _findings(event: Event, outcome: _Outcome) -> Iterator[Finding]:
         yield found(
             "rejected-arguments", f"{name} rejects its arguments: {' '.join(event['message'].split())}", at=place
         )
-    elif event["ignored"]:
+    elif event["event"] == "settings":
+        switched_on = {lookup_name(own).lstrip("-") for own, value in event["values"].items() if value == "True"}
+        for one in job_of(launch, {}).settings.effective():
+            if one.argument and one.value.lower() in _FALSE and lookup_name(one.name).lstrip("-") in switched_on:
+                message = f"{one.spelling} is given {one.value}, and {name}'s parser makes it True"
+                yield found("false-is-true", message, one.spelling, at=place)
+    elif event.get("ignored"):
         yield found("ignored-arguments", f"{name}'s parser does not know {shlex.join(event['ignored'])}", at=place)
 
 
@@ -99,13 +108,12 @@ def _unjudged(events: list[Event], outcome: _Outcome, answers: Path, seconds: fl
     if not silent:
         return None
     if (answers / STOPPED).exists():
-        return f"{silent[-1]} came to its first step with no parser of argparse, transformers or Hydra, and was stopped"
+        return f"{silent[-1]} came to its first step with no parser that repro knows, and was stopped"
     if outcome.is_late:
         return f"the parser of {silent[-1]} did not answer in {seconds:g} s; --parse-timeout gives it longer"
     # A helper before the trainer may have none.
     if len(outcome.launches) in answered:
         return None
-    return (
-        f"{silent[-1]} ended before a parser of argparse, transformers or Hydra had answered"
-        + f": {outcome.last_line}" * bool(outcome.last_line)
+    return f"{silent[-1]} ended before a parser that repro knows had answered" + f": {outcome.last_line}" * bool(
+        outcome.last_line
     )

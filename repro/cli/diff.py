@@ -37,7 +37,8 @@ def main(argv: list[str]) -> int:
     split = argv.index("--") if "--" in argv else len(argv)
     options = parser.parse_args(argv[:split])
     store = caller_store()
-    if all(_is_run(store, side) for side in (options.a, options.b)):
+    sides = options.a, options.b
+    if all(_is_run(store, side) or (not os.path.isfile(side) and store.has_run_named(side)) for side in sides):
         return _diff_runs(store.find(options.a), store.find(options.b), options.format, options.rtol)
     try:
         with raising_on_stop():
@@ -86,14 +87,17 @@ def _diff_runs(a: Run, b: Run, output_format: str, rtol: float | None) -> int:
     from repro.analysis.wording import document_of, message_of
     from repro.diff.code import code_changes
     from repro.diff.evidence import of_runs
-    from repro.diff.runs import changes
+    from repro.diff.runs import changes, listed_in_another_order
     from repro.report.module_table import module_lines
+    from repro.report.speed import slowdown_of
 
     found, curves = changes(a.first, b.first), judge(a, b, rtol)
     evidence, code = of_runs(a.first, b.first), code_changes(a.first, b.first)
     has_parted = curves.difference is not None
+    found += listed_in_another_order(a.first, b.first) if has_parted else ()
+    slowdown = slowdown_of(a, b)
     if output_format == "json":
-        parts = {"differences": [one._asdict() for one in found], "curves": document_of(curves)}
+        parts = {"differences": [one._asdict() for one in found], "curves": document_of(curves), "speed": slowdown}
         messages.say(
             json.dumps({**parts, "evidence": evidence._asdict(), "code": code and code.as_document()}, indent=2)
         )
@@ -104,6 +108,8 @@ def _diff_runs(a: Run, b: Run, output_format: str, rtol: float | None) -> int:
         messages.say(
             "\n".join([*(map(str, found) if found else [verdict]), f"Losses: {printable(message_of(curves))}"])
         )
+        if slowdown:
+            messages.say(f"Speed: {slowdown}")
         for line in module_lines(curves):
             messages.say(printable(line))
         if code and any(change.kind in ("code", "config") for change in found):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 import platform
 import sys
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from repro import __version__, messages
 from repro.cli.caller import caller_environ
-from repro.cli.commands import COMMANDS
+from repro.cli.parser import Parser
 from repro.doctor.machine import Row, examine
 from repro.recipes.kit.context import Context
 
@@ -19,7 +18,7 @@ _TITLES = {"devices": "Devices", "frameworks": "Frameworks", "smoke": "With --sm
 
 
 def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser("repro doctor", description=COMMANDS["doctor"])
+    parser = Parser("doctor")
     parser.add_argument("--workdir", type=Path, default=".", help="the checkout to look for trainers in")
     parser.add_argument("--format", choices=["text", "json"], default="text")
     args = parser.parse_args(argv)

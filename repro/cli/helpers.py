@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import argparse
 from pathlib import Path
 
 import repro
 from repro import messages
-from repro.cli.commands import COMMANDS
+from repro.cli.parser import Parser
 
 
 def main(argv: list[str]) -> int:
-    argparse.ArgumentParser("repro helpers", description=COMMANDS["helpers"]).parse_args(argv)
+    Parser("helpers").parse_args(argv)
     package = Path(repro.__file__).resolve().parent
     installed = package / "shell_helpers"
     messages.say(str(installed if installed.is_dir() else package.parent / "legacy_sh/shared"))

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from repro import __version__, messages
-from repro.cli.commands import COMMANDS
+from repro.cli.commands import COMMANDS, GROUPS
 from repro.errors import ReproError, guarded
 from repro.recipes import RECIPES
 
@@ -44,7 +44,8 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def _usage() -> str:
-    lines = ["Usage: repro RECIPE [OPTIONS] [-- TRAINER_ARGS]", "       repro COMMAND [ARGS]"]
-    for title, entries in (("Recipes", RECIPES), ("Commands", COMMANDS)):
+    lines = ["Usage: repro COMMAND [ARGS]", "       repro RECIPE [OPTIONS] [-- TRAINER_ARGS]"]
+    groups = {title: {name: one.summary for name, one in group.items()} for title, group in GROUPS.items()}
+    for title, entries in {**groups, "Recipes": RECIPES}.items():
         lines += ["", f"{title}:", *(f"  {name:<15}{summary}" for name, summary in entries.items())]
-    return "\n".join([*lines, "", "Each takes --help. `repro zipformer --smoke` trains a tiny model here."])
+    return "\n".join([*lines, "", "Each takes --help. Start with `repro test python train.py`."])

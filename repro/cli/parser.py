@@ -15,7 +15,11 @@ _UNIT_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str) -> None:
-        super().__init__(f"repro {command}", description=COMMANDS[command.split()[0]], allow_abbrev=False)
+        super().__init__(f"repro {command}", description=COMMANDS[command.split()[0]].summary, allow_abbrev=False)
+        self._name = command.split()[0]
+
+    def format_help(self) -> str:
+        return f"{super().format_help()}\nExample: repro {self._name} {COMMANDS[self._name].example}".rstrip() + "\n"
 
     def add_format(self) -> None:
         self.add_argument("--format", choices=["text", "json"], default="text")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from repro.compat.numbers import as_float
 from repro.errors import ReproError
 from repro.probe.options import LEVELS, Options
 from repro.record.model import Run
-from repro.record.store import Listing, Store
+from repro.record.store import LAST, Listing, Store
 
 if TYPE_CHECKING:
     from repro.run.observer import RunOptions
@@ -53,7 +54,7 @@ def add_run_options(parser: argparse.ArgumentParser, probe: str = "light") -> No
 
 
 def _add_labels(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--name", type=_label, help="what to call the run, in `repro runs` and in place of its id")
+    parser.add_argument("--name", type=_name, help="what to call the run, in `repro runs` and in place of its id")
     parser.add_argument("--tag", type=_label, action="append", default=[], help="give it this tag; may be repeated")
 
 
@@ -61,6 +62,12 @@ def _label(text: str) -> str:
     if not 0 < len(text.strip()) <= _LONGEST_LABEL:
         raise argparse.ArgumentTypeError(f"it must have 1 to {_LONGEST_LABEL} characters")
     return text.strip()
+
+
+def _name(text: str) -> str:
+    if re.fullmatch(LAST, name := _label(text)):
+        raise argparse.ArgumentTypeError(f"{name} always means one of the newest runs; choose another name")
+    return name
 
 
 def labels_from(options: argparse.Namespace) -> dict[str, object]:

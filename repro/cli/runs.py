@@ -13,6 +13,7 @@ from typing import Any
 from repro import messages
 from repro.cli.parser import Parser, age, count
 from repro.cli.run_options import caller_store, current_listing
+from repro.errors import ReproError
 from repro.messages import printable
 from repro.metrics.rows import Row, is_higher_better, ranked, rows_of
 from repro.record.model import STATUSES
@@ -31,8 +32,11 @@ def main(argv: list[str]) -> int:
         row for run, one in summaries.items() for row in rows_of(run, one) if _fits(row.summary, options, earliest)
     ]
     if options.sort:
-        highest_first = is_higher_better(options.sort) != options.reverse
+        is_higher = options.best == "highest" if options.best else is_higher_better(options.sort)
+        highest_first = bool(is_higher) != options.reverse
         found = ranked(found, options.sort, highest_first)
+        if is_higher is None:
+            raise ReproError(f"it is not known which {options.sort} is better; add --best highest or --best lowest", 2)
     elif options.reverse:
         found.reverse()
     for problem in list(unreadable.values())[:_MOST_WARNINGS]:
@@ -59,6 +63,11 @@ def _parser() -> Parser:
     add = parser.add_argument
     add("--format", choices=["text", "json", "csv"], default="text")
     add("--sort", metavar="METRIC", help="the best first, by this metric's last value")
+    add(
+        "--best",
+        choices=["highest", "lowest"],
+        help="which value of that metric is the best, where its name does not tell",
+    )
     add("--reverse", action="store_true", help="the other way round")
     add("--metric", metavar="METRIC", action="append", default=[], help="show this one too; may be repeated")
     add("--tag", metavar="TAG", action="append", default=[], help="only runs with this tag; may be repeated")
@@ -91,3 +100,7 @@ def _print_table(rows: list[Row], options: argparse.Namespace, has_runs: bool) -
         messages.write(sys.stdout, table.as_csv(rows, metrics))
     else:
         messages.say(table.as_text(rows, metrics) if rows else f"No {'such ' * has_runs}run in {caller_store().runs}.")
+        if left_out := table.left_out_of_the_text(rows, metrics):
+            messages.note(f"Not shown: {left_out}; --format csv has them all.")
+    for row in [row for row in rows if row.run.first.summary.get("metrics_left_out")][:_MOST_WARNINGS]:
+        messages.warn(f"of {row.summary['id']}, a limit has left out {row.run.first.summary['metrics_left_out']}")

@@ -18,9 +18,10 @@ from repro.metrics.rows import find_metric, rows_of
 from repro.metrics.series import Training
 from repro.record.model import Run
 from repro.report.details import details_of
-from repro.report.findings import findings_of, speed_of
+from repro.report.findings import findings_of
 from repro.report.json_details import json_pieces
 from repro.report.plot import plot
+from repro.report.speed import speed_of
 from repro.report.text_form import describe
 
 _MOST_NAMED = 8
@@ -56,7 +57,9 @@ def main(argv: list[str]) -> int:
     else:
         body = [*_sweep(run), *_metrics(run, training, options.metric)]
         if speed:
-            body.append(f"{'speed':<11}{speed.step_seconds:.3g} s a step, {speed.data_wait:.0%} of it waiting for data")
+            body.append(f"{'speed':<11}{speed}")
+        if left_out := run.first.summary.get("metrics_left_out"):
+            body.append(f"{'not read':<11}{left_out}")
         body += (line for finding in findings for line in ("", *finding.lines()))
         messages.say(describe(details, body, list(diagnosis.lines()) if diagnosis else ()))
     return 0

@@ -41,7 +41,6 @@ _OPTIONS = {"unchanged": "base", "alike": "versus"}
 
 def parser_of_tests() -> ScriptParser:
     parser = ScriptParser("test", traces=False)
-    parser.epilog = "Example: repro test --resume-args '--resume {checkpoint}' python train.py"
     add = parser.add_argument
     add("--only", metavar="NAME[,NAME]", type=_names, help=f"make only these of {', '.join(TEST_NAMES)}")
     add("--base", metavar="REV", help="also train this git revision, and compare the two exactly")

@@ -20,17 +20,42 @@ _SMALLER = "lower the micro-batch or the sequence length, or use activation chec
 # The first that fits counts.
 CAUSES = (
     Cause(
+        "locked-memory",
+        "exception",
+        _NEVER,
+        r"ibv_\w+.{0,80}Cannot allocate memory",
+        "InfiniBand cannot lock enough memory",
+        "raise the memlock limit, with `ulimit -l unlimited` or `docker run --ulimit memlock=-1`",
+    ),
+    Cause(
+        "pinned-memory",
+        "host-memory",
+        _NEVER,
+        r"(?i)aclrtMallocHost|cudaHostAlloc|Failed to CUDA host alloc",
+        "the host has no more memory to pin",
+        "use fewer loader workers, set `pin_memory=False`, or offload less",
+    ),
+    Cause(
+        "shared-memory-gone",
+        "exception",
+        _NEVER,
+        r"attaching to shared memory segment /dev/shm.{0,120}No such file",
+        "a rank cannot find another rank's segment in /dev/shm",
+        "give the ranks of a node one /dev/shm; check that no clean-up, such as systemd's RemoveIPC, empties it",
+    ),
+    Cause(
         "device-memory",
         "device-memory",
-        r"(CUDA|NPU|HIP)( error:)? out of memory|Out of memory error on (GPU|NPU)",
-        r"CUBLAS_STATUS_ALLOC_FAILED|CUDNN_STATUS_ALLOC_FAILED",
+        r"(CUDA|NPU|HIP)( error:|\]:)? out of memory|Out of memory error on (GPU|NPU)|CUDA_ERROR_OUT_OF_MEMORY"
+        r"|Cuda failure [0-9 ]*'out of memory'|Failed to CUDA calloc",
+        r"CUBLAS_STATUS_ALLOC_FAILED|CUDNN_STATUS_ALLOC_FAILED|\bEL0004\b|\b207001\b",
         "the device's memory ran out",
         f"{_SMALLER}; check that no other process uses the device",
     ),
     Cause(
         "shared-memory",
         "shared-memory",
-        r"(?i)(</torch_\w+>|/dev/shm|shared memory).{0,120}No space left|shared memory segment /dev/shm",
+        r"(?i)(</torch_\w+>|/dev/shm|shared memory).{0,120}No space left|(creating|extend).{0,30} /dev/shm/nccl",
         r"Bus error|SIGBUS|insufficient shared memory",
         "/dev/shm is too small",
         "enlarge it with `docker run --shm-size` or `repro submit kubernetes --shared-memory`, or use fewer workers",
@@ -46,7 +71,8 @@ CAUSES = (
     Cause(
         "host-memory",
         "host-memory",
-        r"\bMemoryError\b|ArrayMemoryError|DefaultCPUAllocator: (can't allocate|not enough)|oom[-_]kill event",
+        r"\bMemoryError\b|ArrayMemoryError|DefaultCPUAllocator: (can't allocate|not enough)|oom[-_]kill event"
+        r"|killed due to (the node running low on memory|memory pressure)",
         r"Cannot allocate memory|std::bad_alloc",
         "the host's memory ran out",
         "ask for more memory, or use fewer loader workers or ranks on a node",
@@ -54,10 +80,10 @@ CAUSES = (
     Cause(
         "port-taken",
         "exception",
-        r"(?i)address already in use|EADDRINUSE",
-        _NEVER,
+        r"(?i)address already in use|EADDRINUSE|Failed to bind the IP port",
+        r"\b(EJ0003|EI0019|EI0020)\b",
         "the port is taken",
-        "choose another with --master_port, or end the job that still holds it",
+        "choose another with --master_port, or for HCCL with HCCL_IF_BASE_PORT; or end the job that still holds it",
     ),
     Cause(
         "network-interface",
@@ -79,7 +105,7 @@ CAUSES = (
         "connect-timeout",
         "exception",
         r"EI0006|Getting socket times out|client socket has timed out|[0-9]+/[0-9]+ clients joined|RendezvousTimeout",
-        r"store->get\(.*Socket Timeout",
+        r"store->get\(.*(Socket Timeout|wait timeout after)",
         "the ranks did not all connect in time",
         "check that every node has started and reaches the master. If Ascend starts slowly, raise HCCL_CONNECT_TIMEOUT",
     ),

@@ -61,7 +61,7 @@ def _of_a_node(record: Record, log_offset: int | None) -> Iterator[_Found]:
     attempt = [launch, *launch.get("restarts", ())][-1]
     for error in record.probe.errors:
         if number in (0, error.launch) and error.time >= attempt.get("time", 0):
-            message, *more = error.message.splitlines() or [""]
+            message, *more = plain_text(error.message.encode(errors="replace")).splitlines() or [""]
             # A worker's error comes inside its loader's, and a rank's inside that of `spawn`.
             message = next(
                 (line for line in reversed(more) if "Traceback (most" in error.message and re.fullmatch(_ERROR, line)),
@@ -87,7 +87,7 @@ def _logged(record: Record, start: int) -> Iterator[tuple[int, int, Failure]]:
     offset, content = record.log_tail(SEARCHED_BYTES)
     offset, content = max(offset, start), content[max(0, start - offset) :]
     lines = content.split(b"\n")
-    was_stopped_by_us = record.summary["status"] == "stalled" or bool(record.summary.get("nan_step"))
+    was_stopped_by_us = record.summary["status"] == "stalled" or record.summary.get("stopped_on_nan") is not None
     tracebacks: dict[int | None, list[str]] = {}
     for at, raw in enumerate(lines):
         rank, text = _without_its_rank(raw)

@@ -34,11 +34,40 @@ def hang(standing: Standing, absent_nodes: Sequence[int] = ()) -> Diagnosis:
     if outside:
         return found("stalled-rank", *_outside(outside, bool(waiting)))
     groups = standing.groups()
+    if explained := _skipped_pass(ranks) or _forward_pass_alone(ranks):
+        return found("collective-mismatch", *explained)
     if len({rank.place.waits_in for rank in ranks}) > 1:
         odd = _odd_group(groups)
         return found("collective-mismatch", odd[0].number, _mismatch(odd, groups), _SAME_CALLS)
     told = f"every rank waits in {ranks[0].place.doing}, so the cause is likely the network or a device"
     return found("stalled-rank", None, told, "run again with NCCL_DEBUG=INFO, and check the links between the nodes")
+
+
+def _skipped_pass(ranks: Sequence[Rank]) -> tuple[int, str, str] | None:
+    """A rank with fewer batches has not skipped one."""
+    most = max(ranks, key=lambda rank: rank.passes)
+    behind = [rank for rank in ranks if rank.passes < most.passes and 0 < most.batches <= rank.batches]
+    if not behind or len({rank.place for rank in ranks}) < 2:
+        return None
+    first = behind[0]
+    message = (
+        f"{named(rank.number for rank in behind)} skipped a backward pass: it made {first.passes} for "
+        f"{first.batches} batches, and rank {most.number} made {most.passes} for {most.batches}"
+    )
+    return first.number, message, "let all ranks skip a batch together, by an `all_reduce` of the condition"
+
+
+def _forward_pass_alone(ranks: Sequence[Rank]) -> tuple[int, str, str] | None:
+    """The others have made as many backward passes, and wait in a collective of the trainer's."""
+    inside, others = ([rank for rank in ranks if rank.is_in_ddp is wanted] for wanted in (True, False))
+    if not (inside and others) or len({rank.passes for rank in ranks}) > 1:
+        return None
+    message = (
+        f"{named(rank.number for rank in inside)} called the DDP model alone, and waits in DDP's own "
+        f"{inside[0].place.doing}, while the others wait in {others[0].place.doing}"
+    )
+    fix = f"to evaluate on one rank, call `model.module`; in training, {_SAME_CALLS}"
+    return inside[0].number, message, fix
 
 
 def _not_joined(standing: Standing, absent_nodes: Sequence[int]) -> tuple[int | None, str, str]:

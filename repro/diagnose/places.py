@@ -55,6 +55,11 @@ class Rank(NamedTuple):
     begun: int | None = None
     # Where those of its loader's workers stand that are not idle.
     workers: tuple[tuple[str, ...], ...] = ()
+    # Its backward passes, and the batches that its loaders have given.
+    passes: int = 0
+    batches: int = 0
+    # DDP's forward pass makes collectives of its own.
+    is_in_ddp: bool = False
 
 
 class Standing(NamedTuple):
@@ -153,7 +158,12 @@ def _rank(process: Process, children: Iterable[Process], workdir: str) -> Rank:
     place = _place(process, workdir)
     busy = (_worker_frames(child, workdir) for child in children if place.awaits == "loader" and _is_a_worker(child))
     workers = tuple(dict.fromkeys(filter(None, busy)))
-    return Rank(process["rank"], process["step"], place, process.get("begun", process["step"]), workers)
+    counts = process.get("passes") or 0, process.get("batches") or 0
+    is_in_ddp = _is_in(process, ("torch/nn/parallel/distributed.py",)) and any(
+        function == "_pre_forward" for *_, function in process["frames"]
+    )
+    begun = process.get("begun", process["step"])
+    return Rank(process["rank"], process["step"], place, begun, workers, *counts, is_in_ddp)
 
 
 def _worker_frames(process: Process, workdir: str) -> tuple[str, ...]:
@@ -179,6 +189,8 @@ def _place(process: Process, workdir: str) -> Place:
     called = [function for path, _, function in inner if path.endswith("distributed_c10d.py")]
     if not waits_in and called and not awaits:
         waits_in = Collective(called[-1])
+    if not waits_in and any(function == "_sync_module_buffers" for *_, function in inner):
+        waits_in = Collective("broadcast")
     unknown = (_IN_NATIVE_CODE,) if process.get("holds_the_gil") else ()
     return Place(waits_in, _shown(frames, workdir) or unknown, awaits)
 

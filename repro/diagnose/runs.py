@@ -63,8 +63,10 @@ def _nan(run: Run) -> Diagnosis | None:
     if first:
         what = _TENSORS.get(first.what, "{}").format(first.name)
         logged = [f"the loss follows at step {summary['nan_step']}"] * ((summary["nan_step"] or 0) > first.step)
-        told = f"The first value that is not finite is {what}, at step {first.step} on rank {first.rank}."
-        return Diagnosis("nan", first.rank, first.step, told, logged)
+        # A log that shows it sooner counts from 0.
+        step = first.step - (summary["nan_step"] == first.step - 1)
+        told = f"The first value that is not finite is {what}, at step {step} on rank {first.rank}."
+        return Diagnosis("nan", first.rank, step, told, logged)
     if summary["nan_step"] is None:
         return None
     fix = "run again with --probe full, which names the first tensor" if run.first.probe.streams else None

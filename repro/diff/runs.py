@@ -68,6 +68,15 @@ def changes(a: Record, b: Record) -> list[Change]:
     return ranked([*found, *withheld_changes(a.digests, b.digests, len(a.plan.launches))])
 
 
+def listed_in_another_order(a: Record, b: Record) -> Iterator[Change]:
+    """Ask it only of runs that trained differently, since a trainer that sorts the names does not mind."""
+    for folder, first in a.probe.listings.items():
+        second = b.probe.listings.get(folder)
+        if second and first.names == second.names and first.order != second.order:
+            name = f"the order in which the disk lists {folder}, whose names the trainer should sort"
+            yield Change("data", name, first.order, second.order)
+
+
 def _edits_between_launches(a: Record, b: Record, told: set[str]) -> Iterator[Change]:
     """The provenance has the code of the first launch, and the plan has each launch's configs."""
     left, right = Snapshot.of(a), Snapshot.of(b)

@@ -268,6 +268,7 @@ LAUNCHERS = (
     _BY_VARIABLES._replace(programs=("swift",), distributed_commands=("pt", "sft", "rlhf", "infer")),
     _BY_VARIABLES._replace(programs=("megatron",)),
     _BY_VARIABLES._replace(programs=("llamafactory-cli",), distributed_commands=("train",), may_start_one=True),
+    Launcher(("trl",), trains=True, distributed_commands=_words("sft dpo grpo kto rloo reward"), framework="torch"),
     Launcher(
         ("mpirun", "mpiexec", "horovodrun"),
         grammar=Grammar(

@@ -107,6 +107,7 @@ def _training(record: Record, reader: LogReader, jobs: Sequence[Job]) -> Trainin
     since = record.summary["started"]
     scalars = tensorboard.read_scalars(paths or (() if points else event_files_of(jobs, since)), since)
     training = Training(points, {**scalars.metrics, **metrics}, of_events=sorted(scalars.metrics.keys() - metrics))
+    training = training._replace(left_out=reader.left_out)
     if points:
         return training
     if scalars.points:

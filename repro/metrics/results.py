@@ -64,6 +64,7 @@ def _fields(record: Record, training: Training) -> dict[str, Any]:
     names = sorted(training.metrics, key=lambda name: not is_evaluation(name))
     last = {name: training.metrics[name].values[-1] for name in islice(names, MOST_IN_A_SUMMARY)}
     return {
+        **({"metrics_left_out": training.left_out} if training.left_out else {}),
         "curve_from": training.source,
         "last_step": last_step,
         "last_loss": points[-1].loss if points else None,

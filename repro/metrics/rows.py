@@ -12,8 +12,14 @@ from repro.messages import some
 from repro.record.model import Run
 from repro.record.sweeps import row_of, training_in
 
-_HIGHER_IS_BETTER = r"acc|top\W?[15]|f1|auc|auroc|\bm?ap\b|iou|precision|recall|bleu|rouge|reward|score|psnr|ssim|match"
-_LOWER_IS_BETTER = r"loss|err"
+_HIGHER_IS_BETTER = (
+    r"acc|top ?[0-9]|f1|auc|auroc|\bm?a[pr][0-9@]*\b|iou|precision|recall|bleu|rouge|reward|score|psnr|ssim|match|dice"
+    r"|ndcg|\bmrr|\br2\b|\breturns?\b|\bwin|success|\bhits?\b|\bpass\b|\bem\b|\bmcc\b|pearson|spearman|per sec"
+    r"|throughput|\bmfu\b"
+)
+# It wins, as in `fid_score` and `dice_loss`.
+_LOWER_IS_BETTER = r"loss|err|perplexity|distance|latency|brier"
+    r"|\b(nll|ppl|[wcde]er|fid|kid|r?mse|mae|mape|lpips|bp[bcd]|ece|runtime)\b"
 MOST_IN_A_SUMMARY = 40
 
 
@@ -32,15 +38,19 @@ class Row(NamedTuple):
         """The last value of each. The loss is as it was printed."""
         return {"loss": self.summary["last_loss"], **(self.summary["last_metrics"] or {})}
 
-    def metric(self, name: str) -> Any:
+    def all_metrics(self) -> dict[str, Any]:
         """A summary holds only the first few dozen."""
         metrics = self.metrics
-        if (own := find_metric(name, metrics)) or len(metrics) <= MOST_IN_A_SUMMARY:
-            return metrics.get(own or "")
+        if len(metrics) <= MOST_IN_A_SUMMARY:
+            return metrics
         from repro.metrics.extraction import training_of
 
         stored = training_of(self.own_run).metrics
-        return stored[own].values[-1] if (own := find_metric(name, stored)) else None
+        return metrics | {name: stored[name].values[-1] for name in stored if name not in metrics}
+
+    def metric(self, name: str) -> Any:
+        metrics = self.metrics if find_metric(name, self.metrics) else self.all_metrics()
+        return metrics.get(find_metric(name, metrics) or "")
 
     def settings(self) -> dict[str, str]:
         from repro.record.run_settings import settings_of
@@ -68,9 +78,12 @@ def find_metric(name: str, names: Iterable[str]) -> str | None:
     )
 
 
-def is_higher_better(metric: str) -> bool:
+def is_higher_better(metric: str) -> bool | None:
+    """Return None where its name does not tell."""
     words = plain_name(metric).replace("_", " ")
-    return bool(re.search(_HIGHER_IS_BETTER, words)) and not re.search(_LOWER_IS_BETTER, words)
+    if re.search(_LOWER_IS_BETTER, words):
+        return False
+    return True if re.search(_HIGHER_IS_BETTER, words) else None
 
 
 def ranked(rows: Sequence[Row], metric: str, highest_first: bool) -> list[Row]:

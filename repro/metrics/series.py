@@ -25,6 +25,8 @@ class Training(NamedTuple):
     job: int | None = None
     # The metrics that only the event files have.
     of_events: Sequence[str] = ()
+    # What a limit kept out as the log was read.
+    left_out: str = ""
 
 
 def write_trainings(folder: Path, trainings: Sequence[Training], mode: int) -> None:

@@ -25,6 +25,8 @@ _TRAINING_LOSSES = (
     "train/current_loss",  # icefall
     *("train_loss_step", "train/loss_step", "train_loss", "loss/train", "loss"),
 )
+# A group such as `losses/` also holds an entropy.
+_A_LOSS = r"(?i)loss[^/]*$|loss(es)?/(train|total)\w*$|loss[^/]*/train\w*$"
 _NOT_LOSSES = r"(?i)scale|vs samples|vs tokens"
 _RECORD_LIMIT_BYTES = 1 << 16
 _FIXED_SIZES = {1: 8, 5: 4}
@@ -67,7 +69,10 @@ def read_scalars(paths: Iterable[str], since: float = 0) -> Scalars:
                 if time >= since and (name in by_tag or len(by_tag) < _MOST_TAGS):
                     by_tag.setdefault(name, {})[step, text] = time
     loss = _training_loss({tag: len(values) for tag, values in by_tag.items()})
-    points = [Point(step, text, time=time) for (step, text), time in sorted(by_tag.pop(loss, {}).items())]
+    points = [Point(step, text, time=time) for (step, text), time in sorted(by_tag.get(loss, {}).items())]
+    # One of several losses keeps its own name too.
+    if loss.lower() in _TRAINING_LOSSES:
+        del by_tag[loss]
     last = {tag: dict(sorted((step, float(text)) for step, text in values)) for tag, values in by_tag.items()}
     metrics = {tag: Series(array("q", values), array("d", values.values())) for tag, values in last.items()}
     return Scalars(Points.of(points), metrics)
@@ -77,7 +82,7 @@ def _training_loss(counts: dict[str, int]) -> str:
     """The shortest tag is often a side loss, so the known ones come first."""
     known = next((tag for name in _TRAINING_LOSSES for tag in counts if tag.lower() == name), None)
     tags = [
-        tag for tag in counts if "loss" in tag.lower() and not is_evaluation(tag) and not re.search(_NOT_LOSSES, tag)
+        tag for tag in counts if re.search(_A_LOSS, tag) and not is_evaluation(tag) and not re.search(_NOT_LOSSES, tag)
     ]
     return known or min(tags, key=lambda tag: ("total" not in tag.lower(), -counts[tag], len(tag), tag), default="")
 

@@ -19,7 +19,7 @@ _OUTERMOST = ("<module>", "_run_module_as_main")
 # A folder stands for its files, or its folders, once so many of them have been opened.
 MOST_IN_A_FOLDER = 50
 EVENTS_LIMIT_BYTES = 4 << 20
-_MOST_REMEMBERED = 20_000
+_MOST_REMEMBERED, _MOST_LISTED = 20_000, 50
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib", "/usr/share/", "/usr/local/cuda", "/lib/", "/run/", "/bin/")
 _WRITING = os.O_WRONLY | os.O_RDWR
 # What libraries pass between processes.
@@ -33,6 +33,7 @@ class Files:
     def __init__(self, probe: Probe, health: Health) -> None:
         self._probe, self._health, self.saves = probe, health, Saves(probe, health)
         self._seen: set[tuple[str, bool]] = set()
+        self._listed: set[str] = set()
         self._counts: Counter[str] = Counter()
         self._folders: tuple[str, ...] = ()
         environments = [f"{prefix}/{part}/" for prefix in (sys.prefix, sys.base_prefix) for part in ("lib", "bin")]
@@ -63,6 +64,8 @@ class Files:
                 self.note(path, is_written)
                 if is_written and not flags & os.O_APPEND:
                     attempt(self._of_a_save, self.saves.opening, path)
+            elif event in ("os.listdir", "os.scandir"):
+                self._probe.safely(self._note_listing, arguments[0])
             elif event == "os.rename":
                 attempt(self._renaming, *arguments[:2])
             elif event in ("os.kill", "os.killpg"):
@@ -116,6 +119,15 @@ class Files:
         path = _absolute(given)
         if path and not self._is_passed(path) and "/__pycache__/" not in path:
             note(path, *more)
+
+    def _note_listing(self, given: Any) -> None:
+        """An import lists the folders of code."""
+        if len(self._listed) >= _MOST_LISTED or sys._getframe(3).f_code.co_filename.startswith("<frozen importlib"):
+            return
+        path = _absolute(given or ".")
+        if path and path not in self._listed and not self._is_passed(f"{path}/"):
+            self._listed.add(path)
+            self._probe.events.write({"event": "listed", "path": path, "name": os.path.relpath(path)})
 
     def _renaming(self, source: Any, target: Any) -> None:
         self._of_a_save(lambda path: self.saves.renaming(_absolute(source), path), target)

@@ -23,7 +23,7 @@ from .state import Probe, is_library, rank_by_variables
 # A process ignores it unless it has a handler.
 SIGNAL = _signal.SIGURG
 # The fields are those of the runner's `Beat`.
-BEAT = struct.Struct("<dqdqqqq")
+BEAT = struct.Struct("<dqdqqqqq")
 _MOST_INTERVALS, _LONGEST_MESSAGE = 21, 2000
 
 
@@ -39,7 +39,7 @@ class Health:
         self._page: Any = None
         self._intervals: deque[float] = deque(maxlen=_MOST_INTERVALS)
         self._step, self._stepped_at, self._usual, self._nan_step = 0, 0.0, 0.0, 0
-        self._begun = self._passes = 0
+        self._begun = self._passes = self._batches = 0
         self._main_thread, self._has_a_thread = get_ident(), False
 
     def path(self, ending: str, pid: int = 0) -> str:
@@ -102,7 +102,11 @@ class Health:
     def beat(self) -> None:
         if self._page is not None:
             state = self._step, self._usual, self.has_scaler, self._nan_step, max(self._begun, self._step)
-            BEAT.pack_into(self._page, 0, time.time(), *state, self._passes)
+            BEAT.pack_into(self._page, 0, time.time(), *state, self._passes, self._batches)
+
+    def note_batch(self) -> None:
+        self._batches += 1
+        self.beat()
 
     def note_backward(self, step: int) -> None:
         self._begun = step
@@ -130,7 +134,10 @@ class Health:
 
         if os.access(self._probe.options.private, os.W_OK):
             frames = _telling_frames(traceback.extract_tb(trace))
-            message = "".join(traceback.format_exception_only(kind, error)).strip()[:_LONGEST_MESSAGE]
+            lines = traceback.format_exception_only(kind, error)
+            if cause := error.__cause__:
+                lines += ["from ", *traceback.format_exception_only(type(cause), cause)]
+            message = "".join(lines).strip()[:_LONGEST_MESSAGE]
             event = {"time": time.time(), "rank": current_rank(), "message": message, "context": frames}
             self._errors.write({"event": "error", **event})
 

@@ -19,7 +19,7 @@ _MOST_SETTINGS, _LONGEST_VALUE, _DEEPEST, _MOST_PARSES = 5000, 1000, 20, 20
 # Their own parsers are not the trainer's.
 _LAUNCHERS = (
     *("torch.distributed.", "accelerate.commands.", "deepspeed.launcher.", "paddle.distributed.launch"),
-    *("horovod.runner", "ray.", "conda.", "lightning.fabric.cli", "swift.cli.main"),
+    *("horovod.runner", "ray.", "conda.", "lightning.fabric.cli", "swift.cli.main", "trl.cli"),
 )
 _PARSING = r"parse_(known_|intermixed_)?args\w*\(|hydra\.main|OmegaConf\.from_cli|fire\.Fire|app\.run\("
 _OF_TRANSFORMERS = ("parse_args_into_dataclasses", "parse_dict", "parse_json_file", "parse_yaml_file")
@@ -39,6 +39,10 @@ class Parsers:
         after_import("transformers.hf_argparser", self._transformers)
         after_import("hydra.core.utils", lambda module: wrap(module, "run_job", self._hydras_job))
         after_import("hydra._internal.hydra", lambda module: wrap(module.Hydra, "compose_config", self._composing))
+        if self._probe.options.parses_only:
+            from .other_parsers import OtherParsers
+
+            OtherParsers(self._outermost, self._answer, self._note).install(after_import)
 
     def _argparse(self, argparse: Any) -> None:
         wrap(argparse.ArgumentParser, "error", self._error)

@@ -242,6 +242,8 @@ class Update(NamedTuple):
     inputs: Inputs | None = None
     values: Values | None = None
     signs: Signs | None = None
+    # The seconds in backward passes, where a rank waits for the others.
+    backward: float = 0
 
 
 class Load(NamedTuple):

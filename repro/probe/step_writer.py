@@ -32,6 +32,7 @@ class StepWriter:
         self.detailed_steps = probe.options.detailed_steps
         # Since the last update.
         self.batches = self.passes = 0
+        self.backward_seconds = 0.0
         self.data_wait = 0.0
         self.nan_step: int | None = None
         self._first_weights = ""
@@ -94,7 +95,8 @@ class StepWriter:
             raise OverflowError(f"its stream reached {LIMIT_BYTES >> 20} MiB at step {step}")
         wait = round(self.data_wait, 5)
         update = Update(step, round(time.time(), 5), engine.rates(), self.batches, self.passes, wait)
-        self.batches, self.passes, self.data_wait = 0, 0, 0.0
+        update = update._replace(backward=round(self.backward_seconds, 4))
+        self.batches, self.passes, self.data_wait, self.backward_seconds = 0, 0, 0.0, 0.0
         if self._probe.options.is_full:
             contents = self.contents_of(framework)
             for line in contents.new_lines(engine, is_new, loaded):

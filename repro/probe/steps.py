@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import math
 import os
+import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
@@ -155,10 +156,13 @@ class Steps:
                 self._probe.safely(lambda: self.writer.contents_of(framework).add_losses(losses))
                 self.in_detail(framework, lambda details: details.before_backward(losses))
         self._backward_depth += 1
+        began = time.perf_counter()
         try:
             result = backward()
         finally:
             self._backward_depth -= 1
+            if not self._backward_depth:
+                self.writer.backward_seconds += time.perf_counter() - began
             if self.writer.details and not self._backward_depth:
                 self._probe.safely(self.writer.details.after_backward)
         if not self._backward_depth and not self._optimizers.has_had_any:
@@ -180,7 +184,7 @@ class Steps:
         self.catch_up()
         if self._probe.options.parses_only:
             self._stop_if_due()
-        self.health.beat()
+        self.health.note_batch()
         self.writer.batches += 1
         self.writer.data_wait += seconds
         if self.is_full:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +20,7 @@ from repro.record.streams import parsed
 MOST_WRITTEN, _MOST_ERRORS = 1000, 20
 _OF_A_NAN = ("launch", "rank", "step", "what", "name")
 _LAST_LINE_BYTES = 4 << 20
+_MOST_LISTINGS, _LONGEST_LISTING = 50, 2000
 Event = dict[str, Any]
 
 
@@ -57,6 +60,7 @@ def collect(
 ) -> tuple[dict[str, Any], list[Event]]:
     """And the events of the files that were read. The folder is left with one stream for each rank of a launch."""
     document, read = seen_so_far(options, secrets, real)
+    document["listings"] = dict(_listings(options.folder, read, secrets))
     document["streams"] = list(_streams(options.folder))
     for path in Path(options.folder).iterdir():
         if path.suffix != ".jsonl":
@@ -64,6 +68,17 @@ def collect(
     with suppress(OSError):
         os.rmdir(options.folder)
     return document, read
+
+
+def _listings(folder: str, read: Sequence[Event], secrets: Collection[str]) -> Iterator[tuple[str, dict[str, str]]]:
+    sources = {str(parent) for event in read for parent in Path(event["path"], "_").parents}
+    listed = {one["path"]: one["name"] for one in events_in(folder, "events") if one.get("event") == "listed"}
+    for path in islice((path for path in listed if path in sources), _MOST_LISTINGS):
+        with suppress(OSError), os.scandir(path) as entries:
+            names = [entry.name for entry in islice(entries, _LONGEST_LISTING)]
+            digests = [f"{zlib.crc32(ascii(own).encode()):08x}" for own in (sorted(names), names)]
+            is_whole = len(names) < _LONGEST_LISTING
+            yield mask_text(listed[path], secrets), {"names": digests[0] * is_whole, "order": digests[1]}
 
 
 def seen_so_far(

@@ -111,6 +111,14 @@ class Passes(NamedTuple):
     line: str | None = None
 
 
+class Listing(NamedTuple):
+    """Digests of the names in a folder that the trainer listed, and read files from."""
+
+    # Empty where it has too many to tell.
+    names: str
+    order: str
+
+
 class ProbeReport(NamedTuple):
     level: str = "off"
     processes: int = 0
@@ -142,6 +150,7 @@ class ProbeReport(NamedTuple):
     save_interval: int | None = None
     workers: Sequence[Worker] = ()
     before_a_step: Passes | None = None
+    listings: Mapping[str, Listing] = {}
 
     @property
     def is_full(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import os
 import re
 import time
@@ -17,6 +18,7 @@ from repro.record.model import Record, Run
 
 # torchrun's nodes wait this long for each other.
 _RENDEZVOUS_SECONDS = 900
+LAST = r"last(~[0-9]+)?(:[0-9]+)?"
 # In the folder of a record that is yet to be written.
 RESERVED = "reserved"
 # In the folder of a deleted record, where a trainer has left files of its own.
@@ -115,10 +117,13 @@ class Store:
         path = self.cwd / name
         if os.path.exists(path):
             return name.lower().endswith(".zip") or os.path.exists(path / "run.json")
-        return bool(re.fullmatch(r"last(~[0-9]+)?", name)) or any(_matches(one, name) for one in self._names())
+        return bool(re.fullmatch(LAST, name)) or any(_matches(one, name) for one in self._names())
 
     def has_run_named(self, name: str) -> bool:
-        return any(run.summary["name"] == self._without_training(name)[0] for run in self.listing().runs)
+        return any(run.summary["name"] in (name, self._without_training(name)[0]) for run in self.listing().runs)
+
+    def _named(self, name: str) -> Run | None:
+        return next((run for run in reversed(self.listing().runs) if run.summary["name"] == name), None)
 
     def _without_training(self, name: str) -> tuple[str, int | None]:
         match = re.fullmatch(r"(.+):([0-9]{1,6})", name)
@@ -126,12 +131,19 @@ class Store:
 
     def find(self, name: str) -> Run:
         """By an id, its start or its last part; as `last` or `last~N`; by its name or path. `:N` is a training."""
+        # A name may look like a training's number, or like a file.
+        is_ambiguous = (":" in name or "." in name) and not re.fullmatch(LAST, name) and not self._is_an_archive(name)
+        if is_ambiguous and (named := self._named(name)):
+            return named
         name, number = self._without_training(name)
         if number is None:
             return self._find(name)
         from repro.record.sweeps import training_in
 
         return training_in(self._find(name), number)
+
+    def _is_an_archive(self, name: str) -> bool:
+        return name.lower().endswith(".zip") and os.path.isfile(self.cwd / name)
 
     def _find(self, name: str) -> Run:
         path = self.cwd / name
@@ -217,4 +229,11 @@ def _joins(record: Record, group: list[Record]) -> bool:
     rank = own.get("node_rank")
     is_taken = rank is not None and any(other.summary.get("node_rank") == rank for other in group)
     in_time = own["started"] < (first.get("ended") or own["started"]) + _RENDEZVOUS_SECONDS
+    # With no scheduler's id, a node that starts after the others have failed belongs to the next try.
+    has_failed = all(
+        one.summary["status"] != "succeeded" and (one.summary.get("ended") or math.inf) < own["started"]
+        for one in group
+    )
+    if has_failed and not (own["job"].get("is_scheduled") or record.job_name):
+        return False
     return len(masters) < 2 and not is_taken and in_time and len(group) != own["job"].get("nodes")

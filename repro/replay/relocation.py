@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -92,7 +93,10 @@ class Relocation:
         if self.is_elsewhere or self.programs:
             changes = [own for change in changes for own in self._of_the_project(change)]
         changes += [EnvChange("prepend", "PATH", str(self.programs))] if self.programs else []
-        changes += (EnvChange("prepend", "PYTHONPATH", folder) for folder in self._editable_folders())
+        changes += (
+            EnvChange("prepend", "PYTHONPATH", folder)
+            for folder in (*self._import_folders(), *self._editable_folders())
+        )
         return replace(rewrite_texts(launch, self.text), argv=argv, env=tuple(changes))
 
     def _of_the_project(self, change: EnvChange) -> Iterator[EnvChange]:
@@ -103,6 +107,17 @@ class Relocation:
         own = [folder for folder in change.value.split(":") if self._root and is_under(folder, str(self._root))]
         if own and change.name.endswith("PATH"):
             yield EnvChange("prepend", change.name, ":".join(own))
+
+    def _import_folders(self) -> list[str]:
+        """The trainer may have put a folder beside the project on its path, or the folder above that."""
+        modules = [name for name in self._outside if name.endswith(".py")]
+        folders: dict[str, None] = {}
+        for folder in map(os.path.dirname, modules):
+            while f"{folder}/__init__.py" in self._outside:
+                folder = os.path.dirname(folder)
+            folders |= dict.fromkeys((os.path.dirname(folder), folder))
+        shadowing = {str(Path(name).parent) for name in modules if Path(name).stem in sys.stdlib_module_names}
+        return [str(place_of(one, self._tree)) for one in folders if self._tree and one not in shadowing]
 
     def _editable_folders(self) -> list[str]:
         """An editable install leads to the project as it is now."""

@@ -15,14 +15,14 @@ from repro.diagnose.runs import diagnosis_of
 from repro.diff.code import CodeChanges, code_changes
 from repro.diff.evidence import of_runs
 from repro.diff.runs import changes
-from repro.messages import printable
+from repro.messages import counted, listed, printable
 from repro.metrics.rows import Row, rows_of
 from repro.record.model import Run
 from repro.report.chart_data import Line, lines_of
 from repro.report.details import details_of, log_end
 from repro.report.findings import findings_of
 from repro.report.module_chart import module_chart
-from repro.report.table import metrics_shown, short, shown_settings
+from repro.report.table import metrics_shown, setting_columns, short, shown_settings
 from repro.report.text_form import duration, overview, state
 
 LOG_LINES, MOST_ROWS = 200, 200
@@ -34,7 +34,8 @@ _HINT = "Hover for values. Drag to zoom, and double-click to zoom out. A click o
 
 
 def render_html(given: Sequence[Run]) -> str:
-    rows = [row for run in given for row in rows_of(run, run.summary)][:MOST_ROWS]
+    every = [row for run in given for row in rows_of(run, run.summary)]
+    rows = every[:MOST_ROWS]
     runs, settings = [row.own_run for row in rows], [row.settings() for row in rows]
     styles = [{"label": label, **_style(index)} for index, label in enumerate(_labels(rows, settings))]
     lines = lines_of(runs)
@@ -49,6 +50,7 @@ def render_html(given: Sequence[Run]) -> str:
         f"content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{allowed}'\">",
         f"<style>{css}</style></head><body><h1>repro report</h1>",
         _table(rows, settings, styles),
+        _left_out(len(every) - len(rows), len(shown_settings(settings, None)) - _MOST_SETTINGS),
         f'<div class="charts">{_chart(lines, 0)}{_chart(lines, 1)}</div>',
         f'<div class="legend">{"".join(map(_in_the_legend, styles))}</div><p class="hint">{_HINT}</p>',
         *map(_diagnosis, given),
@@ -59,6 +61,11 @@ def render_html(given: Sequence[Run]) -> str:
         f'<script type="application/json" id="data">{data}</script><script>{script}</script>',
     ]
     return "\n".join([*parts, "</body></html>\n"])
+
+
+def _left_out(rows: int, settings: int) -> str:
+    parts = [counted(count, name) for count, name in ((rows, "more training"), (settings, "more setting")) if count > 0]
+    return f'<p class="hint">Not shown: {listed(parts)}. `repro runs --format csv` has them.</p>' if parts else ""
 
 
 def _text(value: object) -> str:
@@ -100,7 +107,7 @@ def _in_the_legend(style: Mapping[str, str]) -> str:
 
 
 def _table(rows: Sequence[Row], settings: Sequence[dict[str, str]], styles: Sequence[Mapping[str, str]]) -> str:
-    metrics, names = metrics_shown(rows, (), _MOST_EVALUATIONS), shown_settings(settings, _MOST_SETTINGS)
+    metrics, names = metrics_shown(rows, (), _MOST_EVALUATIONS), setting_columns(rows, settings, _MOST_SETTINGS)
     has_names = any(row.summary["name"] for row in rows)
     titles = ("Run", *["Name"] * has_names, "Target", "Status", "Time", "Last step", *metrics, *names)
     lines = []

@@ -9,9 +9,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from repro.launch.roles import is_bookkeeping
-from repro.messages import printable
+from repro.messages import counted, listed, printable
 from repro.metrics.points import is_evaluation
 from repro.metrics.rows import Row, plain_name
+from repro.record.model import Run
 from repro.record.run_settings import differing
 from repro.report.text_form import duration, moment, state
 
@@ -29,14 +30,32 @@ def metrics_shown(rows: Sequence[Row], asked: Sequence[str], most_evaluations: i
     return list(names.values())
 
 
-def shown_settings(settings: Sequence[dict[str, str]], most: int = _MOST_SETTINGS) -> list[str]:
+def shown_settings(settings: Sequence[dict[str, str]], most: int | None = _MOST_SETTINGS) -> list[str]:
     """Where its output goes differs between any two runs, and so do the settings of two trainers."""
     trainers = dict.fromkeys(own.get("trainer") for own in settings)
     groups = ([own for own in settings if own.get("trainer") == trainer] for trainer in trainers)
     counts, total = Counter(name for own in settings for name in own), sum(map(bool, settings))
     shared = [{name: own[name] for name in own if counts[name] == total} for own in settings]
     names = dict.fromkeys(name for group in (*groups, shared) for name in differing(group))
-    return [name for name in names if not is_bookkeeping(name)][:most]
+    # A run that crashed early lacks many, and those come last.
+    values = Counter(name for name, _ in {pair for own in settings for pair in own.items()})
+    return sorted((name for name in names if not is_bookkeeping(name)), key=lambda name: values[name] < 2)[:most]
+
+
+def setting_columns(rows: Sequence[Row], settings: Sequence[dict[str, str]], most: int = _MOST_SETTINGS) -> list[str]:
+    """What a sweep has varied is always among them."""
+    sweeps: dict[Run, list[dict[str, str]]] = {}
+    for row, own in zip(rows, settings, strict=True):
+        sweeps.setdefault(row.run, []).append(own)
+    swept = dict.fromkeys(name for group in sweeps.values() if group[1:] for name in shown_settings(group, None))
+    return list(swept | dict.fromkeys(shown_settings(settings, most)))[: max(most, len(swept))]
+
+
+def left_out_of_the_text(rows: Sequence[Row], metrics: Sequence[str]) -> str:
+    settings = list(map(_own_settings, rows))
+    hidden = set(shown_settings(settings, None)).difference(setting_columns(rows, settings))
+    more = len(metrics_shown(rows, metrics, None)) > len(metrics_shown(rows, metrics, _MOST_EVALUATIONS))
+    return listed([*[f"{counted(len(hidden), 'setting')} that differ"] * bool(hidden), *["further metrics"] * more])
 
 
 def short(value: object) -> str:
@@ -74,7 +93,11 @@ def as_text(rows: Sequence[Row], metrics: Sequence[str] = ()) -> str:
             (name.upper(), [short(row.metric(name)) for row in rows])
             for name in metrics_shown(rows, metrics, _MOST_EVALUATIONS)
         ),
-        *((name, [short(own.get(name)) for own in settings]) for name in shown_settings(settings) if name != "trainer"),
+        *(
+            (name, [short(own.get(name)) for own in settings])
+            for name in setting_columns(rows, settings)
+            if name != "trainer"
+        ),
         ("TARGET", [one["target"] for one in summaries]),
     ]
     cells = [[printable(cell or "-") for cell in (title, *own)] for title, own in columns]
@@ -97,8 +120,10 @@ def as_csv(rows: Sequence[Row], metrics: Sequence[str] = ()) -> str:
     columns["loss"] = [row.metric("loss") for row in rows]
     for name in differing(settings):
         columns[f"setting:{name}" if name in columns else name] = [own.get(name) for own in settings]
-    for name in metrics_shown(rows, metrics, None)[1:]:
-        columns[f"metric:{name}" if name in columns else name] = [row.metric(name) for row in rows]
+    every = [row.all_metrics() for row in rows]
+    values = [{plain_name(name): own[name] for name in reversed(own)} for own in every]
+    for name in metrics_shown(rows, [*metrics, *dict.fromkeys(name for own in every for name in own)], None)[1:]:
+        columns[f"metric:{name}" if name in columns else name] = [own.get(plain_name(name)) for own in values]
     text = io.StringIO()
     csv.writer(text).writerows(map(_cell, line) for line in (columns, *zip(*columns.values(), strict=True)))
     return text.getvalue()

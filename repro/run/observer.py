@@ -338,7 +338,9 @@ class LaunchObserver:
             or self._options.is_enough
             or self._options.stops_on_nan
         )
-        self._capture = Capture(logs, self.secrets, self.keep) if is_needed else None
+        self._capture = (
+            Capture(logs, self.secrets, self.keep, lambda: self.reason in ("enough", "nan")) if is_needed else None
+        )
         return self._capture
 
     def keep(self, output: bytes) -> None:

@@ -30,6 +30,7 @@ class Beat(NamedTuple):
     # The last step that has come to a backward pass.
     begun: int
     backward_passes: int = 0
+    batches: int = 0
 
 
 class Progress(NamedTuple):
@@ -138,6 +139,7 @@ def _await(condition: Callable[[], bool], seconds: float) -> None:
 def _place(process: Registered) -> dict[str, Any]:
     beat, header = process.beat(), process.header
     place = {"pid": process.pid, "launch": process.launch, "step": beat and beat.step, "begun": beat and beat.begun}
+    place |= {"passes": beat and beat.backward_passes, "batches": beat and beat.batches}
     return place | {name: header[name] for name in ("rank", "world", "parent", "is_forked")}
 
 

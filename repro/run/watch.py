@@ -124,7 +124,8 @@ class Watch:
             values = self._losses.losses_from(max(0, self._losses_seen - needed + 1))
             if any(not any(map(math.isfinite, values[at : at + needed])) for at in range(len(values) - needed + 1)):
                 points = self._losses.points()
-                step = step or next((one.step for one in points if not math.isfinite(one.value)), None)
+                logged = next((one.step for one in points if not math.isfinite(one.value)), None)
+                step = min((one for one in (step, logged) if one is not None), default=None)
             self._losses_seen = max(0, self._losses_seen - needed + 1) + len(values)
         return (
             None

@@ -199,6 +199,10 @@ def _fault(record: Record, status: int, points: Points, name: str) -> Verdict | 
     # A scaler skips a step whose loss has overflowed, and the log may show that loss.
     is_excused = record.probe.has_scaler and record.summary.get("nan_step") is None
     if (broken := not_finite_in(points)) and not is_excused:
+        # The log may show only every tenth step.
+        seen = [one.step for one in record.probe.not_finite if one.what == "loss" and one.step < (broken.step or 0)]
+        if seen and not any(stream.earlier_steps for stream in record.probe.streams):
+            broken = broken._replace(step=min(seen), label="")
         return Verdict(Outcome.NAN, extraction.source_of(record), broken, steps=step_count(points))
     if status:
         error = first_error(Run([record]))

@@ -188,7 +188,7 @@ def train(x):
     optimizer.zero_grad(), model(x)[1].backward(), optimizer.step()
 """
     project.write("train.py", START + train + LOOP)
-    assert verdict(project, "--versus", "python train.py", *PYTHON, "compiled")["verdict"] == "close"
+    assert verdict(project, "--versus", "python train.py", *PYTHON, "compiled")["status"] == 0
 
 
 def test_each_ranks_flat_shard_is_compared(project, next_port):

@@ -147,7 +147,10 @@ def test_a_path_that_may_be_an_input_stays(project, level, arguments, output):
 
 @every_level
 def test_a_replay_does_not_resume_from_what_its_run_wrote(project, level):
-    source = "print('step 1 loss', 1 + os.path.exists(sys.argv[2] + '/a'))\nos.makedirs(sys.argv[4], exist_ok=True)"
+    source = (
+        "for n in 1, 2: print('step', n, 'loss', n + os.path.exists(sys.argv[2] + "
+        "'/a'))\nos.makedirs(sys.argv[4], exist_ok=True)"
+    )
     with_trainer(project, f"{source}\nopen(sys.argv[4] + '/a', 'w')", "--load ckpt --save ckpt")
     succeeded(project.repro("run", "train.sh"))
     assert "identical" in succeeded(harmless(project, level, "replay", "last")).stdout

@@ -1,4 +1,4 @@
-"""Correct trainers that look like a silent fault, and faulty ones. Each is the end of a script that begins with START."""
+"""Correct trainers that look like a silent fault, and faulty ones. Each goes between START and END."""
 
 START = """
 import copy, os, random
@@ -43,6 +43,17 @@ model = mlp()
 average, best = copy.deepcopy(model), copy.deepcopy(model.state_dict())
 fit(model, after=lambda: [one.data.lerp_(two.data, 0.01) for one, two in zip(average.parameters(), model.parameters())])
 torch.save(best, "best.pt"), torch.save(average.state_dict(), "model.pt")
+""",
+    "an average inside the model": """
+class Task(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net, self.average = mlp(), mlp().requires_grad_(False)
+    def forward(self, x):
+        return self.net(x)
+task = Task()
+optimizer = adam(task.net.parameters())
+fit(task, optimizer, batches(1)), task.eval().net.train(), fit(task, optimizer, batches(1))
 """,
     "lora": """
 class Adapted(nn.Module):

@@ -28,6 +28,8 @@ def find(observed: Observed) -> Finding | None:
         raise NotApplicable(f"fewer than {_LEAST_UPDATES} steps had a rate above 0")
     first, idle = histories[0], observed.idle
     if idle and idle == observed.trained.keys():
+        if _has_constant_samples(observed):
+            raise NotApplicable("all samples are the same, and a contrastive loss then has no gradient")
         names = list(observed.trained)
         evidence = f"each of its {len(names)} tensors has zeros or nothing in {len(first.uses)} steps"
         return Finding(
@@ -45,6 +47,11 @@ def find(observed: Observed) -> Finding | None:
                 tensors=names,
             )
     return None
+
+
+def _has_constant_samples(observed: Observed) -> bool:
+    loaded = [one for _, one in observed.inputs_of(observed.first_rank) if one.batches]
+    return len({repr(one.samples) for one in loaded}) > 1 and len({repr(one.batches) for one in loaded}) == 1
 
 
 def _cut_off(history: History, observed: Observed) -> Iterator[str]:

@@ -16,7 +16,7 @@ _RESUME = "--resume_from_checkpoint"
 
 
 class HuggingFace(Family):
-    names = r"^(swift (pt|sft|rlhf)|llamafactory-cli train)$"
+    names = r"^(swift (pt|sft|rlhf)|llamafactory-cli train|trl (sft|dpo|grpo|kto|rloo|reward))$"
     in_source = r"\b(TrainingArguments|TrlParser)\b"
     signature = ("--per_device_train_batch_size", "--model_name_or_path", "--num_train_epochs", _RESUME)
     inputs = ("--model_name_or_path", "--train_file", "--validation_file", "--deepspeed", "--model", "--dataset")

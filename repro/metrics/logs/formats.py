@@ -10,7 +10,9 @@ from typing import NamedTuple
 from repro.errors import ReproError
 from repro.metrics.points import EVALUATION_WORD, is_evaluation
 
-LINE_LIMIT_BYTES = 1 << 14
+LINE_LIMIT_BYTES = 1 << 18
+# The loss of a longer line is looked for only so far from its ends.
+_SEARCHED_FOR_A_LOSS = 1 << 13
 NUMBER = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?|(?i:nan|inf)(?![a-zA-Z]{3}))"
 COUNT = r"[0-9]{1,12}"
 # Not the unit of a speed, as in `ms/batch 12.34`.
@@ -83,6 +85,7 @@ _RESULT = (
     r"(?i)(?:^|[_/])(?:loss|nll|acc|accuracy|top_?[15]|acc@?[15]|f1|auc|auroc|m?ap|m?iou|precision|recall|[wc]er|bleu"
     r"|rouge\w*|ppl|perplexity|reward|score|error|err|r?mse|mae|psnr|ssim|fid|exact_match)(?:_value|_epoch|/mean)?$"
 )
+_A_LOSS, _OF_A_LOSS = r"(?i)(?<![a-z])loss|loss$", r"(?i)weight|scale|coef|lambda|factor|ratio|alpha|beta|thresh"
 _COUNTS = r"(?i)(?:^|[_/])(?:steps?|iter|iteration|batch|updates?|epochs?|rank|pid|eta|v_num|info|warning|debug|line)$"
 _NOT_A_NAME = r"(?i)\.(?:py|cc|cpp)$|^(?:over|of|in|at|on|after|for|to|took)$"
 # As in loguru's `__main__:train:85`.
@@ -121,7 +124,7 @@ class Meaning(NamedTuple):
 
 
 def meaning_of(line: str) -> Meaning:
-    if not _MAY_HOLD_A_METRIC.search(line):
+    if not (_MAY_HOLD_A_METRIC.search(line) or "%|" in line):
         return Meaning([], {})
     losses = list(_losses(line)) if "loss" in line.lower() else []
     step, is_a_bar = re.search(_OWN_STEP, line), "%|" in line
@@ -130,21 +133,29 @@ def meaning_of(line: str) -> Meaning:
     pairs = [pair for pair in _PAIR.finditer(line, place.end() if place else 0) if pair.span("value") not in taken]
     prefix = "" if losses else _evaluation_prefix(line, pairs)
     metrics: dict[str, Span] = {}
+    # As a GAN's line, which has two losses and no one loss.
+    has_a_loss = bool(losses) or any(_is_a_named_loss(pair) for pair in pairs)
     for pair in pairs:
         name = re.sub(r"_value$", "", re.sub(r"\s+", "_", pair["name"]))
         is_whole = pair["value"].lstrip("+-").isdigit()
         is_stated = bool(pair["sign"]) or not is_whole
         is_result = re.search(_RESULT, name) and (is_stated and (not is_whole or step or losses))
-        is_beside_one = is_stated and (losses or (step and not is_a_bar and pair["sign"] and not is_whole))
+        is_beside_one = is_stated and (has_a_loss or ((step or is_a_bar) and pair["sign"] and not is_whole))
         if (is_result or is_beside_one) and not re.search(_COUNTS, name) and not re.search(_NOT_A_NAME, name):
             metrics.setdefault(name if is_evaluation(name) else prefix + name.lower(), pair.span("value"))
     metrics.pop("loss", None)
     return Meaning(losses, metrics, step.span("step") if step and not is_a_bar else None, is_a_bar)
 
 
+def _is_a_named_loss(pair: re.Match[str]) -> bool:
+    """A list of settings may have a loss's weight."""
+    is_a_fraction = not pair["value"].lstrip("+-").isdigit()
+    return is_a_fraction and bool(re.search(_A_LOSS, pair["name"])) and not re.search(_OF_A_LOSS, pair["name"])
+
+
 def _losses(line: str) -> Iterator[LossPlaces]:
     for row in FORMATS:
-        matches = list(re.finditer(row.pattern, line))
+        matches = _matches(re.compile(row.pattern), line)
         for match in matches:
             start = 0 if row.priority is Priority.BAR else max(0, match.start() - _BEFORE_A_MATCH)
             if not (row.is_general and _is_about_evaluation(line[start : match.end("loss")])):
@@ -154,6 +165,13 @@ def _losses(line: str) -> Iterator[LossPlaces]:
                 yield LossPlaces(row, {**{name: span for name, (span, _) in figures.items()}, **spans}, units)
         if matches:
             return
+
+
+def _matches(pattern: re.Pattern[str], line: str) -> list[re.Match[str]]:
+    if len(line) <= 2 * _SEARCHED_FOR_A_LOSS:
+        return list(pattern.finditer(line))
+    end = max(line.rfind(" ", 0, _SEARCHED_FOR_A_LOSS), 0)
+    return list(pattern.finditer(line, 0, end)) or list(pattern.finditer(line, len(line) - _SEARCHED_FOR_A_LOSS))
 
 
 def _is_about_evaluation(text: str) -> bool:

@@ -22,7 +22,7 @@ from repro.metrics.points import MOST_POINTS, MOST_VALUES, Points, Series, is_ev
 _TOKEN = re.compile(
     r"(?<![\w.])((?:[-+]?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?|-?(?:nan|inf|NaN)(?![a-zA-Z])))"
 )
-_MOST_LAYOUTS, MOST_METRICS = 20_000, 500
+_MOST_LAYOUT_BYTES, _LEAST_OF_A_LAYOUT, MOST_METRICS = 10 << 20, 500, 5000
 # Three more numbers follow a line's own.
 _LINE, _TIME, _NONE = -3, -2, -1
 Getter = Callable[[list[Any]], Any]
@@ -52,7 +52,9 @@ class LogReader:
         self._names: set[str] = set()
         self._layouts: dict[tuple[str, ...], _Layout] = {}
         self._rest, self._lines = b"", 0
-        self.is_full = False
+        self._layout_bytes, self.is_full = 0, False
+        # What a limit has kept out.
+        self.left_out = ""
 
     def feed(self, data: bytes, time: float | None = None) -> None:
         data = self._rest + data
@@ -75,12 +77,16 @@ class LogReader:
                 layout.metrics[0].extend(map(float, layout.metrics[1](numbers)))
         self._lines += len(lines)
         self.is_full = sum(map(len, self._readings.values())) >= MOST_POINTS
+        if self.is_full or not has_room:
+            self.left_out = f"the steps after {MOST_POINTS:,} losses, or after {MOST_VALUES:,} other values"
 
     def _layout(self, line: str, key: tuple[str, ...], numbers: list[Any]) -> _Layout:
         """It adds to `numbers` those that the split did not find, and is then kept for no other line."""
         meaning = log_formats.meaning_by(self._pattern, line) if self._pattern else log_formats.meaning_of(line)
         places = {match.span(): index for index, match in enumerate(_TOKEN.finditer(line))} if any(meaning[:2]) else {}
         count = len(numbers)
+        if len(line) >= LINE_LIMIT_BYTES and any(meaning[:2]):
+            self.left_out = f"the start of lines of over {LINE_LIMIT_BYTES >> 10} KiB"
 
         def place(span: Span | None) -> int:
             if span and span not in places:
@@ -99,8 +105,10 @@ class LogReader:
             and not self._pattern
             and (meaning.losses or "loss" not in line.lower() or meaning.metrics)
         ):
-            if len(self._layouts) >= _MOST_LAYOUTS:
+            self._layout_bytes += max(len(line), _LEAST_OF_A_LAYOUT)
+            if self._layout_bytes > _MOST_LAYOUT_BYTES:
                 self._layouts.clear()
+                self._layout_bytes = 0
             self._layouts[key] = layout
         return layout
 
@@ -109,6 +117,8 @@ class LogReader:
 
     def _of_metrics(self, meaning: Meaning, place: Callable[[Span | None], int]) -> tuple[array[float], Getter] | None:
         names = tuple(name for name in meaning.metrics if name in self._names or len(self._names) < MOST_METRICS)
+        if len(names) < len(meaning.metrics):
+            self.left_out = f"the metrics after the first {MOST_METRICS:,}"
         if not names or self._only_losses:
             return None
         self._names.update(names)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import itertools
 import os
+import re
 import select
 import subprocess
 import termios
@@ -22,6 +23,7 @@ _CHUNK_BYTES = 1 << 17
 _PIPE_BYTES = 1 << 20
 _CATCH_UP_SECONDS = 1
 _STDOUT, _STDERR = 1, 2
+_COMPLAINT = rb"(?m)^(?:\[rank[0-9]+\]: ?)?Traceback \(most|^W[0-9]{4} [^\n]{0,200}(?:death|closing) signal"
 
 
 class Logs(NamedTuple):
@@ -35,13 +37,17 @@ class Logs(NamedTuple):
 class Capture:
     """One program's output."""
 
-    def __init__(self, logs: Logs, secrets: Secrets, keep: Callable[[bytes], None]) -> None:
-        """`keep` gets all of it too."""
+    def __init__(
+        self, logs: Logs, secrets: Secrets, keep: Callable[[bytes], None], is_stopped_on_purpose: Callable[[], bool]
+    ) -> None:
+        """`keep` gets all of it too. The terminal is spared a launcher's complaint about a stop that we meant."""
         for log in () if logs.appends else filter(None, (logs.main, logs.errors)):
             move_aside(log)
         streams = [(_STDOUT, logs.main), *[(_STDERR, logs.errors)] * bool(logs.errors or not logs.main)]
         self._pumps = [_Pump(_pipe() if log else _like(fd), fd, secrets, keep, log) for fd, log in streams]
         self.stdout, self.stderr = self._pumps[0].writer, self._pumps[-1].writer
+        for pump in self._pumps:
+            pump.is_stopped_on_purpose = is_stopped_on_purpose
 
     def start(self) -> None:
         """Once the program has its ends."""
@@ -107,6 +113,7 @@ class _Pump(threading.Thread):
         self._reader, self.writer = ends
         self._woken, self.waker = os.pipe()
         self._is_copying = False
+        self.is_stopped_on_purpose: Callable[[], bool] = bool
         self._terminal, self._keep, self._log, self._redactor = terminal, keep, log, Redactor(secrets)
         self._log_fd = _open_log(log) if log else None
         self._destinations = [fd for fd in (self._log_fd, terminal) if fd is not None]
@@ -153,9 +160,12 @@ class _Pump(threading.Thread):
 
     def _write(self, data: bytes) -> None:
         self._keep(data)
+        complaint = self.is_stopped_on_purpose() and re.search(_COMPLAINT, data)
         for fd in tuple(self._destinations):
             try:
-                _write_all(fd, data)
+                _write_all(fd, data[: complaint.start()] if complaint and fd == self._terminal else data)
+                if complaint and fd == self._terminal:
+                    self._destinations.remove(fd)
             except OSError as error:
                 self._destinations.remove(fd)
                 if fd == self._log_fd:

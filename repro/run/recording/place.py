@@ -21,4 +21,4 @@ def place_in_job(job: Job) -> dict[str, Any]:
     allocation = [environ.get(name) for name in ("SLURM_JOB_ID", "SLURM_RESTART_COUNT")]
     key = " ".join(map(str, filter(None, (nodes, port, job.options.text(*job.launcher.rendezvous_id), *allocation))))
     named = master if master and not is_loopback(master) else None
-    return {"node_rank": rank, "job": {"key": key, "nodes": nodes, "master": named}}
+    return {"node_rank": rank, "job": {"key": key, "nodes": nodes, "master": named, "is_scheduled": any(allocation)}}

@@ -18,8 +18,10 @@ _HIGHER_IS_BETTER = (
     r"|throughput|\bmfu\b"
 )
 # It wins, as in `fid_score` and `dice_loss`.
-_LOWER_IS_BETTER = r"loss|err|perplexity|distance|latency|brier"
+_LOWER_IS_BETTER = (
+    r"loss|err|perplexity|distance|latency|brier"
     r"|\b(nll|ppl|[wcde]er|fid|kid|r?mse|mae|mape|lpips|bp[bcd]|ece|runtime)\b"
+)
 MOST_IN_A_SUMMARY = 40
 
 

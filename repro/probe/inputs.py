@@ -50,6 +50,7 @@ class InputTaker:
         self._epoch: _Epoch | None = None
         self._floats = Summary(self._framework)
         self._integers: Counter[int] = Counter()
+        self._sizes: Counter[int] = Counter()
         self._shapes: set[tuple[int, ...]] = set()
         self._digest = self._calls = self._rows = 0
 
@@ -107,6 +108,7 @@ class InputTaker:
 
     def _add_first(self, tensor: Any) -> None:
         self._rows += tensor.shape[0]
+        self._sizes[len(tensor.shape)] += self._framework.count(tensor)
         self._shapes.add(tuple(tensor.shape[1:]))
         if "float" in self._framework.number_format(tensor):
             self._floats.add(tensor)
@@ -118,6 +120,7 @@ class InputTaker:
         inputs = Inputs(
             digest=self._digest if self._calls else None,
             calls=self._calls,
+            size=max(self._sizes.values(), default=0),
             rows=self._rows,
             shapes=sorted(self._shapes),
             floats=self._floats.finished(self._sketches),

@@ -141,7 +141,7 @@ model, steps = mlp(), iter(range(1, 99))
 def average():
     for one in model.parameters() if next(steps) % 3 == 0 else ():
         dist.all_reduce(one.data), one.data.div_(2)
-fit(model, data=((x[rank::2], y[rank::2]) for x, y in batches(shuffle=False)), after=average)
+fit(model, data=((x[rank::2], y[rank::2]) for x, y in batches(shuffle=False)), after=average, loss=nn.MSELoss())
 """,
 }
 # By the code that each must get.

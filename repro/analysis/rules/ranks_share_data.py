@@ -65,5 +65,4 @@ def _sameness(pairs: Sequence[tuple[Inputs, Inputs]]) -> str | None:
 
 def _is_whole(inputs: Inputs) -> bool:
     """A trainer may load the whole batch on each rank, and slice it."""
-    given = inputs.rows * max(map(math.prod, inputs.shapes), default=0)
-    return given >= _MOST_OF_A_BATCH * sum(math.prod(batch.shapes[0]) for batch in inputs.batches if batch.shapes)
+    return inputs.size >= _MOST_OF_A_BATCH * sum(math.prod(batch.shapes[0]) for batch in inputs.batches if batch.shapes)

@@ -144,7 +144,7 @@ class Inputs(NamedTuple):
     # For "sampler", "data" and "model": the global generators that it drew on, and their states before that.
     draws: Mapping[str, Sequence[str]] = {}
     states: Mapping[str, Mapping[str, int]] = {}
-    # How many values those first tensors have. Those of another shape, such as a loss module's labels, do not add to it.
+    # How many values those first tensors have. Those with other dimensions, such as labels, do not add to it.
     size: int = 0
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from repro.analysis.golden import Curve, compare_with_golden, with_steps
-from repro.metrics.extraction import source_of
+from repro.metrics.extraction import points_in, source_of
 from repro.metrics.points import first_steps
 from repro.record.streams import step_count_of
 from repro.verify.repeating import Verification
@@ -35,6 +35,9 @@ def verify_against(session: Session, golden: Curve) -> Verification:
     if fault := run.fault or (None if run.curve.points else run.without_losses()):
         return Verification(fault, [run])
     golden, curve = golden._replace(points=first_steps(golden.points, trial.steps)), run.curve
+    # A later release may read a loss in a log in which an earlier one found none.
+    if golden.source == "probe" and (seen := points_in(run.record)):
+        curve = curve._replace(points=first_steps(seen, trial.steps))
     if golden.steps and not trial.names_its_curve:
         is_signalled = run.record.was_cut and not run.record.probe.stopped
         curve = with_steps(curve, run.run, max(1, step_count_of(run.record) - is_signalled))

@@ -90,3 +90,23 @@ def test_a_trainer_with_no_parser_is_stopped_at_its_first_step(project):
     need_package("torch")
     status, _, (unjudged,) = codes(project, "import torch\ntorch.ones(1, requires_grad=True).backward()", *PYTHON)
     assert status == 2 and "first step" in unjudged["reason"]
+
+
+def test_a_false_that_the_parser_makes_true(project):
+    source = f"{PARSER}p.add_argument('--augment', type=bool)\np.parse_args()"
+    assert [code for code, _ in codes(project, source, *PYTHON, "--augment", "False")[1]] == ["false-is-true"]
+    assert codes(project, source, *PYTHON, "--augment", "True")[:2] == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("package", "source"),
+    [
+        ("click", "@click.command()\n@click.option('--steps', type=int)\ndef main(steps): 1 / 0\nmain()"),
+        ("typer", "def main(steps: int = 1): 1 / 0\ntyper.run(main)"),
+    ],
+)
+def test_a_parser_that_is_not_argparse(project, package, source):
+    need_package(package)
+    assert codes(project, f"import {package}\n{source}", *PYTHON, "--steps=3") == (0, [], None)
+    status, ((code, message),), _ = codes(project, f"import {package}\n{source}", *PYTHON, "--stpes=3")
+    assert (status, code, "--stpes" in message) == (1, "rejected-arguments", True)

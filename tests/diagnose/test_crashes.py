@@ -1,6 +1,7 @@
 """The cause of a crash, and the first value that is not finite."""
 
 import json
+import re
 
 import pytest
 
@@ -190,3 +191,39 @@ def test_a_step_that_a_scaler_skips_is_no_fault(project):
     need_package("torch"), project.write("train.py", OVERFLOWS)
     succeeded(project.repro("run", "--probe=full", "--stop-on-nan", *PYTHON, "scaler"))
     assert shown(project)["diagnosis"] is None
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        ("RuntimeError('Call to ibv_reg_mr failed with error Cannot allocate memory')", "locked-memory"),
+        (
+            "RuntimeError('attaching to shared memory segment /dev/shm/nccl-A, error: No such file')",
+            "shared-memory-gone",
+        ),
+        ("RuntimeError('no backend') from ImportError('libhccl.so: cannot open shared object')", "cann-not-sourced"),
+        ("RuntimeError(\"Cuda failure 2 'out of memory'\")", "device-memory"),
+        ("RuntimeError('Triton Error [CUDA]: out of memory')", "device-memory"),
+        ("RuntimeError('EL0004: Failed to allocate memory')", "device-memory"),
+        ("RuntimeError('aclrtMallocHost failed, error code is 207001')", "pinned-memory"),
+        ("RuntimeError(\"store->get('0') got error: wait timeout after 600000ms\")", "connect-timeout"),
+        ("RuntimeError('EI0019')", "port-taken"),
+        ("RuntimeError('Task was killed due to the node running low on memory')", "host-memory"),
+    ],
+    ids=lambda value: value if len(value) < 20 else "",
+)
+def test_the_errors_of_devices_and_their_libraries(project, error, cause):
+    assert crashed(project, f"raise {error}")["cause"] == cause
+
+
+@pytest.mark.cpu
+def test_one_event_has_one_step_number(project):
+    loop = (
+        "for step in range(5):\n  loss = weight.sum() / (step != 2); loss.backward(); print('step', step, "
+        "'loss', loss.item())"
+    )
+    project.write(
+        "train.py", f"import torch\nweight = torch.nn.Linear(1, 1)(torch.ones(1)).detach().requires_grad_()\n{loop}"
+    )
+    done = project.repro("run", "--smoke", *PYTHON)
+    assert set(re.findall(r"at step (\d+)", done.stdout + done.stderr)) == {"2"}

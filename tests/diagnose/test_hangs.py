@@ -12,7 +12,7 @@ from tests.support.faulty import write_faulty
 from tests.support.project import assert_refused, finish, succeeded, wait_until
 from tests.support.runs import shown
 from tests.support.tools import need_package
-from tests.support.trainers import PYTHON
+from tests.support.trainers import PYTHON, ranks
 
 STALL = ("run", "--stall-timeout", "4", "--grace", "1")
 
@@ -183,3 +183,30 @@ def test_one_answer_for_the_nodes_of_a_large_job(odd, code, rank, told):
     found = hang(standing([([*filter(None, processes[at : at + 8])], "/work") for at in range(0, 1024, 8)]))
     assert (found.code, found.rank) == (code, rank)
     assert told in found.message and len(found.evidence) <= 2
+
+
+ON_TWO_RANKS = """
+import sys, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(torch.nn.Linear(4, 2), torch.nn.BatchNorm1d(2)))
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for step, x in enumerate(torch.utils.data.DataLoader(torch.randn(40, 4), 8)):
+    loss = model(x).sum()
+    if (sys.argv[1], rank, step) != ("skips", 1, 4):
+        loss.backward(), optimizer.step()
+if (sys.argv[1], rank) == ("evaluates", 0):
+    model(x)
+dist.barrier()
+"""
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    ("fault", "told"),
+    [("skips", "Rank 1 skipped a backward pass: it made 4 for 5"), ("evaluates", "Rank 0 called the DDP model alone")],
+)
+def test_a_hang_is_explained_by_what_each_rank_did(project, next_port, fault, told):
+    project.write("train.py", ON_TWO_RANKS)
+    assert project.repro("run", "--stall-timeout=8", "--grace=1", *ranks(2, next_port()), fault).returncode == 124
+    assert told in shown(project)["diagnosis"]["message"]

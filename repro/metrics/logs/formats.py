@@ -36,6 +36,8 @@ class Priority(IntEnum):
     BAR = 1
     # A mean over a part of the training data, or over an epoch.
     MEANS = 2
+    # Its count may be of samples, so its steps are numbered by position.
+    UNNUMBERED = 3
 
 
 class Format(NamedTuple):
@@ -74,6 +76,10 @@ FORMATS = (
         is_general=True,
         counts_epochs=True,
     ),
+    Format("timm", rf"Train: {_EPOCH} \[ *{_OF_ALL} .{{0,20}}?Loss: +{_LOSS}"),
+    Format(
+        "unnumbered", rf"(?i)epoch.{{0,12}}\[ *[0-9]+/[0-9]+.{{0,300}}?{_LOSS_WORD}{_LOSS}", Priority.UNNUMBERED, True
+    ),
 )
 # The names of a point's other figures, each with its unit.
 _FIGURES = {
@@ -94,7 +100,7 @@ _NAME = r"[A-Za-z][\w/@.-]*(?:\([^() ]{1,8}\))?"
 _PAIR = re.compile(
     rf"(?<![\w.])(?P<name>{_NAME}(?: (?:{_NAME}|\(\w{{1,4}}\))){{0,4}}?)"
     rf"(?:['\"]?(?P<sign> ?[:=]) *(?:tensor\(|np\.float[0-9]+\(|['\"])?| +)"
-    rf"(?P<value>{NUMBER})(?![0-9]|[:/.-][0-9]|,[0-9]{{3}})"
+    rf"(?!INFO|[Ii]nfo)(?P<value>{NUMBER})(?![0-9]|[:/.-][0-9]|,[0-9]{{3}})"
 )
 _MAY_HOLD_A_METRIC = re.compile(
     r"(?i)loss|step|iter|epoch|val|test|dev|acc|top|f1|auc|map|iou|precision|recall|[wc]er|bleu|rouge|ppl|perplexity"
@@ -124,6 +130,8 @@ class Meaning(NamedTuple):
 
 
 def meaning_of(line: str) -> Meaning:
+    if row := re.fullmatch(rf"\| +([A-Za-z][\w/]*) +\| +({NUMBER}) +\|", line):
+        return Meaning([], {"logged_loss" if row[1] == "loss" else row[1]: row.span(2)})
     if not (_MAY_HOLD_A_METRIC.search(line) or "%|" in line):
         return Meaning([], {})
     losses = list(_losses(line)) if "loss" in line.lower() else []
@@ -131,7 +139,8 @@ def meaning_of(line: str) -> Meaning:
     taken = {span for one in losses for name, span in one.spans.items() if name not in _FIGURES}
     place = re.search(_LOGGER_PLACE, line)
     pairs = [pair for pair in _PAIR.finditer(line, place.end() if place else 0) if pair.span("value") not in taken]
-    prefix = "" if losses else _evaluation_prefix(line, pairs)
+    is_of_training = losses or any(re.search(r"(?i)loss.train|train.loss", pair["name"]) for pair in pairs)
+    prefix = "" if is_of_training else _evaluation_prefix(line, pairs)
     metrics: dict[str, Span] = {}
     # As a GAN's line, which has two losses and no one loss.
     has_a_loss = bool(losses) or any(_is_a_named_loss(pair) for pair in pairs)

@@ -33,7 +33,7 @@ lint: $(VENV)/.all
 type: $(VENV)/.all
 	$(VENV)/bin/mypy
 
-benchmark: $(VENV)/.torch
+benchmark: $(VENV)/.all
 	$(VENV)/bin/python benchmarks/dry_run.py
 	$(VENV)/bin/python benchmarks/log_streaming.py
 	$(VENV)/bin/python benchmarks/listing.py
@@ -42,6 +42,9 @@ benchmark: $(VENV)/.torch
 	$(VENV)/bin/python benchmarks/long_runs.py
 	$(VENV)/bin/python benchmarks/grouping.py
 	$(VENV)/bin/python benchmarks/checks.py
+	$(VENV)/bin/python benchmarks/suite.py
+	$(VENV)/bin/python benchmarks/saved_files.py
+	$(VENV)/bin/python benchmarks/commands.py
 
 $(VENV)/.torch: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -48,6 +48,7 @@ _OTHER_OUTPUTS = {("default", "local", "dir"), ("default", "root", "dir"), ("dir
 _JOINED = re.compile(r"(out|output|save|log|work|exp|data|dir|model|ckpt|cache)(dir|path|root|file)")
 
 
+@lru_cache(maxsize=1 << 15)
 def words_of(name: str) -> tuple[str, ...]:
     """`--saveDir`, `save_dir` and `savedir` have the same two."""
     words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
@@ -58,7 +59,7 @@ def _unjoined(word: str) -> tuple[str, ...]:
     return joined.groups() if (joined := _JOINED.fullmatch(word)) else (word,)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 15)
 def role_of(name: str) -> Role | None:
     *sections, own = re.sub(r"\[[0-9]+\]", "", name).split(".")
     section, words = words_of("".join(sections[-1:])), words_of(own)
@@ -115,6 +116,7 @@ def _read_role(words: tuple[str, ...]) -> Role | None:
     return Role.DATA if subject in _SPLITS and last in (*FILES, "path") else None
 
 
+@lru_cache(maxsize=1 << 15)
 def is_bookkeeping(name: str) -> bool:
     """Whether it only says where, when and under which name results are kept, and so seldom moves a loss."""
     words = words_of(name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from repro.compat.numbers import as_number
@@ -89,6 +90,7 @@ def settings_of_config(config: Config) -> Iterator[Setting]:
     return (Setting(entry.key, entry.values, "config", None, config, entry) for entry in config.document.entries or ())
 
 
+@lru_cache(maxsize=1 << 15)
 def lookup_name(name: str) -> str:
     """`--micro-batch-size` and a config's `micro_batch_size` are one setting. `-n` is never a key."""
     return name if re.match(r"-[^-]", name) else name.lstrip("-+~").replace("-", "_")

@@ -49,7 +49,13 @@ def spellings(secret: str) -> set[str]:
 
 def mask_text(text: str, known: Iterable[str] = ()) -> str:
     """Mask the `known` values, and what its name or its shape shows to be a secret."""
-    return _masked(text, [*known_spans(text, known), *secret_spans(text)])
+    return _masked(text, [*known_spans(text, known), *_spans_of(text)])
+
+
+@lru_cache(1 << 14)
+def _spans_of(text: str) -> list[Span]:
+    """A sweep and a report mask the same values and configs many times."""
+    return list(secret_spans(text))
 
 
 def mask_source(text: str, path: str, known: Iterable[str] = ()) -> str:

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
 from repro.plan.environment import EnvChange, resulting_values
 from repro.plan.masking import masked_steps, rewrite_texts
@@ -23,6 +24,7 @@ def portable(plan: Plan, folders: Mapping[str, str] | None = None, commit: str =
     }
     longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
 
+    @cache
     def rewrite(text: str) -> str:
         if commit and commit[:7] in text:
             text = re.sub(rf"{commit[:7]}[0-9a-f]*", "<COMMIT>", text)

@@ -1,6 +1,7 @@
 """Variables and flags that differ from one run to the next, and say nothing about either."""
 
 import re
+from functools import lru_cache
 
 _VARIABLES = re.compile(
     r"(SSH|XDG|TMUX|DBUS|VSCODE|TERM|GNOME|KDE|ITERM|KITTY|WT|BYOBU|ZELLIJ|SLURMD?|SRUN|SBATCH|SALLOC|PBS|LSB|PMIX?|OMPI"
@@ -16,5 +17,6 @@ def is_noise_variable(name: str) -> bool:
     return bool(_VARIABLES.fullmatch(name))
 
 
+@lru_cache(maxsize=1 << 15)
 def is_noise_setting(name: str) -> bool:
     return bool(_SETTINGS.fullmatch(name.replace("_", "-")))

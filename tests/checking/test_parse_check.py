@@ -107,6 +107,6 @@ def test_a_false_that_the_parser_makes_true(project):
 )
 def test_a_parser_that_is_not_argparse(project, package, source):
     need_package(package)
-    assert codes(project, f"import {package}\n{source}", *PYTHON, "--steps=3") == (0, [], None)
+    assert codes(project, f"import {package}\n{source}", *PYTHON, "--steps=3") == (0, [], [])
     status, ((code, message),), _ = codes(project, f"import {package}\n{source}", *PYTHON, "--stpes=3")
     assert (status, code, "--stpes" in message) == (1, "rejected-arguments", True)

@@ -146,7 +146,7 @@ for folder, tags in sets.items():
     for folder, loss in (("megatron", 15), ("ppo", 16), ("keras", 21)):
         scalars = read_scalars(event_files([str(project.path / folder)], 0))
         assert [(one.step, one.value) for one in scalars.points] == [(7, loss)]
-    assert list(scalars.metrics) == ["validation/epoch_loss"]
+    assert list(scalars.metrics) == ["epoch_loss", "validation/epoch_loss"]
     assert (shown(project)["trackers"][0]["kind"], shown(project)["trackers"][0]["folder"]) == (
         "tensorboard",
         str(project.path / "megatron"),

@@ -20,7 +20,7 @@ LINES = {
     ),
     "litgpt": ("Epoch 1 | iter {i} step {i} | loss train: 6.{i}, val: n/a", False, {"loss_train": 6.3}),
     "nanochat": ("step 0000{i}/21400 (0.00%) | loss: 6.{i} | lrm: 1.00 | mfu: 48.20", True, {"lrm": 1}),
-    "Lightning": ("Epoch 0/9 ━━━╸━━ {i}/430 45.2it/s train/loss: 6.{i} train/acc: 0.81", False, {"train/acc": 0.81}),
+    "Lightning": ("Epoch 0/9 ━━━╸━━ {i}/430 45.2it/s train/loss: 6.{i} train/acc: 0.81", True, {"train/acc": 0.81}),
     "Stable-Baselines3": ("|    ep_rew_mean     | 6.{i}       |", False, {"ep_rew_mean": 6.3}),
     "DCGAN": ("[0/1][{i}/6] Loss_D: 6.{i} Loss_G: 0.7 D(x): 0.5", False, {"loss_d": 6.3, "d(x)": 0.5}),
     "a bar with no loss": (BAR + ", kl=6.{i}, clip_frac=0.2]", False, {"kl": 6.3, "clip_frac": 0.2}),

@@ -215,7 +215,7 @@ def as_if(project, change, **details):
 
 def test_a_workdir_on_lustre_takes_writes_with_no_landlock(project):
     need_sandbox("namespaces")
-    training_project(project, f"set -e; mkdir logs; {LAUNCH} > logs/train.log; cat logs/train.log")
+    training_project(project, f"set -e; mkdir logs; {LAUNCH} > logs/train.log")
     lustre = f"real = view._mount_points; view._mount_points = lambda: real() | {{'{project.home}': 'lustre'}}"
     done = succeeded(as_if(project, lustre, preexec_fn=refusing(LANDLOCK)))
     assert "identical over 8 steps" in done.stdout and "partial" not in done.stderr

@@ -46,7 +46,8 @@ class NamedConfigs:
         return self.found[path]
 
     def _paths(self, setting: Setting) -> Iterator[str]:
-        for item in setting.items:
+        # A config has many numbers, and only a name with an ending is that of another one.
+        for item in setting.items if any("." in value for value in setting.values) else ():
             # `!include other.yaml`.
             name = re.sub(r"^!\S+ ", "", item)
             if len(name) < 4096 and "\0" not in name and _may_be_a_config(setting, ending_of(name)):

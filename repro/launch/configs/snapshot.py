@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from repro.launch.configs.document import TOO_LARGE, Entry, KeyPath
 from repro.launch.configs.named import MOST_CONFIGS
@@ -22,8 +23,27 @@ PLAN_LIMIT_CHARACTERS = 16 << 20
 _MOST_SECRETS = 500
 
 
+class _Content:
+    """A config that is known by its text, so that the launches of a sweep search it once."""
+
+    def __init__(self, config: Config) -> None:
+        self.config, self._key = config, (config.path, config.label, config.document.text)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Content) and self._key == other._key
+
+
 def secrets_in(config: Config) -> set[str]:
-    return config_secrets(config.document.text).union(*_secrets_by_key(config.document.entries or ()).values())
+    return set(_secrets_of(_Content(config)))
+
+
+@lru_cache(MOST_CONFIGS)
+def _secrets_of(content: _Content) -> set[str]:
+    document = content.config.document
+    return config_secrets(document.text).union(*_secrets_by_key(document.entries or ()).values())
 
 
 def _secrets_by_key(entries: Sequence[Entry]) -> dict[KeyPath, list[str]]:
@@ -41,10 +61,12 @@ def _secrets_by_key(entries: Sequence[Entry]) -> dict[KeyPath, list[str]]:
 
 
 def snapshot(job: Job) -> tuple[ConfigFile, ...]:
-    return tuple(_masked(config) for config in job.configs if not is_private_file(config.path, config.label))
+    return tuple(_masked(_Content(config)) for config in job.configs if not is_private_file(config.path, config.label))
 
 
-def _masked(config: Config) -> ConfigFile:
+@lru_cache(MOST_CONFIGS)
+def _masked(content: _Content) -> ConfigFile:
+    config = content.config
     document, secrets = config.document, secrets_in(config)
     if len(secrets) > _MOST_SECRETS:
         # Each would be searched for in every value.

@@ -116,12 +116,13 @@ class LogReader:
         return self._readings.setdefault(row.name, Readings(row))
 
     def _of_metrics(self, meaning: Meaning, place: Callable[[Span | None], int]) -> tuple[array[float], Getter] | None:
-        names = tuple(name for name in meaning.metrics if name in self._names or len(self._names) < MOST_METRICS)
+        new = [name for name in meaning.metrics if name not in self._names]
+        self._names.update(new[: MOST_METRICS - len(self._names)])
+        names = tuple(name for name in meaning.metrics if name in self._names)
         if len(names) < len(meaning.metrics):
             self.left_out = f"the metrics after the first {MOST_METRICS:,}"
         if not names or self._only_losses:
             return None
-        self._names.update(names)
         kind = _Kind(names, meaning.losses[0].format.name if meaning.losses else None, meaning.is_a_bar)
         getter = itemgetter(_LINE, place(meaning.step), *(place(meaning.metrics[name]) for name in names))
         return self._rows.setdefault(kind, array("d")), getter

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import os
 import re
@@ -97,6 +96,8 @@ class Parsers:
             self._answer("accepted", ignored=result[1])
 
     def _into_dataclasses(self, parse: Function, /, *args: Any, **kwargs: Any) -> Any:
+        import dataclasses
+
         result = self._outermost(parse, args, kwargs)
         if not self._depth:
             groups = [one for one in result if dataclasses.is_dataclass(one)]

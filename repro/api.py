@@ -1,4 +1,4 @@
-"""What a recipe is written with. docs/porting.md describes it."""
+"""What a recipe is written with. docs/reference/porting.md describes it."""
 
 from repro.compat.shell_values import (
     Words,

@@ -1,4 +1,4 @@
-"""A Plan as JSON. docs/plan.md describes the fields."""
+"""A Plan as JSON. docs/reference/plan.md describes the fields."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Test runs that change no file which was there before. docs/protection.md states the promise."""
+"""Test runs that change no file which was there before. docs/reference/protection.md states the promise."""

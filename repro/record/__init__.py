@@ -1,1 +1,1 @@
-"""The run store and the reader of its records. docs/records.md describes the format."""
+"""The run store and the reader of its records. docs/reference/records.md describes the format."""

@@ -108,5 +108,5 @@ def test_code_and_packages_must_agree():
 
 
 def test_the_docs_have_each_code_with_its_severity():
-    rows = re.findall(r"(?m)^\| `([a-z-]+)` \| (error|warning)", (ROOT / "docs/checks.md").read_text())
+    rows = re.findall(r"(?m)^\| `([a-z-]+)` \| (error|warning)", (ROOT / "docs/reference/checks.md").read_text())
     assert dict(rows) == {code: severity for code, (severity, *_) in CODES.items()}

@@ -73,5 +73,5 @@ for _ in range(6):
 
 
 def test_the_manual_has_each_code():
-    manual = (ROOT / "docs/findings.md").read_text()
+    manual = (ROOT / "docs/reference/findings.md").read_text()
     assert [code for code in CODES if f"## `{code}`" not in manual] == []

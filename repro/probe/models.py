@@ -173,7 +173,7 @@ class Models:
         while pending:
             name, module = pending.pop()
             children = [(f"{name}.{key}".lstrip("."), one) for key, one in module.named_children()]
-            if module.training:
+            if module.training or any(one.training for _, one in self._framework.named_modules(module)):
                 pending += children
             elif children and self._depends_on_its_mode(module):
                 found.append(plain(f"{name}.").rstrip("."))

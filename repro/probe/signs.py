@@ -29,6 +29,7 @@ class _Seen:
     def __init__(self, count: int) -> None:
         self.idle, self.updates = set(range(count)), 0
         self.used: list[_Gradient] = []
+        self.has_had_a_pass = False
 
 
 class SignTaker:
@@ -73,6 +74,7 @@ class SignTaker:
             shape = next(filter(None, map(self._framework.broadcast_in, losses)), None)
             self._broadcast = Broadcast(shape, self._line) if shape else None
         for seen in self._seen.values():
+            seen.has_had_a_pass = True
             seen.used = [one for one in seen.used if self._fingerprint(one.parameter()) == one.fingerprint]
 
     def after_backward(self) -> None:
@@ -111,13 +113,13 @@ class SignTaker:
             idle=[names[at] for at in sorted(seen.idle)],
             others_with_gradients=sorted(self._others_with_gradients),
             others_in_line=self._others_in_line(set(map(id, parameters))),
-            uncleared=[one.name for one in seen.used] if self._passes else (),
+            uncleared=[one.name for one in seen.used] if seen.has_had_a_pass else (),
             calls=list(self._calls_of(dict(zip(map(id, parameters), names)))) if seen.idle else (),
             broadcast=self._broadcast,
             scaled_clipping=self._clipping if engine.has_scaler else None,
             line=self._line,
         )
-        seen.updates += 1
+        seen.updates, seen.has_had_a_pass = seen.updates + 1, False
         # With no optimizer, a backward pass may as well be one of an accumulation.
         is_watched = engine.optimizer is not None and not engine.consumes_gradients and len(self._seen) <= _MOST_MODELS
         seen.used = list(self._used(names, parameters)) if is_watched else []

@@ -339,7 +339,7 @@ class LaunchObserver:
             or self._options.stops_on_nan
         )
         self._capture = (
-            Capture(logs, self.secrets, self.keep, lambda: self.reason in ("enough", "nan")) if is_needed else None
+            Capture(logs, self.secrets, self.keep, lambda: self.reason in ("enough", "nan", "stalled")) if is_needed else None
         )
         return self._capture
 

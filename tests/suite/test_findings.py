@@ -55,7 +55,8 @@ def test_an_ordinary_run_tells_what_the_light_probe_shows(project, trainer):
     done = succeeded(project.repro("run", *trainer("schedule-ends-early")))
     assert "the learning rate is 0 from step 9" in done.stderr
     assert shown(project)["speed"]["step_seconds"] > 0
-    assert "schedule-ends-early" in succeeded(project.repro("report", "--format=markdown", "last")).stdout
+    succeeded(project.repro("report", "last"))
+    assert "schedule-ends-early" in (project.path / "report.html").read_text()
 
 
 @pytest.mark.cpu

@@ -21,7 +21,7 @@ def adam(weights, lr=0.01):
     return torch.optim.Adam(weights, lr)
 def fit(model, optimizer=None, data=None, after=lambda: None, loss=F.mse_loss):
     optimizer = optimizer or adam(model.parameters())
-    for x, y in data or batches():
+    for x, y in batches() if data is None else data:
         optimizer.zero_grad(), loss(model(x), y).backward(), optimizer.step(), after()
 def own_share():
     return batches(1, sampler=DistributedSampler(rows))

@@ -12,7 +12,9 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*
 
 
 def test_each_difference_names_a_test_that_exists():
-    rows = [line for line in (ROOT / "docs/reference/differences.md").read_text().splitlines() if line.startswith("| ")][1:]
+    rows = [
+        line for line in (ROOT / "docs/reference/differences.md").read_text().splitlines() if line.startswith("| ")
+    ][1:]
     defined = {
         name for path in ROOT.glob("tests/**/test_*.py") for name in re.findall(r"def (test_\w+)", path.read_text())
     }
@@ -50,7 +52,9 @@ def pattern_of(expected):
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.name
+)
 def test_the_console_blocks_show_what_their_commands_print(project, page):
     shutil.copy(ROOT / "examples/train.py", project.path)
     project.env["PATH"] = f"{os.path.dirname(sys.executable)}:{project.env['PATH']}"

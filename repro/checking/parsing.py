@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import tempfile
 import time
@@ -39,6 +40,8 @@ class _Outcome(NamedTuple):
     secrets: set[str]
     last_line: str
     is_late: bool
+    # What it printed of an error, for a parser that only exits.
+    complaint: str
 
 
 def check_parsers(target: Target, seconds: float, ignored: frozenset[str]) -> Verdict:
@@ -74,7 +77,9 @@ def _run(target: Target, top: Path, answers: Path, seconds: float) -> _Outcome:
         with safe_launches(guard, top / "output") as adjust:
             observer = target.under(guard).run(replace(options, adjust=adjust, approve=approve))[1]
         lines = [line for line in plain_text(bytes(tail)).splitlines() if not line.startswith(("repro:", "=", " "))]
-        return _Outcome(launches, observer.secrets.values, "".join(lines[-1:]), time.monotonic() > deadline)
+        complaints = [line.strip(" │") for line in lines if re.search(r"(?i)error|unrecognized|unknown|invalid", line)]
+        is_late, complaint = time.monotonic() > deadline, "".join(complaints[-1:]) or "its parser exited"
+        return _Outcome(launches, observer.secrets.values, "".join(lines[-1:]), is_late, complaint)
 
     probe = Options("full", str(answers), str(answers), parses_only=True)
     options = RunOptions(_GRACE_SECONDS, check=False, is_enough=is_enough, probe=probe)
@@ -87,9 +92,8 @@ def _findings(event: Event, outcome: _Outcome) -> Iterator[Finding]:
     launch, name = outcome.launches[event["launch"] - 1]
     place = (launch.source, launch.line or 1) if launch.source else None
     if event["event"] == "rejected":
-        yield found(
-            "rejected-arguments", f"{name} rejects its arguments: {' '.join(event['message'].split())}", at=place
-        )
+        reason = " ".join(event["message"].split()) or outcome.complaint
+        yield found("rejected-arguments", f"{name} rejects its arguments: {reason}", at=place)
     elif event["event"] == "settings":
         switched_on = {lookup_name(own).lstrip("-") for own, value in event["values"].items() if value == "True"}
         for one in job_of(launch, {}).settings.effective():

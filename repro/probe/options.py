@@ -79,12 +79,19 @@ class Options(NamedTuple):
     copies_to_move: bool = False
     # A process that gives no answer may get a signal for its stack, once --stall-timeout has condemned the run.
     may_be_signalled: bool = False
+    # The ranks are on other nodes, which do not have the private folder.
+    is_spread: bool = False
     # The launch that the limit, the kill and the checkpoint are for. None is for all.
     only_launch: int | None = None
 
     @property
     def is_full(self) -> bool:
         return self.level in ("full", "modules")
+
+    @property
+    def of_saves_and_settings(self) -> str:
+        """Return the folder in which they are noted."""
+        return self.folder if self.is_spread else self.private
 
     @property
     def has_details(self) -> bool:

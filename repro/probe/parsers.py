@@ -21,13 +21,14 @@ _LAUNCHERS = (
     *("horovod.runner", "ray.", "conda.", "lightning.fabric.cli", "swift.cli.main", "trl.cli"),
 )
 _PARSING = r"parse_(known_|intermixed_)?args\w*\(|hydra\.main|OmegaConf\.from_cli|fire\.Fire|app\.run\("
+_PLAIN = r"|None|True|False|[-+.e0-9]{1,5}"
 _OF_TRANSFORMERS = ("parse_args_into_dataclasses", "parse_dict", "parse_json_file", "parse_yaml_file")
 Function = Callable[..., Any]
 
 
 class Parsers:
     def __init__(self, probe: Probe) -> None:
-        self._probe, self._stream = probe, probe.new_stream("parser", is_private=True)
+        self._probe, self._stream = probe, probe.new_stream("parser", is_private=not probe.options.is_spread)
         self._depth = self._parses = 0
         self._message = ""
         self._has_left_some = False
@@ -62,7 +63,7 @@ class Parsers:
             return parse(*args, **kwargs)
         except SystemExit as end:
             if end.code and self._depth == 1:
-                self._answer("rejected", self._message or f"its parser ended with {end.code}")
+                self._answer("rejected", self._message)
             raise
         except ValueError as error:
             # Any other error of a dataclass may depend on the hardware.
@@ -131,7 +132,7 @@ class Parsers:
         self._probe.job, self._parses = int(config.hydra.job.num), 0
         for action in self._probe.on_job:
             action()
-        overrides = list(map(str, config.hydra.overrides.task))
+        overrides = [] if self._probe.options.is_spread else list(map(str, config.hydra.overrides.task))
         self._write({"event": "job", "overrides": overrides, "facts": {"started": time.time()}})
         return overrides
 
@@ -145,6 +146,9 @@ class Parsers:
         if self._parses <= _MOST_PARSES:
             settings = dict(pair for _, pair in zip(range(_MOST_SETTINGS), _flattened(values, "", 0)))
             self._probe.accumulation = max(self._probe.accumulation, accumulation_in(settings.items()))
+            if self._probe.options.is_spread:
+                # These go to a disk, so no text that may be a secret is among them.
+                settings = {name: value if re.fullmatch(_PLAIN, value) else "***" for name, value in settings.items()}
             self._write({"event": "settings", "values": settings})
 
     def _answer(self, answer: str, message: str = "", ignored: Any = ()) -> None:

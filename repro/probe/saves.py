@@ -251,7 +251,7 @@ class Saves:
         save.events.append({**event, "time": time.time()})
         if not save.path and (save.states or options.notes_saves):
             self._count += 1
-            save.number, save.path = self._count, self._probe.new_path("save", is_private=True)
+            save.number, save.path = self._count, self._probe.new_path("save", is_private=not options.is_spread)
             place = {"step": save.step, "number": save.number, "attempt": options.attempt}
             save.events.insert(0, {**place, "is_in_background": save.is_in_background})
         if save.path:

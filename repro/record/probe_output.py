@@ -104,7 +104,10 @@ def seen_so_far(
         "errors": list(_errors(options.private, lambda text: mask_text(real(text), secrets))),
         "settings": _settings(options, secrets, real),
         "written": [mask_text(real(path), secrets) for path in list(written)[:MOST_WRITTEN]],
-        "saves": [save.as_document(lambda path: mask_text(real(path), secrets)) for save in _saves(options.private)],
+        "saves": [
+            save.as_document(lambda path: mask_text(real(path), secrets))
+            for save in _saves(options.of_saves_and_settings)
+        ],
         "trainers": {str(one["launch"]): [one["library"], one["parameter"]] for one in by_kind.get("trainer", ())},
         "jobs": list(_jobs(options.private, secrets, real)),
         "trackers": list(_trackers(by_kind, lambda text: mask_text(real(text), secrets))),
@@ -137,8 +140,8 @@ def _errors(private: str, shown: Callable[[str], str]) -> Iterator[Event]:
             yield {**{name: event[name] for name in ("launch", "rank", "time")}, **texts}
 
 
-def _saves(private: str) -> list[Save]:
-    return saves_from((_launch_of(path), list(_events_of(path))) for path in _files(private, "save"))
+def _saves(folder: str) -> list[Save]:
+    return saves_from((_launch_of(path), list(_events_of(path))) for path in _files(folder, "save"))
 
 
 def _step_of(line: bytes) -> int | None:
@@ -186,7 +189,7 @@ def _settings(options: Options, secrets: Collection[str], real: Callable[[str], 
     """Return, by launch, those of its first rank. A helper that the trainer starts may have a parser too."""
     trainers = {(_launch_of(path), _process_of(path)) for path in _files(options.folder, "steps")}
     by_launch: dict[int, list[_Parsed]] = {}
-    for path in _files(options.private, "parser"):
+    for path in _files(options.of_saves_and_settings, "parser"):
         events = [event for event in _events_of(path) if event["event"] == "settings" and event["job"] is None]
         values = {name: value for event in events for name, value in event["values"].items()}
         if events:

@@ -151,7 +151,7 @@ class LaunchObserver:
             self.secrets.on_new = self.recorder.log.erase if self.recorder.log else None
         asked = deterministic(self._options.probe) if self._options.deterministic else self._options.probe
         asked = asked._replace(is_a_test=self.is_a_test, may_be_signalled=bool(self._options.stall_timeout))
-        asked = asked._replace(checks_losses=self._options.stops_on_nan)
+        asked = asked._replace(checks_losses=self._options.stops_on_nan, is_spread=bool(self._options.spread))
         asked = asked._replace(copies_to_move=bool(self._options.guard and self._options.guard.refuses_moves))
         with ExitStack() as stack:
             if self._options.resizer:
@@ -339,7 +339,9 @@ class LaunchObserver:
             or self._options.stops_on_nan
         )
         self._capture = (
-            Capture(logs, self.secrets, self.keep, lambda: self.reason in ("enough", "nan", "stalled")) if is_needed else None
+            Capture(logs, self.secrets, self.keep, lambda: self.reason in ("enough", "nan", "stalled"))
+            if is_needed
+            else None
         )
         return self._capture
 

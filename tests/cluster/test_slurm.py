@@ -286,7 +286,13 @@ def test_one_process_leads_the_tests_of_a_recipe_on_two_nodes(slurm, project):
 def test_a_state_that_only_one_node_does_not_restore_is_named_with_its_rank(slurm, project):
     need_package("torch")
     project.write("train.py", OWN_LOOP)
-    launch = (f"{os.path.dirname(sys.executable)}/torchrun", "train.py", "--output_dir=out", "--dropout=0.1")
+    launch = (
+        f"{os.path.dirname(sys.executable)}/torchrun",
+        "train.py",
+        "--output_dir=out",
+        "--dropout=0.1",
+        "--batch=4",
+    )
     test = ("test", "--only=resumes", "--resume-args=--init {checkpoint}")
     done = slurm.run(project, *SUBMIT, "--wait", *test, *launch, "--fault", "rng of rank 1")
     assert done.returncode == 1 and re.search(r"resumes +FAILED +after the resume.* rank 1", done.stdout), done.stdout

@@ -111,14 +111,13 @@ def _distance(a: str, b: str, limit: int) -> int:
 
 
 def of_another_device(job: Job, variables: Mapping[str, str]) -> Iterator[Finding]:
-    said = {job.settings.text(name) for name in _NAMING_A_DEVICE}
-    is_npu, is_cuda = bool(said & {"npu", "hccl"}), bool(said & {"cuda"})
-    pairs = () if is_npu == is_cuda else _FOR_CUDA_AND_NPU if is_npu else (pair[::-1] for pair in _FOR_CUDA_AND_NPU)
-    for ignored, read in pairs:
+    """The reverse is no fault, since verl and `transfer_to_npu` turn a setting of "cuda" into the NPU."""
+    is_on_an_npu = any(job.settings.text(name) in ("npu", "hccl") for name in _NAMING_A_DEVICE)
+    for ignored, read in _FOR_CUDA_AND_NPU if is_on_an_npu else ():
         if variables.get(ignored) and read not in variables and read not in job.environ:
             yield found(
                 "devices-ignored",
-                f"the launch trains on {'an NPU' if is_npu else 'a GPU'}, which ignores {ignored}",
+                f"the launch trains on an NPU, which ignores {ignored}",
                 ignored,
                 consequence="the setting has no effect",
                 fix=f"set {read}",

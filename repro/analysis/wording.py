@@ -140,7 +140,7 @@ def _described(found: Difference, verdict: Verdict) -> str:
         place = "" if found.step is None else f" at step {found.step}"
         return f"the logged results differ first{place}, in `{name}`: {a} against {b}"
     if found.what is What.SAVED_FILE:
-        return f"the saved file {found.label} differs, in {_named(found.names, 'its tensors')}"
+        return f"the saved weights differ, in {found.label}: {_named(found.names, 'its bytes')}"
     if found.what is What.STARTS_OVER:
         return "the run starts over"
     if found.what is What.OLDER_CHECKPOINT:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -31,6 +32,12 @@ Give such a script its arguments or variables in pyproject.toml, then run `repro
   command = "SCRIPT ARGUMENTS"
   env = { VARIABLE = "VALUE" }"""
 
+_PROPOSAL = """To really train, add this to pyproject.toml, and the trainer's packages to the workflow:
+  [[tool.repro.launch]]
+  name = "small"
+  command = "{command}"
+  test = {{ strict = true }}"""
+
 
 def main(argv: list[str]) -> int:
     Parser("init").parse_args(argv)
@@ -54,7 +61,10 @@ def main(argv: list[str]) -> int:
     if not covered:
         raise ReproError(f"no script under {settings.root} launches anything; `repro trace SCRIPT` says why")
     messages.say("Next: run `pytest --repro-only`, read the new files, and commit them.")
-    messages.say("To test a training itself, try `repro test SCRIPT`, and give its [[tool.repro.launch]] `test = {}`.")
+    if not any(launch.test for launch in settings.launch):
+        messages.say(
+            _PROPOSAL.format(command=next((shlex.join(one.case.words) for one in found if one.golden), "train.sh"))
+        )
     return 0
 
 

@@ -24,8 +24,8 @@ from typing import IO, Any, ClassVar, NamedTuple
 MOST_ENTRIES, _DEEPEST, _LARGEST_HEADER = 200_000, 100, 100 << 20
 _MOST_MEMORY_BYTES, _MOST_SECONDS, _SECONDS_OF_A_GIGABYTE = 1 << 30, 60, 120
 _BLOCK_BYTES, _LONGEST_KEPT, _LARGEST_JSON = 1 << 20, 1024, 1 << 20
-# Files of these kinds hold no date and no path of the run, so all their bytes count as one tensor.
-_BARE_WEIGHTS = (".bin", ".onnx", ".gguf", ".ubj", ".msgpack")
+# In none of the formats that are read here, such a file has no known place for a date. Its bytes count as one tensor.
+_BARE_WEIGHTS = (".pt", ".pth", ".ckpt", ".npy", ".pdparams", ".bin", ".onnx", ".gguf", ".ubj", ".msgpack")
 
 
 class Contents(NamedTuple):

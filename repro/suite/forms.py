@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 from xml.etree import ElementTree
 
+from repro.analysis.rules.finding import WARNING
 from repro.analysis.wording import coverage_document
 from repro.messages import counted, printable
 from repro.report.markdown import code
@@ -20,11 +21,15 @@ def _counts(report: Report) -> str:
     counts = Counter(result.status for result in report.results)
     told = ", ".join(f"{counts[status]} {status.value}" for status in Status if counts[status])
     seconds = sum(result.seconds for result in report.results)
+    if warnings := sum(finding.severity == WARNING for finding in report.findings.found):
+        told += f", {counted(warnings, 'warning')}"
     return f"{told} in {seconds:.0f} s, with {counted(report.starts, 'start')} of the trainer"
 
 
 def _notes(report: Report) -> Iterator[str]:
     yield from report.notes
+    if report.findings.found and report.verdict is not Status.FAILED:
+        yield "a warning fails the test only under --strict"
     by_reason: dict[str, list[str]] = {}
     for name, reason in report.findings.not_applied.items():
         by_reason.setdefault(reason, []).append(name)

@@ -58,7 +58,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     lines += _listed(
         "launch lines that no golden reaches", [f"{name}: {some(at, 20)}" for name, at in unreached.items()]
     )
-    lines += _listed("goldens that have lost their script, and can be deleted", lost)
+    lines += _listed("goldens that have lost their script or given way to a named launch, and can be deleted", lost)
     if path:
         from repro.testing.markdown import of_trainings, summary
 

@@ -34,7 +34,7 @@ _LEAST_FOR_A_POOL, _MOST_WORKERS = 8, 8
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--repro-update", action="store_true", help="write the golden of each launch that is tested")
-    parser.addoption("--repro-only", action="store_true", help="run only the goldens of [tool.repro], with no conftest")
+    parser.addoption("--repro-only", action="store_true", help="run only the tests of [tool.repro], with no conftest")
     parser.addoption(
         "--repro-sandbox",
         choices=["auto", "namespaces", "landlock", "none"],
@@ -110,7 +110,7 @@ class ScriptFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         for case in self.config.stash[_BY_FILE][_place_of(self.path)]:
             yield Golden.from_parent(self, name=case.name if case.is_named else "golden", case=case)
-            if not (self.config.getoption("repro_only") or self.config.getoption("repro_update")):
+            if not self.config.getoption("repro_update"):
                 yield from tests_of(case, self.config.stash[SETTINGS], self)
 
 

@@ -128,7 +128,7 @@ command = "{1} train.py --output_dir out --fault {0}"
 test = {{ resume_args = "--resume {{checkpoint}}" }}
 """
     project.write("pyproject.toml", "".join(table.format(name, sys.executable) for name in ("none", "speed")))
-    selection = ("-k", "launch or trains or repeats or resumes", "-n2", f"--basetemp={project.home}/t")
+    selection = ("--repro-only", "-k", "launch or trains or repeats or resumes", "-n2", f"--basetemp={project.home}/t")
     told = project.run(sys.executable, "-m", "pytest", *selection, "--repro-summary=summary.md").stdout
     assert "1 failed, 7 passed" in told and "speed-resumes" in told
     assert len(list(project.home.glob("t/**/repro-none/runs/2*"))) == 3

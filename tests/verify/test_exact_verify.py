@@ -164,7 +164,7 @@ def test_the_folders_of_two_test_runs_are_no_difference(project):
         ),
         (f"{TWO_STEPS}; print('accuracy:', random.random())", "`accuracy`"),
         (f"{TWO_STEPS}; open(sys.argv[2] + '/model.bin', 'wb').write(random.randbytes(9))", "out/model.bin"),
-        (f"{TWO_STEPS}; open('model.onnx', 'wb').write(random.randbytes(9))", "model.onnx"),
+        (f"{TWO_STEPS}; open('model.pt', 'wb').write(b'w' + random.randbytes(9))", "model.pt"),
     ],
 )
 def test_every_logged_number_and_saved_weight_counts(project, source, told):

@@ -14,7 +14,7 @@ def find(observed: Observed) -> Finding | None:
     observed.require_signs()
     loads = [line.load for line in observed.lines if line.load]
     if not loads:
-        raise NotApplicable("it loads no `state_dict`")
+        raise NotApplicable("the first run loads no `state_dict`")
     # A trainer may try again with other names.
     filled = {load.model for load in loads if not _has_missed(load) and load.matched}
     load = next((one for one in loads if _has_missed(one) and one.model not in filled), None)

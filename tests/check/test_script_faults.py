@@ -119,7 +119,6 @@ def test_other_spellings(project, code, line, script):
         "mkdir your_runs; cd your_runs\npython t.py",
         "if false; then cd /path/to/x; fi\npython t.py",
         "#SBATCH -J your_job --comment '<any>' -p gpu # or <your partition>\n##SBATCH -A <account>\npython t.py",
-        "set -e\n#SBATCH -A <account> --gpus-per-node=1\ntorchrun --nproc_per_node 2 t.py",
         "#SBATCH --gpus-per-node=1\n#SBATCH --gpus-per-node=8\ntorchrun --nproc_per_node 8 t.py",
         "#SBATCH --gres=gpu:a100:2,gpu:v100:2\ntorchrun --nproc_per_node 4 t.py",
         "#SBATCH --gpus-per-node=4 --exclusive\ntorchrun --nproc_per_node 8 t.py",

@@ -51,7 +51,9 @@ def test_a_command_has_its_flags_and_their_choices(project, command):
 
 def test_the_overview_names_every_command(project):
     overview = succeeded(project.repro("--help")).stdout
-    assert {command.split()[1] for command in FLAGS if command != "pytest"} - {"node", "helpers"} <= set(re.findall(r"\n  (\S+)", overview))
+    assert {command.split()[1] for command in FLAGS if command != "pytest"} - {"node", "helpers"} <= set(
+        re.findall(r"\n  (\S+)", overview)
+    )
     assert re.fullmatch(r"repro \d\S*\n", succeeded(project.repro("--version")).stdout)
 
 

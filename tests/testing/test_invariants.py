@@ -33,7 +33,7 @@ def test_they_fail_with_the_commands_explanation_and_skip_without_their_device(p
     assert "3 failed, 2 passed, 1 skipped" in told and "npu: " in told
     assert "cause: Python's `random` has no fixed seed, first at train.py:" in told
     assert "after the resume, the curves differ first at step 5" in told
-    assert "cannot compare: in the first run, the probe" in told
+    assert "cannot compare: in run 1, the probe" in told
     assert "`deterministic=True`" in told
     shown = project.run(
         "sh", "-c", re.search(r"To see a run: (.*)", told)[1].replace(" repro ", f" {sys.executable} -m repro ")

@@ -34,6 +34,9 @@ def hang(standing: Standing, absent_nodes: Sequence[int] = ()) -> Diagnosis:
     if outside:
         return found("stalled-rank", *_outside(outside, bool(waiting)))
     groups = standing.groups()
+    if len(groups) > 1 and _may_be_healthy(ranks):
+        told = "the ranks wait in different groups or transfers, as those of a split model rightly do"
+        return found("stalled-rank", None, told, "compare their steps, and run again with NCCL_DEBUG=INFO")
     if explained := _skipped_pass(ranks) or _forward_pass_alone(ranks):
         return found("collective-mismatch", *explained)
     if len({rank.place.waits_in for rank in ranks}) > 1:
@@ -41,6 +44,18 @@ def hang(standing: Standing, absent_nodes: Sequence[int] = ()) -> Diagnosis:
         return found("collective-mismatch", odd[0].number, _mismatch(odd, groups), _SAME_CALLS)
     told = f"every rank waits in {ranks[0].place.doing}, so the cause is likely the network or a device"
     return found("stalled-rank", None, told, "run again with NCCL_DEBUG=INFO, and check the links between the nodes")
+
+
+def _may_be_healthy(ranks: Sequence[Rank]) -> bool:
+    """Within each group they are in one collective. A send meets a receive, and an all-to-all has uneven sizes."""
+    waits = {one for rank in ranks if (one := rank.place.waits_in)}
+    shared = {
+        one._replace(sizes="") if "all_to_all" in one.name else one
+        for one in waits
+        if not one.name.startswith(("send", "recv"))
+    }
+    groups = [one.group for one in shared]
+    return len(waits) > 1 and len(set(groups)) == len(groups) and "" not in groups
 
 
 def _skipped_pass(ranks: Sequence[Rank]) -> tuple[int, str, str] | None:

@@ -175,6 +175,8 @@ def simulated(rank, name="barrier", number=41, step=40, line=88, **others):
         (simulated(700, sizes=[[5]]), "collective-mismatch", 700, "with the sizes [[5]] against [[4]]"),
         (simulated(700, None, line=7), "stalled-rank", 700, "Rank 700 is stuck in epoch (train.py:7)"),
         (None, "stalled-rank", 700, "Rank 700 gave no answer"),
+        (simulated(700, "all_gather", group="3"), "stalled-rank", None, "in different groups"),
+        (simulated(700, "recv"), "stalled-rank", None, "in different groups or transfers"),
         (simulated(700), "stalled-rank", None, "likely the network"),
     ],
 )

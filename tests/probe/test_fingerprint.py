@@ -143,3 +143,25 @@ def test_any_layout_of_a_tensor_gives_its_values_fingerprint():
         assert of(tensor) == of(tensor.clone(memory_format=torch.contiguous_format))
     assert of(torch.eye(3).to_sparse()) != of((2 * torch.eye(3)).to_sparse())
     assert of(torch.empty(9, device="meta")) == [0]
+
+
+def test_many_tensors_share_their_kernels_and_one_transfer():
+    need_package("torch")
+    import torch
+    from torch.overrides import TorchFunctionMode
+
+    from repro.probe.fingerprint import Fingerprints
+    from repro.probe.of_torch import Torch
+
+    class Calls(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            names.append(function.__name__)
+            return function(*args, **kwargs or {})
+
+    fingerprints, names = Fingerprints(Torch(torch)), []
+    fingerprints.of([[torch.ones(3)]])
+    groups = [[torch.ones(100 + number)] for number in range(500)]
+    with Calls():
+        fingerprints.of(groups)
+    assert (names.count("tolist"), names.count("item")) == (1, 0)
+    assert 0 < sum(name in ("mul", "sum", "cumsum", "cat") for name in names) < 10

@@ -47,7 +47,12 @@ def hang(standing: Standing, absent_nodes: Sequence[int] = ()) -> Diagnosis:
 
 
 def _may_be_healthy(ranks: Sequence[Rank]) -> bool:
-    """Within each group they are in one collective. A send meets a receive, and an all-to-all has uneven sizes."""
+    """Return whether the ranks are in one step, and each group in one collective.
+
+    A send rightly meets a receive, and an all-to-all has uneven sizes.
+    """
+    if len({rank.begun for rank in ranks}) > 1:
+        return False
     waits = {one for rank in ranks if (one := rank.place.waits_in)}
     shared = {
         one._replace(sizes="") if "all_to_all" in one.name else one

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from repro.messages import counted
 from repro.analysis.alignment import aligned_points, compare_shared, is_either_resumed, steps_ahead
 from repro.analysis.curves import compare_curves
 from repro.analysis.exact import OF_THE_PROBE, Span, compare_steps
@@ -76,7 +77,8 @@ def _of_the_training(a: Run, b: Run, span: Span, rtol: float | None) -> Verdict:
     exact = compare_steps(a, b, span._replace(may_end=(span.may_end[0] or are_off[0], span.may_end[1] or are_off[1])))
     if any(are_off) and not exact.disagrees:
         off = next(node.probe for run in (a, b) for node in run.nodes if node.probe.off)
-        return _by_the_curves(a, b, span, f"equal for {exact.steps} step(s), and then the probe {off.seen}")
+        steps = counted(exact.steps, "step")
+        return _by_the_curves(a, b, span, f"equal for {steps}, and then the probe {off.seen}")
     is_exact = all(run.first.summary.get("is_judged_exactly") for run in (a, b))
     if has_values(a) and has_values(b) and not span.ahead and exact.outcome is not Outcome.NAN:
         return _located(exact, a, b) if is_exact else _within_a_tolerance(exact, compare_values(a, b, rtol), a, b, span)

@@ -125,7 +125,7 @@ def _described(found: Difference, verdict: Verdict) -> str:
     if found.what is What.LENGTH:
         return f"the runs differ in length: {a} against {b} steps, and agree until then"
     if found.what is What.RANKS:
-        return f"the runs have different ranks: {a} against {b} process(es) trained"
+        return f"the runs trained in different numbers of processes: {a} against {b}"
     if found.what is What.TENSORS:
         return f"the models differ in {name}, whose shape is {a} against {b}"
     if found.what is What.TRAININGS:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from repro.messages import counted
 from repro.check.findings import Finding, found
 from repro.check.trainer import ask
 from repro.launch.job import Job
@@ -64,7 +65,7 @@ def data_faults(job: Job) -> Iterator[Finding]:
                 message = f"{shape.path} has no column {lacking[0]}, only {', '.join(map(str, shape.columns[:20]))}"
                 yield found("wrong-columns", message, setting, is_sure=is_sure)
         if setting and (rows := _row_count(shapes)) is not None and rows < table.least_rows:
-            message = f"{setting.name} has {rows} row(s), and {table.taken_by}"
+            message = f"{setting.name} has {counted(rows, 'row')}, and {table.taken_by}"
             is_sure = is_sure and (table.is_fatal or not rows)
             yield found("too-few-rows", message, setting, is_sure=is_sure, consequence=table.consequence)
 

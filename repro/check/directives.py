@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from repro.messages import counted
 from repro.check.findings import Finding, found
 from repro.check.scripts import Script
 from repro.check.topology import hides_every_gpu, needs_a_device_each, process_setting, runs_on_cpu
@@ -47,7 +48,7 @@ def too_many_processes(directives: Directives, job: Job) -> Iterator[Finding]:
     setting = process_setting(job)
     message = (
         f"{setting.spelling if setting else job.launcher.name} starts {job.processes} processes on this node, "
-        f"and #SBATCH {option.name} gives {count} device(s)"
+        f"and #SBATCH {option.name} gives {counted(count, 'device')}"
     )
     fix = "ask Slurm for more, or start one process for each device"
     yield found("too-many-processes", message, setting, is_sure=needs_a_device_each(job), fix=fix)

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from repro.messages import counted
 from repro.check.findings import Finding, found
 from repro.check.topology import hides_every_gpu, listed_devices, needs_a_device_each, process_setting, runs_on_cpu
 from repro.launch.job import Job, is_loopback
@@ -91,10 +92,12 @@ def too_few_devices(job: Job, before_launch: bool, root: Path = Path("/")) -> It
     # A launch that works on the CPU must still run, so only a stated wish for devices makes an error.
     is_sure = bool(wants_devices and (present or not before_launch)) and bool(selected or needs_a_device_each(job))
     if wants_devices or present or (needed > 1 and not before_launch):
-        asked = f"FLAGS_selected_gpus names GPU {needed - 1}" if selected else f"the launch starts {needed} process(es)"
+        asked = f"the launch starts {counted(needed, 'process')}"
+        if selected:
+            asked = f"FLAGS_selected_gpus names GPU {needed - 1}"
         yield found(
             "too-few-devices",
-            f"{asked}, and this host has {present} GPU(s) or NPU(s)",
+            f"{asked}, and this host has {counted(present, 'accelerator')}",
             "FLAGS_selected_gpus" if selected else process_setting(job),
             is_sure=is_sure,
             consequence=None if is_sure else "unless it trains on the CPU, ranks without a device fail",

@@ -14,7 +14,7 @@ from repro.launch.job import Job, is_loopback, job_of
 from repro.launch.plans import main_launch
 from repro.launch.roles import OUTPUTS, Role, role_of
 from repro.launch.settings import lookup_name
-from repro.messages import some
+from repro.messages import counted, some
 from repro.plan import Launch, Plan
 from repro.plan.portable import portable
 from repro.provenance.training_packages import must_agree
@@ -123,5 +123,5 @@ def _ranks(jobs: Mapping[str, Job]) -> Iterator[Finding]:
             message = f"of {count} nodes, none has the rank {some(absent, _MOST_NAMED, count - len(inside))}"
             yield found("rank-absent", message)
         for rank in holders.keys() - inside:
-            message = f"{some(holders[rank], _MOST_NAMED)} has the rank {rank}, in a job of {count} node(s)"
+            message = f"{some(holders[rank], _MOST_NAMED)} has the rank {rank}, in a job of {counted(count, 'node')}"
             yield found("rank-out-of-range", message)

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from repro.messages import counted
 from repro.check.findings import ERROR, Finding, has_error
 from repro.masking.secrets import mask_text
 
@@ -60,7 +61,9 @@ def as_text(verdicts: Sequence[Verdict], folder: Path) -> str:
     unjudged = [verdict for verdict in verdicts if verdict.unjudged]
     lines += [_printable(f"{verdict.target}: not judged in full: {verdict.unjudged}") for verdict in unjudged]
     errors = sum(finding.severity == ERROR for finding in findings)
-    count = f"{errors} error(s) and {len(findings) - errors} warning(s)" if findings else "No fault found"
+    count = "No fault found"
+    if findings:
+        count = f"{counted(errors, 'error')} and {counted(len(findings) - errors, 'warning')}"
     if findings or len(unjudged) < len(verdicts):
         lines.append(count + (f" in {len(verdicts)} scripts." if len(verdicts) > 1 else "."))
     return "\n".join(lines)

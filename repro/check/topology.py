@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
+from repro.messages import counted
 from repro.check.findings import Finding, found
 from repro.compat.numbers import as_number
 from repro.devices.kinds import KINDS
@@ -57,7 +58,7 @@ def too_many_processes(job: Job, variables: Mapping[str, str]) -> Iterator[Findi
     may_start_one = count == 1 and job.launcher.may_start_one and not is_distributed
     yield found(
         "too-many-processes",
-        f"{name} starts {job.processes} processes on this node, and {source} lists {count} device(s)",
+        f"{name} starts {job.processes} processes on this node, and {source} lists {counted(count, 'device')}",
         setting,
         is_sure=needs_a_device_each(job) and not may_start_one,
     )
@@ -85,15 +86,15 @@ def devices_ignored(job: Job, variables: Mapping[str, str]) -> Iterator[Finding]
 
 def rank_out_of_range(job: Job, variables: Mapping[str, str]) -> Iterator[Finding]:
     about: Setting | str | None = job.setting("node_rank")
-    rank, count, unit = job.node_rank, job.nodes, "node(s)"
+    rank, count, unit = job.node_rank, job.nodes, "node"
     # Where it is told of no other node, a launcher with no default rank ignores the one that it is given.
     is_sure = job.launcher.default_node_rank is not None or (count or 0) > 1
     if job.launcher is PYTHON:
-        about, unit, is_sure = "RANK", "process(es)", job.is_recognised
+        about, unit, is_sure = "RANK", "process", job.is_recognised
         rank, count = as_number(variables.get("RANK")), as_number(variables.get("WORLD_SIZE"))
     if rank is not None and count is not None and count > 0 and not 0 <= rank < count:
         name = about.spelling if isinstance(about, Setting) else about
-        message = f"{name} is {rank}, and a job of {count} {unit} has the ranks 0 to {count - 1}"
+        message = f"{name} is {rank}, and a job of {counted(count, unit)} has the ranks 0 to {count - 1}"
         yield found("rank-out-of-range", message, about, is_sure=is_sure)
 
 

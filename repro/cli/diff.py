@@ -14,7 +14,7 @@ from repro.cli.run_options import add_rtol, caller_store
 from repro.cli.script_options import ScriptParser, setup_from_text
 from repro.diff.plans import compare
 from repro.errors import ReproError
-from repro.messages import printable
+from repro.messages import counted, printable
 from repro.plan import Plan
 from repro.plan.portable import portable
 from repro.recipes import RECIPES
@@ -67,7 +67,8 @@ def _evidence(plans: list[Plan]) -> str:
     has_configs = all(launch.configs is not None for launch in launches)
     compared = "commands, variables and configs" if has_configs else "commands and variables, but not the configs"
     count = len(plans[0].launches)
-    return f"Compared: {compared}, of {count} launch(es). Code, data and credentials are not part of a plan."
+    launches = counted(count, "launch")
+    return f"Compared: {compared}, of {launches}. Code, data and credentials are not part of a plan."
 
 
 def _is_run(store: Store, side: str) -> bool:

@@ -12,7 +12,7 @@ from repro import messages
 from repro.cli.caller import current_folder
 from repro.cli.parser import Parser
 from repro.errors import ReproError
-from repro.messages import printable
+from repro.messages import counted, printable
 from repro.onboarding import workflow
 from repro.onboarding.settings_text import globs_for, launches_for, with_goldens
 from repro.onboarding.survey import Surveyed, candidates_in, survey
@@ -79,7 +79,7 @@ def _from_nothing(settings: Settings) -> list[Surveyed]:
     globs = globs_for(names, [one.case.name for one in found if not one.golden])
     _add_to(settings.root / "pyproject.toml", globs, launches, names)
     named = {one.case.name: of_a_launch(launch, settings) for one, launch in zip(marked, launches, strict=True)}
-    messages.say(f"pyproject.toml: added {len(covered)} script(s), {len(marked)} of them with a device's marker")
+    messages.say(f"pyproject.toml: added {counted(len(covered), 'script')}, {len(marked)} with a device's marker")
     return [one._replace(case=named.get(one.case.name, one.case)) for one in found]
 
 
@@ -118,7 +118,7 @@ def _write_goldens(found: Sequence[Surveyed]) -> None:
     for golden, path in new:
         write_golden(golden, path)
     if new:
-        messages.say(f"wrote {len(new)} golden(s)")
+        messages.say(f"wrote {counted(len(new), 'golden')}")
 
 
 def _write_the_workflow(top: Path, root: Path) -> None:
@@ -136,7 +136,7 @@ def _write_the_workflow(top: Path, root: Path) -> None:
 
 def _name_the_rest(found: Sequence[Surveyed]) -> None:
     if rest := [one for one in found if one.problem]:
-        messages.say(f"{len(rest)} script(s) need a word from you, and have no golden:")
+        messages.say(f"no golden for {counted(len(rest), 'script')}, until you supply what is missing:")
         for one in rest:
             messages.say(printable(f"  {one.case.name}: {one.problem}")[: len(one.case.name) + _LONGEST_PROBLEM])
         messages.say(_ADVICE)

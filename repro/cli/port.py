@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+from repro.messages import counted
 from repro import messages
 from repro.cli.script_options import ScriptParser, setup_from
 from repro.errors import ReproError
@@ -48,7 +49,7 @@ def main(argv: list[str]) -> int:
     for note in made.notes:
         messages.warn(note)
     proven = (
-        f"Proven: the same {made.launches} launch(es), with their variables, "
+        f"Proven: the same {counted(made.launches, 'launch')}, with the same variables, "
         f"directory and log, with {', '.join(made.compared)}."
     )
     if not recipe:

@@ -8,7 +8,7 @@ from repro import messages
 from repro.cli.parser import Parser, age
 from repro.cli.run_options import caller_store, current_listing
 from repro.errors import ReproError
-from repro.messages import printable
+from repro.messages import counted, printable
 from repro.protection.folders import remove_tree
 from repro.record import pruning
 from repro.record.model import Record
@@ -52,7 +52,7 @@ def main(argv: list[str]) -> int:
     try:
         count, size = _free_objects(store, deleted, options.dry_run)
         if count:
-            messages.note(f"{verb} {count:,} file(s) of snapshots, {size / 1e6:.1f} MB")
+            messages.note(f"{verb} {counted(count, 'file')} of snapshots, {size / 1e6:.1f} MB")
     except pruning.StillNeeded as reason:
         messages.warn(f"the files of snapshots are kept, since {reason}")
     except OSError as error:

@@ -13,7 +13,7 @@ from repro.cli.parser import Parser
 from repro.cli.run_options import RUN_HELP, caller_store
 from repro.diff.runs import TRAINING_VARIABLES
 from repro.errors import ReproError
-from repro.messages import printable
+from repro.messages import counted, printable
 from repro.plan import EnvChange, Plan
 from repro.plan.shell_form import omissions, render_shell
 from repro.record.model import Record
@@ -58,7 +58,8 @@ def main(argv: list[str]) -> int:
     version = str(record.provenance["python"].get("version"))
     missing = build_environment(tree, version, environ) if options.venv else []
     count = len(snapshot.files) - len(links)
-    messages.say(f"Restored {count} file(s) of {record.id} to {options.folder}, with {REQUIREMENTS} and {COMMAND}.")
+    files = counted(count, "file")
+    messages.say(f"Restored {files} of {record.id} to {options.folder}, with {REQUIREMENTS} and {COMMAND}.")
     if data := [str(one.get("path")) for one in _data_of(record)]:
         messages.say(printable(f"Data and weights are not stored. The run read {messages.some(data, 5)}."))
     if missing:

@@ -14,7 +14,7 @@ from repro import messages
 from repro.cli.parser import Parser, age, count
 from repro.cli.run_options import caller_store, current_listing
 from repro.errors import ReproError
-from repro.messages import printable
+from repro.messages import counted, printable
 from repro.metrics.rows import Row, is_higher_better, ranked, rows_of
 from repro.record.model import STATUSES
 
@@ -51,7 +51,8 @@ def main(argv: list[str]) -> int:
     else:
         _print_table(found[:limit], options, bool(runs))
         if more := len(found) - len(found[:limit]):
-            messages.note(f"{more} {'more' if options.sort else 'older'} run(s) are not shown; --all shows them")
+            hidden = counted(more, "more run" if options.sort else "older run")
+            messages.note(f"{hidden} not shown; --all shows every run")
         if options.sort and found:
             first = "highest" if highest_first else "lowest"
             messages.note(f"By the last {options.sort}, the {first} first; --reverse gives the other order.")

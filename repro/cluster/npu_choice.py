@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from repro.messages import counted
 from repro.cluster.submission import call
 from repro.compat.allocation import Allocation, expand_hosts
 from repro.errors import ReproError
@@ -40,7 +41,7 @@ def _locked(count: int, chips: int, root: Path) -> list[int]:
         if len(taken) < count and _takes(folder / f"repro-npu-{chip}.lock"):
             taken.append(chip)
     if len(taken) < count:
-        told = f"the job needs {count} NPU(s), and other jobs hold all but {len(taken)} of this node's {chips}"
+        told = f"the job needs {counted(count, 'NPU')}, and other jobs hold all but {len(taken)} of this node's {chips}"
         raise ReproError(f"{told}; submit it with --exclusive, or have Slurm count the NPUs in its gres.conf")
     return taken
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from repro.messages import counted
 from repro.record.model import Record
 from repro.record.snapshot import Snapshot
 
@@ -68,7 +69,7 @@ def _memory(resources: Mapping[str, Any], rank: int | None) -> Iterator[str]:
     count = kills["in_the_cgroup"] or kills["on_the_host"]
     place = "in this cgroup" if kills["in_the_cgroup"] else "on this host"
     yield (
-        f"the kernel killed {count} process(es) {place} for lack of memory"
+        f"the kernel killed {counted(count, 'process')} {place} for lack of memory"
         if count
         else "the kernel counted no kill for lack of memory"
     )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from repro.diff.keyed_files import Matched, Provenance, keys_of, matched
 from repro.diff.withheld import incomparable
 from repro.masking.secret_names import read_name
-from repro.messages import printable, some
+from repro.messages import counted, printable, some
 from repro.provenance.file_digests import FOLDER_LISTED_FILES
 from repro.record.model import Record
 from repro.record.secret_digests import Digests
@@ -61,7 +61,7 @@ def of_provenance(a: Provenance, files: Matched, first: Digests, second: Digests
         _add_inputs(side["inputs"], evidence)
         evidence.in_part.extend(side["coverage"].get("in_part", ()))
         evidence.not_compared.extend(side["coverage"].get("gaps", ()))
-    evidence.compared.append(f"{len({*a['inputs'], *b['inputs']})} named file(s) and folder(s)")
+    evidence.compared.append(counted(len({*a["inputs"], *b["inputs"]}), "named input"))
     if shared := (a.get("observed") or {}).keys() & (b.get("observed") or {}).keys():
         _add_inputs({name: b["observed"][name] for name in sorted(shared)}, evidence)
         evidence.compared.append(f"{len(shared)} more that the trainer read")
@@ -89,7 +89,7 @@ def _add_code(a: Mapping[str, Any], b: Mapping[str, Any], evidence: Evidence) ->
     if kinds == {"git"}:
         evidence.compared.append("the checkout with its untracked sources")
     elif kinds == {"sources"}:
-        evidence.compared.append(f"{len(b['sources'])} source file(s) under {b.get('root')}")
+        evidence.compared.append(f"{counted(len(b['sources']), 'source file')} under {b.get('root')}")
     elif "git" in kinds:
         why = a.get("without_git") or b.get("without_git") or "no checkout"
         evidence.not_compared.append(f"the code, which git could read for only one run ({why})")

@@ -8,6 +8,7 @@ import platform
 from collections import Counter
 from typing import NamedTuple
 
+from repro.messages import counted
 from repro.devices.detect import best_device, probe
 from repro.devices.kinds import CPU, CUDA, KINDS, NPU, DeviceKind
 from repro.devices.machine import Machine
@@ -52,7 +53,7 @@ def examine(context: Context) -> dict[str, list[Row]]:
 def _device(kind: DeviceKind, machine: Machine) -> Row:
     if kind is CPU:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return Row(kind.name, f"{cores} {platform.machine()} core(s)", [])
+        return Row(kind.name, counted(cores, f"{platform.machine()} core"), [])
     try:
         found = probe(kind, machine)
     except ReproError as error:

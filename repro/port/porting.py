@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from repro.messages import counted
 from repro.compat.files import read_shell_file
 from repro.errors import ReproError
 from repro.port.proof import cases, judge
@@ -92,11 +93,11 @@ def port(setup: Setup, workers: int = 1) -> Port:
         notes.append(f"neither side launches with another {', '.join(unseen)}, so its effect is not part of the proof")
     if hidden := max(verdict.hidden for verdict in verdicts):
         notes.append(
-            f"{hidden} launch(es) lie in other scripts or in shell calls, so they are not in the recipe's plan"
+            f"the recipe's plan lacks {counted(hidden, 'launch')} made by other scripts or in shell calls"
         )
     if failed_sums:
         lines_told = ", ".join(map(str, sorted(failed_sums)))
-        notes.append(f"bash cannot compute line(s) {lines_told} here; with its arguments or --env, the port is plainer")
+        notes.append(f"bash cannot compute line {lines_told} here; pass its arguments or --env for a plainer port")
     notes += [f"run it from {os.path.relpath(own.cwd, setup.cwd)}, as the script needs"] * own.moved
     compared = [case.what for case in every if case.what not in unseen]
     return Port(translation, compared, len(done.of_kind("launch")), own, notes)

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
 
+from repro.messages import counted
 from repro.errors import ReproError
 from repro.masking.secrets import mask_text
 from repro.plan import Launch
@@ -79,7 +80,7 @@ def cases(source: bytes, translation: Translation, arguments: Sequence[str]) -> 
     if overrides := {setting.env: _changed(setting) for setting in translation.settings if setting.env}:
         yield defaults._replace(what="the variables that override a default", variables=overrides)
     if translation.reads_arguments:
-        yield from (old_line(f"{len(more)} more argument(s)", [*arguments, *more]) for more in _EXTRA_ARGUMENTS)
+        yield from (old_line(counted(len(more), "more argument"), [*arguments, *more]) for more in _EXTRA_ARGUMENTS)
     # parse_options would take them first.
     for flag_words in () if translation.parses_options else translation.flags:
         case = old_line(f"the script's {flag_words[0]}", [*flag_words, *arguments])
@@ -183,7 +184,7 @@ def _launch_differences(theirs: Sequence[Launch], ours: Sequence[Launch], enviro
             if _unnamed(a.get(name)) != _unnamed(b.get(name)):
                 yield f"{name} of launch {number} is {a.get(name)!r} in the script, and {b.get(name)!r} in the recipe"
     if len(theirs) != len(ours):
-        yield f"the script makes {len(theirs)} launch(es), and the recipe {len(ours)}"
+        yield f"the script makes {counted(len(theirs), 'launch')}, and the recipe {len(ours)}"
 
 
 def _step_differences(done: Attempt, trial: Attempt) -> Iterator[str]:

@@ -168,4 +168,5 @@ class ProbeReport(NamedTuple):
         if not self.streams:
             return "saw no step of torch or Paddle"
         steps = max(one.steps for one in self.streams)
-        return f"saw {steps} step(s) of {self.streams[0].framework} in {len(self.streams)} process(es)"
+        processes = counted(len(self.streams), "process")
+        return f"saw {counted(steps, 'step')} of {self.streams[0].framework} in {processes}"

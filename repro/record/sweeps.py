@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from repro.messages import counted
 from repro.errors import ReproError
 from repro.plan import Launch
 from repro.record.model import Record, Run
@@ -51,7 +52,8 @@ def training_in(run: Run, number: int) -> Run:
     """Counted from 1."""
     listed = run.summary["trainings"] or ()
     if not 1 <= number <= len(listed):
-        raise ReproError(f"{run.id} has {len(listed) or 1} training(s); `repro show {run.id}` lists them", 2)
+        trainings = counted(len(listed) or 1, "training")
+        raise ReproError(f"{run.id} has {trainings}; `repro show {run.id}` lists them", 2)
     entry, nodes = listed[number - 1], []
     for node in run.nodes:
         view = narrowed(node, entry["launch"], entry["job"])

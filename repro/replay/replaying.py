@@ -83,7 +83,7 @@ class Replay:
                 )
         if self._absent:
             messages.warn(
-                f"the record withholds the value(s) of {', '.join(sorted(self._absent))}, which this environment lacks"
+                f"the record withholds {messages.listed(sorted(self._absent))}, which this environment lacks"
             )
 
     def _moved(self, text: str) -> str:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from repro.messages import printable, some
+from repro.messages import counted, printable, some
 
 
 def moment(seconds: float) -> str:
@@ -50,9 +50,9 @@ def overview(details: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if details["incomplete"]:
         yield "incomplete", f"the record was cut short: {details['incomplete']}"
     if "sources" in (code := details["code"]):
-        yield "code", f"{len(code['sources'])} source file(s) under {code.get('root')}, read without git"
+        yield "code", f"{counted(len(code['sources']), 'source file')} under {code.get('root')}, read without git"
     elif code:
-        edits = f", with {len(code['changed'])} uncommitted file(s)" if code.get("changed") else ""
+        edits = f", with {counted(len(code['changed']), 'uncommitted file')}" if code.get("changed") else ""
         yield "code", f"{str(code.get('commit') or 'no commit')[:12]} on {code.get('branch')}{edits}"
     if details["snapshot"]:
         yield "snapshot", _of_the_snapshot(details["snapshot"])
@@ -107,7 +107,7 @@ def describe(details: Mapping[str, Any], body: Sequence[str], diagnosis: Sequenc
 
 
 def _of_the_snapshot(snapshot: Mapping[str, Any]) -> str:
-    parts = [f"{snapshot.get('files')} file(s) of {snapshot.get('root')}"]
+    parts = [f"{counted(snapshot.get('files', 0), 'file')} of {snapshot.get('root')}"]
     for field, title in (("left_out", "left out"), ("inexact", "not exact")):
         reasons = [f"{name} {why}" for name, why in dict(snapshot.get(field) or {}).items()]
         parts += [f"{title}: {some(reasons, 3, snapshot.get(f'{field}_count'))}"] * bool(reasons)

@@ -17,6 +17,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from repro.messages import counted
 from repro.devices.kinds import CPU, KINDS, NPU, DeviceKind
 from repro.errors import ReproError
 from repro.smoke.files import replacing
@@ -62,7 +63,8 @@ class Job:
 
     def __str__(self) -> str:
         return (
-            f"device {self.device}, backend {self.kind.backend}, {self.world_size} rank(s), torch {torch.__version__}"
+            f"device {self.device}, backend {self.kind.backend}, {counted(self.world_size, 'rank')}, "
+            f"torch {torch.__version__}"
         )
 
 
@@ -108,7 +110,7 @@ def _claim_device(kind: DeviceKind, index: int) -> torch.device:
     module = getattr(torch, kind.name)
     count = module.device_count() if module.is_available() else 0
     if index >= count:
-        raise ReproError(f"--device {kind.name}: torch sees {count} device(s), too few for local rank {index}")
+        raise ReproError(f"--device {kind.name}: torch sees {counted(count, 'device')}, too few for local rank {index}")
     module.set_device(index)
     return torch.device(kind.name, index)
 

@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from repro.messages import counted
 from repro.devices.detect import probe
 from repro.devices.kinds import CPU, KINDS
 from repro.devices.machine import Machine
@@ -37,7 +38,7 @@ def pytest_unconfigure(config: pytest.Config) -> None:
 def _what_ran(name: str, marked: list[pytest.TestReport]) -> str:
     on_it = [one for one in marked if name == CPU.name or (DEVICE_PROPERTY, name) in one.user_properties]
     if on_it:
-        return f"{len(on_it)} test(s) ran on {_NAMES[name]}, and {sum(one.passed for one in on_it)} passed"
+        return f"{counted(len(on_it), 'test')} ran on {_NAMES[name]}, and {sum(one.passed for one in on_it)} passed"
     try:
         lack = str(probe(KINDS[name], Machine()).lack or "")
     except ReproError as error:

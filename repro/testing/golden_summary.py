@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from repro.messages import some
+from repro.messages import counted, some
 from repro.testing import training
 from repro.testing.cases import Case
 from repro.testing.goldens import CASES, LEFT_OUT, SETTINGS
@@ -84,7 +84,8 @@ def _updates(results: Sequence[Result]) -> Iterator[str]:
 def _left_out(cases: Sequence[Case]) -> Iterator[str]:
     if cases:
         names = some([case.name for case in cases], 3)
-        yield f"left out {len(cases)} golden(s) outside the given paths: {names}; `pytest --repro-only` runs them"
+        goldens = counted(len(cases), "golden")
+        yield f"left out {goldens} outside the given paths: {names}; `pytest --repro-only` runs them"
 
 
 def _listed(title: str, entries: Sequence[str]) -> list[str]:

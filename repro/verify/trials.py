@@ -180,7 +180,7 @@ def _lost_steps(record: Record, trial: Trial, points: Points, name: str) -> Verd
     if has_fingerprints(record) and not (record.probe.off or trial.names_its_curve or trial.counts_logged_steps):
         return None
     advice = "print less, lower --steps, or set REPRO_HOME to a disk with more free space"
-    reason = f"the stored log of {name} is cut after {step_count(points)} logged step(s); {advice}"
+    reason = f"the stored log of {name} is cut after {messages.counted(step_count(points), 'logged step')}; {advice}"
     return Verdict(Outcome.INCOMPARABLE, reason=reason)
 
 

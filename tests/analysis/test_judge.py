@@ -120,7 +120,7 @@ def test_a_probe_that_ended_early_keeps_its_evidence(judged):
     log = "".join(f"step {step} loss {1 / step:.6f}\n" for step in range(1, 5))
     found = judged([training(4)], [training(2)], second=off, log=log)
     assert (found["verdict"], found["evidence"], found["compared"]) == ("identical", "log", ["loss", "metrics"])
-    assert "equal for 2 step(s)" in found["message"]
+    assert "equal for 2 steps" in found["message"]
     assert judged([training(4)], [training(2, at={2: {"loss": [7.0]}})], second=off, log=log)["step"] == 2
 
 

@@ -61,7 +61,7 @@ def test_a_recipe_trains_one_model_on_two_nodes(slurm, project):
 @pytest.mark.cpu
 def test_paddles_endpoints_come_from_the_allocation(slurm, project):
     need_package("paddle")
-    assert ", 2 node(s)" in succeeded(slurm.run(project, *SUBMIT, "--wait", "pglbox", "--smoke")).stdout
+    assert ", 2 nodes" in succeeded(slurm.run(project, *SUBMIT, "--wait", "pglbox", "--smoke")).stdout
 
 
 @pytest.mark.cpu
@@ -224,7 +224,7 @@ def test_a_job_says_what_changed_in_the_queue_and_its_code_can_be_restored(slurm
     succeeded(slurm.run(project, "scontrol", "release", job))
     wait_until(lambda: newest(slurm, project)[0]["status"] in ("succeeded", "failed"))
     log = (project.path / f"slurm-{job}.out").read_text()
-    assert "1 file(s) have changed since the job was submitted: model.py" in log
+    assert "1 file changed after the job was submitted: model.py" in log
     assert ("A = 2" in log, shown(project)["status"]) == (
         (True, "succeeded") if choice == "warn" else (False, "failed")
     )

@@ -93,7 +93,7 @@ def test_a_launch_inside_another_script_is_proven_and_named(project):
     project.write("local/prepare.sh", '#!/bin/bash\npython prepare.py "$1"').chmod(0o755)
     project.write("train.sh", "DATA=d\nlocal/prepare.sh $DATA || exit 1\ntorchrun train.py $DATA")
     done = succeeded(project.repro("port", "train.sh", "-o", "recipe.py"))
-    assert "1 launch(es) lie in other scripts or in shell calls" in done.stderr
+    assert "lacks 1 launch made by other scripts or in shell calls" in done.stderr
     assert really_run(project, "--data", "e")[1] == ["prepare.py e", "train.py e"]
 
 

@@ -80,7 +80,7 @@ def test_one_training_is_a_run_for_diff_and_replay(project):
     assert [one["name"] for one in found["differences"] if not one["minor"]] == ["--lr"]
     assert "identical over 40 steps, to" in succeeded(project.repro("replay", "last:2")).stdout
     assert "in 3 trainings" in succeeded(project.repro("replay", "last~1")).stdout
-    assert_refused(project.repro("show", "last:4"), "has 3 training(s)", status=2)
+    assert_refused(project.repro("show", "last:4"), "has 3 trainings", status=2)
 
 
 def test_a_script_that_prepares_trains_and_evaluates_is_one_row(project):

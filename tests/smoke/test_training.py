@@ -152,7 +152,7 @@ def test_one_and_two_ranks_agree_at_the_same_global_batch(smoke_on, unbroken, re
     args = ["--", "--max-duration", "9"] if recipe == "zipformer" else []
     done = two_paddle_nodes(smoke) if recipe == "pglbox" else succeeded(smoke.run(*args, env=two))
     output = done.stdout + done.stderr
-    assert re.search(r", 2 (rank|node)\(s\)", output)
+    assert re.search(r", 2 (rank|node)s", output)
     if recipe == "retool-sft":
         held, total = map(int, re.search(r"holds (\d+) of (\d+) parameters", output).groups())
         assert held == total // 2

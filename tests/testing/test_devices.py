@@ -68,7 +68,7 @@ def test_workers_share_neither_a_device_nor_a_port(pytester):
 @pytest.mark.parametrize(
     ("machine", "args", "line"),
     [
-        (TWO_GPUS, ["-m", "cuda", "-n", "2"], "repro: 1 test(s) ran on a CUDA GPU, and 1 passed"),
+        (TWO_GPUS, ["-m", "cuda", "-n", "2"], "repro: 1 test ran on a CUDA GPU, and 1 passed"),
         ("", ["-m", "cuda and not npu"], "repro: no test ran on a CUDA GPU (*). The 1 that ran need none"),
         ("", ["-m", "cpu"], "repro: no test here has the marker cpu; `pytest --pyargs repro -m cpu` runs *"),
     ],

@@ -56,7 +56,7 @@ def test_named_launches_have_arguments_variables_and_markers(project):
     assert launch["argv"][2:] == ["--lr", "0.1", "--rank", "1"]
     assert "1 passed" in succeeded(pytest_in(project, "-m", "npu and nightly")).stdout
     project.write("tests/test_a.py", "def test_a(): pass")
-    assert "left out 4 golden(s)" in succeeded(pytest_in(project, "tests")).stdout
+    assert "left out 4 goldens" in succeeded(pytest_in(project, "tests")).stdout
     project.write("conftest.py", "import absent")
     project.write("scripts/__init__.py", "import absent")
     assert "4 passed" in succeeded(pytest_in(project, "--repro-only")).stdout

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from repro.messages import counted
 from repro.compat.getopts import getopts
 from repro.errors import ReproError
 from repro.masking.secrets import mask_text
@@ -51,7 +52,7 @@ class ShellState(StagedBuilder):
     def argument(self, position: int, required: bool = False) -> str:
         """`$1` is position 1. An absent one is empty, or with `required` an error, as under `set -u`."""
         if required and position > len(self._arguments):
-            raise ReproError(f"{self.target} needs at least {position} argument(s)")
+            raise ReproError(f"{self.target} needs at least {counted(position, 'argument')}")
         return "".join(self.arguments[position - 1 : position])
 
     def shift(self, count: int = 1, required: bool = False) -> None:
@@ -60,7 +61,7 @@ class ShellState(StagedBuilder):
             del self._arguments[:count]
             self._looks = 0
         elif required:
-            raise ReproError(f"{self.target} needs {count - len(self._arguments)} more argument(s)")
+            raise ReproError(f"{self.target} needs {counted(count - len(self._arguments), 'more argument')}")
 
     def set_arguments(self, words: Iterable[object]) -> None:
         """`set -- WORDS`."""

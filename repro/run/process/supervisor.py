@@ -212,7 +212,7 @@ class _Supervision:
         if launches.has_lost_a_launch() if launches else self._child.poll():
             ranks = self._ranks.find(self._program.is_a_launcher) - self._launches() - self._told_ranks
             if ranks:
-                messages.warn(f"stopping {len(ranks)} rank(s) that the launcher left running")
+                messages.warn(f"stopping {messages.counted(len(ranks), 'rank')} that the launcher left running")
                 self._start_the_countdown(None if launches else self._observer.grace_of_ranks)
             _signal(ranks, signal.SIGTERM)
             self._told_ranks |= ranks

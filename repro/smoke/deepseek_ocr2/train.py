@@ -12,6 +12,7 @@ from contextlib import nullcontext
 import numpy as np
 import torch
 
+from repro.messages import counted
 from repro.errors import ReproError
 from repro.smoke.deepseek_ocr2 import flags, samples
 from repro.smoke.deepseek_ocr2.model import Reader
@@ -38,7 +39,7 @@ def main() -> int:
         if args.global_batch_size % (args.micro_batch_size * job.world_size):
             raise ReproError(
                 f"--global-batch-size {args.global_batch_size} must be a multiple of "
-                f"--micro-batch-size {args.micro_batch_size} x {job.world_size} rank(s)"
+                f"--micro-batch-size {args.micro_batch_size} x {counted(job.world_size, 'rank')}"
             )
         job.say(f"Training started: {job}")
         Trainer(args, job).run()

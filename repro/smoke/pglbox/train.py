@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import paddle
 
+from repro.messages import counted
 from repro.errors import ReproError
 from repro.smoke.files import replacing
 from repro.smoke.pglbox.config import Config, load
@@ -31,7 +32,7 @@ def main() -> int:
     config = load(sys.argv[1:], Path(os.environ.get("REPRO_SMOKE_DATA", output / "data")))
     _start_logging()
     graph, job = Graph(config), start_job()
-    log.info(f"device {paddle.get_device()}, {job.world_size} node(s), paddle {paddle.__version__}")
+    log.info(f"device {paddle.get_device()}, {counted(job.world_size, 'node')}, paddle {paddle.__version__}")
     log.info(f"graph: {len(graph.ids)} nodes, {graph.edge_count} edges; sage_mode: {config.sage_mode}")
     trainer = Trainer(config, graph, job)
     if config.resume or config.warm_start_from:

@@ -11,6 +11,7 @@ import torch
 from torch.nn import functional
 from transformers import PreTrainedTokenizerFast
 
+from repro.messages import counted
 from repro.errors import ReproError
 from repro.smoke.retool_sft import config, conversations, sharding
 from repro.smoke.retool_sft.conversations import Example
@@ -82,7 +83,7 @@ class Trainer:
         data, ranks = self.settings.data, self.job.world_size
         if data.train_batch_size % (ranks * data.micro_batch_size_per_gpu):
             raise ReproError(
-                f"data.train_batch_size={data.train_batch_size} must be a multiple of {ranks} rank(s) "
+                f"data.train_batch_size={data.train_batch_size} must be a multiple of {counted(ranks, 'rank')} "
                 f"x data.micro_batch_size_per_gpu={data.micro_batch_size_per_gpu}"
             )
         if len(self.train_set) < data.train_batch_size or not self.valid_set:

@@ -5,6 +5,8 @@ import time
 
 from repro.diagnose.hangs import hang
 from repro.diagnose.places import standing
+from repro.record.decoding import decoded
+from repro.record.stacks import Process
 
 RANKS, FRAMES, LIMIT_SECONDS = 1024, 60, 1
 
@@ -18,7 +20,7 @@ def process(rank):
 
 nodes = [([process(rank) for rank in range(first, first + 8)], "/work") for first in range(0, RANKS, 8)]
 began = time.perf_counter()
-found = hang(standing(nodes))
+found = hang(standing([([decoded(Process, one) for one in processes], workdir) for processes, workdir in nodes]))
 seconds = time.perf_counter() - began
 print(f"{RANKS} ranks: {seconds:.2f} s (limit {LIMIT_SECONDS}); {found.message}")
 sys.exit(seconds > LIMIT_SECONDS or found.rank != 0)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from repro.messages import counted
 from repro.analysis.alignment import aligned_points, compare_shared, is_either_resumed, steps_ahead
 from repro.analysis.curves import compare_curves
 from repro.analysis.exact import OF_THE_PROBE, Span, compare_steps
@@ -13,6 +12,7 @@ from repro.analysis.results import Reach, compare_results
 from repro.analysis.saved_files import compare_saved
 from repro.analysis.tolerance import compare_values, has_values
 from repro.analysis.verdict import Coverage, Difference, Outcome, Part, Verdict, What
+from repro.messages import counted
 from repro.metrics.extraction import before_the_cut, from_log, source_of, training_of
 from repro.metrics.points import Points, first_steps, step_count
 from repro.record.model import Run

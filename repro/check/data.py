@@ -7,10 +7,10 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from repro.messages import counted
 from repro.check.findings import Finding, found
 from repro.check.trainer import ask
 from repro.launch.job import Job
+from repro.messages import counted
 
 # Enough to show that a batch fits, without reading all of a large file.
 _READ_BYTES = 64 << 20

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from repro.messages import counted
 from repro.check.findings import Finding, found
 from repro.check.scripts import Script
 from repro.check.topology import hides_every_gpu, needs_a_device_each, process_setting, runs_on_cpu
 from repro.check.words import unfilled_part
 from repro.launch.job import Job
 from repro.launch.sbatch import Directives, devices_asked
+from repro.messages import counted
 
 # Any text will do for these.
 _LABELS = ("job-name", "comment")

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from repro.messages import counted
 from repro.check.findings import Finding, found
 from repro.check.topology import hides_every_gpu, listed_devices, needs_a_device_each, process_setting, runs_on_cpu
 from repro.launch.job import Job, is_loopback
+from repro.messages import counted
 
 LOOK_UP_SECONDS = 2
 

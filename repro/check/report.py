@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from repro.messages import counted
 from repro.check.findings import ERROR, Finding, has_error
 from repro.masking.secrets import mask_text
+from repro.messages import counted
 
 
 class Verdict(NamedTuple):

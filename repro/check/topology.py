@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
-from repro.messages import counted
 from repro.check.findings import Finding, found
 from repro.compat.numbers import as_number
 from repro.devices.kinds import KINDS
@@ -13,6 +12,7 @@ from repro.launch.job import Job, is_loopback
 from repro.launch.launchers import PYTHON, SRUN, Kind
 from repro.launch.sbatch import devices_asked
 from repro.launch.settings import Setting
+from repro.messages import counted
 
 VISIBLE_LISTS = tuple(kind.visible_variable for kind in KINDS.values() if kind.visible_variable)
 

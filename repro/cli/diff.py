@@ -67,8 +67,8 @@ def _evidence(plans: list[Plan]) -> str:
     has_configs = all(launch.configs is not None for launch in launches)
     compared = "commands, variables and configs" if has_configs else "commands and variables, but not the configs"
     count = len(plans[0].launches)
-    launches = counted(count, "launch")
-    return f"Compared: {compared}, of {launches}. Code, data and credentials are not part of a plan."
+    left_out = "Code, data and credentials are not part of a plan."
+    return f"Compared: {compared}, of {counted(count, 'launch')}. {left_out}"
 
 
 def _is_run(store: Store, side: str) -> bool:

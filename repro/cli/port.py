@@ -6,12 +6,12 @@ import os
 import sys
 from pathlib import Path
 
-from repro.messages import counted
 from repro import messages
 from repro.cli.script_options import ScriptParser, setup_from
 from repro.errors import ReproError
 from repro.launch.launchers import launcher_named
 from repro.masking.secrets import secret_values
+from repro.messages import counted
 from repro.port import companions
 from repro.port.porting import port
 from repro.run.process.signals import raising_on_stop

@@ -13,6 +13,7 @@ from repro.diagnose.runs import absent_nodes
 from repro.errors import ReproError
 from repro.messages import printable
 from repro.record.stack_requests import STACKS, ask_for_stacks
+from repro.record.stacks import Stacks
 from repro.report.text_form import moment
 
 
@@ -30,17 +31,19 @@ def main(argv: list[str]) -> int:
         raise ReproError(f"cannot ask {run.id}: {error.strerror}; only who may write to its record can", 2) from None
     for node in silent:
         messages.warn(printable(f"{node.summary['host']} gave no answer in {options.timeout:g} s"))
-    saved = [node.document(STACKS) for node in run.nodes if node.has(STACKS) and node not in silent]
-    if not any(one.get("processes") for one in saved):
+    answering = [node for node in run.nodes if node.has(STACKS) and node not in silent]
+    saved = [node.typed(Stacks, STACKS) for node in answering]
+    if not any(one.processes for one in saved):
         why = "has no Python process with the probe" if live else f"is {run.summary['status']}, and saved no stacks"
         raise ReproError(f"{run.id} {why}" if not silent else f"no node of {run.id} answered", 2)
     run.nodes = [node for node in run.nodes if node not in silent]
     standing = standing_of(run)
     if options.format == "json":
-        messages.say(json.dumps({"nodes": saved, "lines": list(standing.lines())}, indent=2))
+        documents = [node.document(STACKS) for node in answering]
+        messages.say(json.dumps({"nodes": documents, "lines": list(standing.lines())}, indent=2))
         return 0
     if not live:
-        messages.note(f"{run.id} has ended. These stacks were saved at {moment(saved[0]['time'])}.")
+        messages.note(f"{run.id} has ended. These stacks were saved at {moment(saved[0].time)}.")
     found = hang(standing, absent_nodes(run))
     # One look cannot tell a rank that is stuck from one that is only busy.
     is_certain = run.summary["status"] == "stalled" or found.code == "collective-mismatch" or not standing.ranks

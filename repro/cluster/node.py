@@ -93,7 +93,8 @@ def _changed_in_queue(
     submission = max(own, key=lambda record: record.summary["started"], default=None)
     changed = changed_since(submission, store, secret_values((), environ)) if submission else []
     if submission and changed:
-        told = f"{messages.counted(len(changed), 'file')} changed after the job was submitted: {messages.some(changed, 10)}"
+        files = messages.counted(len(changed), "file")
+        told = f"{files} changed after the job was submitted: {messages.some(changed, 10)}"
         advice = f"`repro restore {submission.folder} DIR` gives the code as it was"
         if is_fatal:
             raise ReproError(f"{told}; {advice}")

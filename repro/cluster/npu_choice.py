@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from repro.messages import counted
 from repro.cluster.submission import call
 from repro.compat.allocation import Allocation, expand_hosts
 from repro.errors import ReproError
+from repro.messages import counted
 
 
 def npus_of(allocation: Allocation, count: int, environ: Mapping[str, str], root: Path = Path("/")) -> list[int]:

@@ -10,7 +10,8 @@ from repro.diagnose.causes import BY_NAME, CAUSES, LOST_WORKER, Cause
 from repro.diagnose.evidence import folder_with, measured
 from repro.diagnose.failure import Failure, first_error
 from repro.diagnose.model import Diagnosis
-from repro.record.model import Damaged, Record, Run
+from repro.record.model import Record, Run
+from repro.record.resources import RESOURCES, Usage
 
 _KILLED = r"killed by signal:? ([0-9]+|Killed|Bus error)"
 _BY_WORDS = {"Killed": signal.SIGKILL, "Bus error": signal.SIGBUS}
@@ -21,10 +22,7 @@ def crash(run: Run) -> Diagnosis:
     failed = min(run.nodes, key=lambda node: (node.summary["status"] != "failed", node.summary["ended"] or 0))
     error = first_error(run) or Failure("", failed.summary["host"], failed.summary.get("node_rank"), None, [])
     node = next((one for one in run.nodes if (one.summary["host"], one.summary.get("node_rank")) == error[1:3]), failed)
-    try:
-        return _Crash(node, error, run.summary["last_step"], len(run.nodes) > 1).diagnosis()
-    except (LookupError, TypeError, ValueError):
-        raise Damaged(node.folder, "resources.json has the wrong shape") from None
+    return _Crash(node, error, run.summary["last_step"], len(run.nodes) > 1).diagnosis()
 
 
 def signal_of(error: Failure, status: int | None) -> int | None:
@@ -37,9 +35,10 @@ def signal_of(error: Failure, status: int | None) -> int | None:
 class _Crash:
     def __init__(self, node: Record, error: Failure, step: int | None, has_other_nodes: bool) -> None:
         self._node, self._error, self._step = node, error, step
-        self._resources = node.document("resources.json") if node.has("resources.json") else {}
+        self._resources = node.typed(Usage, RESOURCES) if node.has(RESOURCES) else None
         self._who = "The run" if error.rank is None else f"Rank {error.rank}"
-        self._who += f" on {error.host}" * has_other_nodes
+        if has_other_nodes:
+            self._who += f" on {error.host}"
         self._signal = signal_of(error, node.summary["exit_status"])
 
     def diagnosis(self) -> Diagnosis:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from repro.record.model import Damaged, Run
+from repro.record.model import Run
 from repro.record.stack_requests import STACKS
+from repro.record.stacks import Frame, Process, RecordedCollective, Stacks
 
 _LAUNCHERS = (
     *("torch/distributed/run.py", "torch/distributed/launch", "torch/multiprocessing/spawn.py", "accelerate/commands/"),
@@ -19,7 +20,6 @@ _LIBRARIES = ("/site-packages/", "/dist-packages/", "/lib/python3", "/repro/prob
 _JOINING = ("init_process_group", "_rendezvous", "init_parallel_env")
 _IN_NATIVE_CODE = "native code that holds the GIL (with py-spy on PATH, its line is shown)"
 _MOST_FRAMES, _MOST_GROUPS = 3, 12
-Process = Mapping[str, Any]
 
 
 class Collective(NamedTuple):
@@ -109,13 +109,8 @@ def named(numbers: Iterable[int], noun: str = "rank") -> str:
 
 def standing_of(run: Run) -> Standing:
     """By the last stacks that each node has saved."""
-    try:
-        nodes = [
-            (node.document(STACKS)["processes"], node.summary["workdir"]) for node in run.nodes if node.has(STACKS)
-        ]
-        return standing(nodes)
-    except (LookupError, TypeError, ValueError, AttributeError):
-        raise Damaged(run.first.folder, f"{STACKS} has the wrong shape") from None
+    nodes = [node for node in run.nodes if node.has(STACKS)]
+    return standing([(node.typed(Stacks, STACKS).processes, node.summary["workdir"]) for node in nodes])
 
 
 def standing(nodes: Sequence[tuple[Sequence[Process], str]]) -> Standing:
@@ -125,77 +120,71 @@ def standing(nodes: Sequence[tuple[Sequence[Process], str]]) -> Standing:
     for processes, workdir in nodes:
         children: dict[int, list[Process]] = {}
         for process in processes:
-            children.setdefault(process["parent"], []).append(process)
+            children.setdefault(process.parent, []).append(process)
         # A process that has joined the job or trained comes before a helper with the same variables.
-        for process in sorted(
-            processes, key=lambda one: ("last" not in one, one["step"] is None, one["pid"] in children)
-        ):
-            if _is_in(process, _LAUNCHERS) and "last" not in process and not _is_spawned(process):
+        for process in sorted(processes, key=lambda one: (not one.has_joined, one.step is None, one.pid in children)):
+            if _is_in(process, _LAUNCHERS) and not process.has_joined and not _is_spawned(process):
                 is_at_the_rendezvous |= _place(process, workdir).awaits == "joining"
             elif not _is_a_worker(process) and not _is_in(process, _HELPERS, outermost=True):
-                world = max(world, process["world"] or 1)
-                ranks.setdefault(process["rank"], _rank(process, children.get(process["pid"], ()), workdir))
+                world = max(world, process.world or 1)
+                ranks.setdefault(process.rank, _rank(process, children.get(process.pid, ()), workdir))
     return Standing(sorted(ranks.values(), key=lambda rank: rank.number), world, is_at_the_rendezvous)
 
 
 def _is_in(process: Process, parts: Sequence[str], outermost: bool = False) -> bool:
-    frames = process["frames"][-3:] if outermost else process["frames"]
+    frames = process.frames[-3:] if outermost else process.frames
     return any(part in path for path, _, _ in frames for part in parts)
 
 
 def _is_spawned(process: Process) -> bool:
-    return any(function == "_wrap" for _, _, function in process["frames"])
+    return "_wrap" in process.functions
 
 
 def _is_a_worker(process: Process) -> bool:
-    is_a_rank = "last" in process or process["step"] is not None
-    return not is_a_rank and (
-        process["is_forked"] or any(function == "_worker_loop" for *_, function in process["frames"])
-    )
+    is_a_rank = process.has_joined or process.step is not None
+    return not is_a_rank and (process.is_forked or "_worker_loop" in process.functions)
 
 
 def _rank(process: Process, children: Iterable[Process], workdir: str) -> Rank:
     place = _place(process, workdir)
     busy = (_worker_frames(child, workdir) for child in children if place.awaits == "loader" and _is_a_worker(child))
     workers = tuple(dict.fromkeys(filter(None, busy)))
-    counts = process.get("passes") or 0, process.get("batches") or 0
-    is_in_ddp = _is_in(process, ("torch/nn/parallel/distributed.py",)) and any(
-        function == "_pre_forward" for *_, function in process["frames"]
-    )
-    begun = process.get("begun", process["step"])
-    return Rank(process["rank"], process["step"], place, begun, workers, *counts, is_in_ddp)
+    counts = process.passes or 0, process.batches or 0
+    is_in_ddp = _is_in(process, ("torch/nn/parallel/distributed.py",)) and "_pre_forward" in process.functions
+    begun = process.step if process.begun is None else process.begun
+    return Rank(process.rank, process.step, place, begun, workers, *counts, is_in_ddp)
 
 
 def _worker_frames(process: Process, workdir: str) -> tuple[str, ...]:
     """A forked one also has the frames of its parent, which are left out."""
-    if not process["frames"]:
+    if not process.frames:
         return ("an unknown place",)
-    functions = [function for *_, function in process["frames"]]
-    own = process["frames"][: functions.index("_worker_loop") if "_worker_loop" in functions else None]
+    functions = process.functions
+    own = process.frames[: functions.index("_worker_loop") if "_worker_loop" in functions else None]
     return _shown(own, workdir) if not any(path.endswith("multiprocessing/queues.py") for path, *_ in own) else ()
 
 
-def _collective(entry: Mapping[str, Any] | None) -> Collective | None:
-    return Collective(str(entry["name"]), entry["number"], str(entry["group"]), str(entry["sizes"])) if entry else None
+def _collective(entry: RecordedCollective | None) -> Collective | None:
+    return Collective(entry.name, entry.number, entry.group, str(entry.sizes)) if entry else None
 
 
 def _place(process: Process, workdir: str) -> Place:
-    frames = process["frames"]
+    frames = process.frames
     inner = frames[: next((at for at, (path, *_) in enumerate(frames) if not _is_library(path)), None)]
     awaits = "joining" if any(function in _JOINING for *_, function in inner) else ""
     awaits = "loader" if any(function in ("_try_get_data", "_get_data") for *_, function in inner) else awaits
-    waits_in = _collective(process.get("waits_in"))
+    waits_in = _collective(process.waits_in)
     # Where the flight recorder has no answer, or does not know the call.
     called = [function for path, _, function in inner if path.endswith("distributed_c10d.py")]
     if not waits_in and called and not awaits:
         waits_in = Collective(called[-1])
     if not waits_in and any(function == "_sync_module_buffers" for *_, function in inner):
         waits_in = Collective("broadcast")
-    unknown = (_IN_NATIVE_CODE,) if process.get("holds_the_gil") else ()
+    unknown = (_IN_NATIVE_CODE,) if process.holds_the_gil else ()
     return Place(waits_in, _shown(frames, workdir) or unknown, awaits)
 
 
-def _shown(frames: Sequence[Sequence[Any]], workdir: str) -> tuple[str, ...]:
+def _shown(frames: Sequence[Frame], workdir: str) -> tuple[str, ...]:
     own = [frame for frame in frames if not _is_library(frame[0])] or frames
     names = (
         (os.path.basename(path) if _is_library(path) else path.removeprefix(f"{workdir}/"), line, function)

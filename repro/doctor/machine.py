@@ -8,12 +8,12 @@ import platform
 from collections import Counter
 from typing import NamedTuple
 
-from repro.messages import counted
 from repro.devices.detect import best_device, probe
 from repro.devices.kinds import CPU, CUDA, KINDS, NPU, DeviceKind
 from repro.devices.machine import Machine
 from repro.doctor import frameworks
 from repro.errors import ReproError
+from repro.messages import counted
 from repro.recipes import RECIPES, load_recipe, verl
 from repro.recipes.kit.context import Context
 from repro.recipes.smoke.device import REQUIREMENTS
@@ -53,7 +53,7 @@ def examine(context: Context) -> dict[str, list[Row]]:
 def _device(kind: DeviceKind, machine: Machine) -> Row:
     if kind is CPU:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return Row(kind.name, counted(cores, f"{platform.machine()} core"), [])
+        return Row(kind.name, counted(cores or 1, f"{platform.machine()} core"), [])
     try:
         found = probe(kind, machine)
     except ReproError as error:

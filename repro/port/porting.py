@@ -9,9 +9,9 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from repro.messages import counted
 from repro.compat.files import read_shell_file
 from repro.errors import ReproError
+from repro.messages import counted
 from repro.port.proof import cases, judge
 from repro.port.syntax import Uncovered
 from repro.port.translation import Translation, translate
@@ -92,9 +92,7 @@ def port(setup: Setup, workers: int = 1) -> Port:
     if unseen := [what for what in idle if what in flags]:
         notes.append(f"neither side launches with another {', '.join(unseen)}, so its effect is not part of the proof")
     if hidden := max(verdict.hidden for verdict in verdicts):
-        notes.append(
-            f"the recipe's plan lacks {counted(hidden, 'launch')} made by other scripts or in shell calls"
-        )
+        notes.append(f"the recipe's plan lacks {counted(hidden, 'launch')} made by other scripts or in shell calls")
     if failed_sums:
         lines_told = ", ".join(map(str, sorted(failed_sums)))
         notes.append(f"bash cannot compute line {lines_told} here; pass its arguments or --env for a plainer port")

@@ -11,9 +11,9 @@ from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
 
-from repro.messages import counted
 from repro.errors import ReproError
 from repro.masking.secrets import mask_text
+from repro.messages import counted
 from repro.plan import Launch
 from repro.plan.environment import apply_changes, own_variables
 from repro.port.scope import Setting

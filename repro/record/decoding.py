@@ -33,6 +33,8 @@ def _decoder(kind: Any) -> Decoder:
     if origin is Sequence:
         item = _decoder(arguments[0])
         return lambda value: list(map(item, _checked(value, (list,))))
+    if origin is tuple:
+        return _of_places(list(map(_decoder, arguments)))
     if origin is Mapping:
         entry = _decoder(arguments[1])
         return lambda value: {name: entry(one) for name, one in _checked(value, (dict,)).items()}
@@ -50,6 +52,15 @@ def _checked(value: Any, kinds: tuple[type, ...]) -> Any:
     if type(value) not in kinds:
         raise WrongShape(f"it has {type(value).__name__} in place of {kinds[0].__name__}")
     return value
+
+
+def _of_places(decoders: Sequence[Decoder]) -> Decoder:
+    def decode(values: Any) -> Any:
+        if len(_checked(values, (list,))) != len(decoders):
+            raise WrongShape(f"it has a list of {len(values)} in place of {len(decoders)}")
+        return tuple(own(value) for own, value in zip(decoders, values, strict=True))
+
+    return decode
 
 
 def _of_fields(kind: Any) -> Decoder:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from repro.messages import counted
+
 
 class Stream(NamedTuple):
     """The steps of one rank of a launch. Most fields are those of its `schema.Start`."""

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from repro.messages import counted
 from repro.errors import ReproError
+from repro.messages import counted
 from repro.plan import Launch
 from repro.record.model import Record, Run
 

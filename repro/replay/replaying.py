@@ -82,9 +82,7 @@ class Replay:
                     f"{record.id} needs the folder {launch.cwd}, which is not here; --restore has its code", 2
                 )
         if self._absent:
-            messages.warn(
-                f"the record withholds {messages.listed(sorted(self._absent))}, which this environment lacks"
-            )
+            messages.warn(f"the record withholds {messages.listed(sorted(self._absent))}, which this environment lacks")
 
     def _moved(self, text: str) -> str:
         return self._relocation.text(text) if self._relocation else text

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from repro import messages
 from repro.probe.options import MOST_SKIPPED_STEPS
+from repro.record.resources import RESOURCES
 from repro.record.stack_requests import STACKS, is_requested
 from repro.run.counters import Counters
 from repro.run.ranks import Beat, Ranks
@@ -143,4 +144,4 @@ class Watch:
     def save_resources(self, workdir: str) -> None:
         if self._recorder and self._resources:
             written = dict.fromkeys([*self._recorder.last_written(), workdir])
-            self._recorder.add_document("resources.json", self._resources.as_document(written))
+            self._recorder.add_document(RESOURCES, self._resources.as_document(written))

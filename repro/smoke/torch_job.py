@@ -17,9 +17,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from repro.messages import counted
 from repro.devices.kinds import CPU, KINDS, NPU, DeviceKind
 from repro.errors import ReproError
+from repro.messages import counted
 from repro.smoke.files import replacing
 
 _PEER_TIME_LIMIT = timedelta(minutes=5)

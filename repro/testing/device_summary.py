@@ -6,11 +6,11 @@ import re
 
 import pytest
 
-from repro.messages import counted
 from repro.devices.detect import probe
 from repro.devices.kinds import CPU, KINDS
 from repro.devices.machine import Machine
 from repro.errors import ReproError
+from repro.messages import counted
 from repro.testing.devices import DEVICE_PROPERTY
 
 _NAMES = {"cpu": "the CPU", "cuda": "a CUDA GPU", "npu": "an NPU"}

@@ -7,6 +7,8 @@ import pytest
 
 from repro.diagnose.hangs import hang
 from repro.diagnose.places import standing
+from repro.record.decoding import decoded
+from repro.record.stacks import Process
 from repro.run.counters import Counters
 from tests.support.faulty import write_faulty
 from tests.support.project import assert_refused, finish, succeeded, wait_until
@@ -165,7 +167,8 @@ for number in range(60):
 def simulated(rank, name="barrier", number=41, step=40, line=88, **others):
     waits_in = name and {"name": name, "number": number, "group": "0", "sizes": [[4]], **others}
     place = {"pid": rank + 2, "parent": 1, "is_forked": False, "rank": rank, "world": 1024, "step": step}
-    return {**place, "last": waits_in, "waits_in": waits_in, "frames": [["/work/train.py", line, "epoch"]]}
+    frames = [["/work/train.py", line, "epoch"]]
+    return decoded(Process, {**place, "last": waits_in, "waits_in": waits_in, "frames": frames})
 
 
 @pytest.mark.parametrize(
@@ -176,6 +179,7 @@ def simulated(rank, name="barrier", number=41, step=40, line=88, **others):
         (simulated(700, None, line=7), "stalled-rank", 700, "Rank 700 is stuck in epoch (train.py:7)"),
         (None, "stalled-rank", 700, "Rank 700 gave no answer"),
         (simulated(700, "all_gather", group="3"), "stalled-rank", None, "in different groups"),
+        (simulated(700, "all_gather", step=41, group="3"), "collective-mismatch", 700, "ran one step more"),
         (simulated(700, "recv"), "stalled-rank", None, "in different groups or transfers"),
         (simulated(700), "stalled-rank", None, "likely the network"),
     ],

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from repro.messages import counted
 from repro.compat.getopts import getopts
 from repro.errors import ReproError
 from repro.masking.secrets import mask_text
+from repro.messages import counted
 from repro.recipes.kit.context import Context
 from repro.recipes.kit.stages import StagedBuilder
 

@@ -12,8 +12,8 @@ from contextlib import nullcontext
 import numpy as np
 import torch
 
-from repro.messages import counted
 from repro.errors import ReproError
+from repro.messages import counted
 from repro.smoke.deepseek_ocr2 import flags, samples
 from repro.smoke.deepseek_ocr2.model import Reader
 from repro.smoke.deepseek_ocr2.samples import Sample

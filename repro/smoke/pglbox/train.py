@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import paddle
 
-from repro.messages import counted
 from repro.errors import ReproError
+from repro.messages import counted
 from repro.smoke.files import replacing
 from repro.smoke.pglbox.config import Config, load
 from repro.smoke.pglbox.graph import NOWHERE, Graph, Indices, skip_gram_pairs

@@ -11,8 +11,8 @@ import torch
 from torch.nn import functional
 from transformers import PreTrainedTokenizerFast
 
-from repro.messages import counted
 from repro.errors import ReproError
+from repro.messages import counted
 from repro.smoke.retool_sft import config, conversations, sharding
 from repro.smoke.retool_sft.conversations import Example
 from repro.smoke.torch_job import Job, check_finite, cosine_schedule, pad_rows, set_learning_rate, start_job

@@ -43,7 +43,7 @@ class SignTaker:
         # Each module with parameters of its own, and the id of its input if that needs no gradient.
         self._calls: list[tuple[list[int], bool, int | None]] = []
         self._data: set[int] | None = None
-        # Of each outermost call: its parameters, and whether an input needs a gradient.
+        # Of each outermost call: the parameters that it has or uses, and whether an input needs a gradient.
         self._outermost: list[tuple[set[int], bool]] = []
         self._broadcast: Broadcast | None = None
         self._clipping: Clipping | None = None
@@ -60,6 +60,9 @@ class SignTaker:
         if is_outermost:
             self._outermost.append((set(map(id, module.parameters())), any(map(framework.needs_gradient, given))))
         if own := [id(one) for one in module._parameters.values() if one is not None]:
+            # A model that keeps its layers in a plain list calls them, and does not have their parameters.
+            for called, _ in self._outermost[-1:]:
+                called.update(own)
             floats = [one for one in given if "float" in framework.number_format(one)]
             is_detached = bool(floats) and not any(map(framework.needs_gradient, floats))
             self._calls.append((own, not module.training, id(floats[0]) if is_detached else None))
@@ -132,8 +135,8 @@ class SignTaker:
         for own, has_computed_input in self._outermost:
             if own.isdisjoint(trained):
                 in_line |= own if has_computed_input else set()
-            elif has_computed_input and trained.isdisjoint(before):
-                in_line |= before
+            else:
+                in_line |= own | before if has_computed_input and trained.isdisjoint(before) else own
             before |= own
         models = self._contents.models
         return [one.tensor.name for one, slot in zip(models.others, models.other_slots) if id(slot.tensor()) in in_line]

@@ -21,6 +21,7 @@ from repro.verify.repeating import Resumed, Verification, with_causes
 from repro.verify.session import Session
 from repro.verify.trials import TrialRun
 
+_RESULTS = (What.METRIC, What.SAVED_FILE)
 _EXAMPLE = "--resume-args '--resume {checkpoint}'"
 _UNEXPLAINED = (
     "unknown: the weights, the optimizer, the learning rate, the inputs and the global random states were restored; "
@@ -127,15 +128,13 @@ class _Judging:
         # A save in the background is seen some steps late.
         self._saved = self._saved._replace(step=ahead)
         verdict = judge(a, b, span=Span(ahead, (True, True), launch=self._launch))
-        if verdict.outcome is Outcome.DIFFERS and verdict.difference:
-            return self._differing(verdict, verdict.difference)
-        is_cut = a.first.probe.stopped or b.first.probe.stopped
-        last = ahead + right.stream.steps
-        if verdict.agrees and (
-            (not b.first.probe.stopped and last < left.stream.steps) or (not is_cut and last != left.stream.steps)
-        ):
+        first = verdict.difference if verdict.outcome is Outcome.DIFFERS else None
+        extra = ahead + right.stream.steps - left.stream.steps
+        has_another_length = not b.first.probe.stopped and (extra < 0 or (extra > 0 and not a.first.probe.stopped))
+        # Another length explains another result, too.
+        if has_another_length and (verdict.agrees or (first and first.what in _RESULTS)):
             return self._of_length(ahead, right.stream.steps)
-        return self._result(verdict)
+        return self._differing(verdict, first) if first else self._result(verdict)
 
     def _by_the_log(self) -> Verification:
         whole, points = self._unbroken.curve.points, self._resumed.curve.points
@@ -185,7 +184,7 @@ class _Judging:
         )
 
     def _differing(self, verdict: Verdict, first: Difference) -> Verification:
-        if first.what in (What.METRIC, What.SAVED_FILE):
+        if first.what in _RESULTS:
             cause = "unknown: each step agrees, so look for state that only the evaluation or the save uses"
             return self._result(verdict, [cause], "unknown")
         lost = not_restored(self._unbroken.run, self._resumed.run, self._launch, self._saved.step, first)

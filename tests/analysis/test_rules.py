@@ -131,7 +131,12 @@ def test_clipping_of_scaled_gradients(found, limit, is_found):
 
 def test_a_rate_that_stays_0(found):
     assert found(rank(lambda step: {"lr": 0.1 * (step < 4)})) == [("schedule-ends-early", "warning", 4)]
-    assert found(rank(lambda step: {"lr": 0.1 * (step < 6)})) == found(rank(lambda _: {"lr": 0.0})) == []
+    assert found(rank(lambda step: {"lr": 0.1 * (step < 6)})) == []
+
+
+def test_a_rate_of_0_throughout_counts_only_in_a_run_that_came_to_its_end(found):
+    assert found(rank(lambda _: {"lr": 0.0})) == [("schedule-ends-early", "warning", 1)]
+    assert found(rank(lambda _: {"lr": 0.0}), status="stopped") == []
 
 
 def test_a_module_that_is_left_in_eval_mode(found):

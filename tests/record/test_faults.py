@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import DATA, assert_refused, finish, succeeded, wait_until
+from tests.support.project import DATA, assert_refused, default_signals, finish, succeeded, wait_until
 from tests.support.runs import listed, shown, stored, train, training_project
 from tests.support.tools import need_package
 
@@ -35,11 +35,6 @@ def start(project, source, *options, **details):
 def survivors(project):
     states = [Path(f"/proc/{pid}/stat") for pid in (project.path / "pids").read_text().split()]
     return [state for state in states if state.exists() and ") Z" not in state.read_text()]
-
-
-def default_signals():
-    for number in (signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from repro.record.processes import process_start
-from tests.support.project import Project, wait_until
+from tests.support.project import Project, default_signals, wait_until
 
 pytestmark = pytest.mark.slow
 SEEDS = range(int(os.environ.get("REPRO_TEST_SEEDS", 24)))
@@ -70,11 +70,6 @@ def made_up(seed):
         job["to"] = "group"
     job["status"] = abs(job["status"]) if job["handler"] == "exits" else job["status"]
     return job
-
-
-def default_signals():
-    for number in SIGNALS:
-        signal.signal(number, signal.SIG_DFL)
 
 
 def ending_of(folder, job, prefix):

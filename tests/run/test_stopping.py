@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from repro.record.processes import process_start
-from tests.run.test_supervisor import default_signals
-from tests.support.project import assert_refused, finish, succeeded, wait_until
+from tests.support.project import assert_refused, default_signals, finish, succeeded, wait_until
 from tests.support.runs import shown
 from tests.support.tools import need_package
 

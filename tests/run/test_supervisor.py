@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import RETOOL, ZIPFORMER, assert_refused, finish, wait_until
+from tests.support.project import RETOOL, ZIPFORMER, assert_refused, default_signals, finish, wait_until
 from tests.support.tools import need_package
 
 # Like torchrun, it starts its worker in another session.
@@ -30,11 +30,6 @@ note("launcher.pid", os.getpid())
 {then}
 """
 STUBBORN = "signal.signal(signal.SIGTERM, signal.SIG_IGN)"
-
-
-def default_signals():
-    for number in (signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
 
 
 def started(project, *args, worker="pass", on_signal="sys.exit(1)", then="time.sleep(300)", preexec_fn=default_signals):

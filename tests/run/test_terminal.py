@@ -10,8 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.run.test_supervisor import default_signals
-from tests.support.project import wait_until
+from tests.support.project import default_signals, wait_until
 
 REPRO = f"{sys.executable} -m repro"
 

@@ -32,9 +32,9 @@ def test_a_correct_trainer_gets_no_alarm(project, trainer, name):
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("code", CODES)
-def test_one_fault_gives_one_finding(project, trainer, code):
-    report = report_of(project, "--only=trains", *trainer(code))
+@pytest.mark.parametrize("name", dict.fromkeys([*CODES, *look_alikes.FAULTY]))
+def test_one_fault_gives_one_finding(project, trainer, name):
+    report, code = report_of(project, "--only=trains", *trainer(name)), name.partition(":")[0]
     (finding,) = report["findings"]
     assert (finding["code"], report["status"]) == (code, int(finding["severity"] == "error"))
     assert finding["line"] is None or finding["line"].startswith("train.py:")

@@ -211,6 +211,22 @@ model = mlp()
 fit(copy.deepcopy(model)), torch.save(model.state_dict(), "model.pt")
 """,
 }
+# Other forms of those faults, after the code and a colon.
+FAULTY |= {
+    "not-in-optimizer: layers in a plain list": """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers, self.head = [nn.Linear(8, 8)], nn.Linear(8, 1)
+    def forward(self, x):
+        return self.head(self.layers[0](x))
+fit(Net())
+""",
+    "weights-not-loaded: a filter that keeps nothing": """
+model, saved = mlp(), nn.DataParallel(mlp()).state_dict()
+model.load_state_dict({name: saved[name] for name in model.state_dict() if name in saved}, strict=False), fit(model)
+""",
+}
 FAULTY_ON_TWO_RANKS = {
     "replicas-diverge": """
 model = mlp()

@@ -1,6 +1,7 @@
 """A small folder in which the real commands run, with an environment of its own."""
 
 import json
+import signal
 import subprocess
 import sys
 import textwrap
@@ -42,6 +43,12 @@ import json, os, sys
 call = {"argv": sys.argv[1:], "env": dict(os.environ), "cwd": os.getcwd()}
 json.dump(call, open(os.environ["HOME"] + "/call.json", "w"))
 """
+
+
+def default_signals():
+    """Undo what whoever started pytest ignores, as `nohup` and a shell's `&` do."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGALRM):
+        signal.signal(number, signal.SIG_DFL)
 
 
 class Project:

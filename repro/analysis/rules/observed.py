@@ -59,6 +59,7 @@ class Observed:
     def __init__(self, run: Run) -> None:
         main = main_stream(run.first)
         self.report = run.first.probe
+        self.was_cut = run.first.was_cut or bool(self.report.stopped)
         own = {rank.stream.rank: rank for rank in reversed(ranks_of(run, main.launch if main else 0))}
         self.ranks: list[Rank] = [own[number] for number in sorted(own)[:_MOST_RANKS]]
         self._steps: dict[int, list[Step]] = {}

@@ -12,6 +12,7 @@ from repro.probe.schema import Update
 # A schedule may reach 0 a little before the end, by the rounding of its length.
 _LEAST_STEPS, _LEAST_SHARE = 3, 0.02
 _FIX = "give the schedule the training's true number of steps, and step it once for each step of the optimizer"
+_FIX_OF_NO_RATE = "check the rate that the optimizer is given, and that the schedule is stepped out of its warm-up"
 
 
 def find(observed: Observed) -> Finding | None:
@@ -25,11 +26,14 @@ def find(observed: Observed) -> Finding | None:
     first, last, is_all = resting[-1].step, resting[0].step, len(resting) == len(updates)
     if last - first + 1 < max(_LEAST_STEPS, 0 if is_all else _LEAST_SHARE * last):
         return None
-    if is_all and not _has_a_rate([step.first for step in observed.steps_of(rank)]):
+    has_had_a_rate = not is_all or _has_a_rate([step.first for step in observed.steps_of(rank)])
+    # A warm-up by epochs may not have begun yet.
+    if not has_had_a_rate and observed.was_cut:
         return None
+    since = f"{first} or before" if is_all and first > 1 else first
     return Finding(
-        f"the learning rate is 0 from step {first}{' or before' if is_all else ''}, while the training goes on",
-        _FIX,
+        f"the learning rate is 0 from step {since}, while the training goes on",
+        _FIX if has_had_a_rate else _FIX_OF_NO_RATE,
         f"the last {last - first + 1} of {last} steps have a rate of {min(max(one.lr) for one in resting):g}",
         step=first,
         rank=rank.stream.rank,

@@ -20,10 +20,11 @@ def find(observed: Observed) -> Finding | None:
     load = next((one for one in loads if _has_missed(one) and one.model not in filled), None)
     if not load:
         return None
+    message = f"a `state_dict` was loaded, and {load.matched} of its {load.given} tensors found a place in the model"
     return Finding(
-        f"a `state_dict` was loaded, and {load.matched} of its {load.given} tensors found a place in the model",
+        message if load.given else "an empty `state_dict` was loaded, so the model keeps its initial weights",
         _fix_for(load),
-        f"it has {load.unexpected}, where the model has {load.missing}",
+        f"it has {load.unexpected or 'nothing'}, where the model has {load.missing}",
         rank=observed.first_rank.stream.rank,
         line=load.line,
         tensors=[load.missing] if load.missing else [],
@@ -31,10 +32,12 @@ def find(observed: Observed) -> Finding | None:
 
 
 def _has_missed(load: Load) -> bool:
-    return load.matched < _FEW * min(load.given, load.wanted)
+    return load.matched < _FEW * min(max(load.given, 1), load.wanted)
 
 
 def _fix_for(load: Load) -> str:
+    if not load.given:
+        return "compare the checkpoint's names with the model's before you filter them, and load it strictly"
     given, wanted = load.unexpected or "", load.missing or ""
     if given.endswith(f".{wanted}"):
         return f"take the prefix `{given.removesuffix(wanted)}` off its names, and load it strictly"

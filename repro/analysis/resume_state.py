@@ -9,7 +9,7 @@ from typing import NamedTuple
 from repro.analysis.exact import differing_settings
 from repro.analysis.pairing import mismatch_of
 from repro.analysis.verdict import Difference, What
-from repro.messages import some
+from repro.messages import counted, some
 from repro.probe.random_states import TOLD
 from repro.probe.schema import Inputs
 from repro.record.model import Run
@@ -107,7 +107,7 @@ class _OfARank:
             if x.number != self._first_step:
                 continue
             if x.losses != y.losses or _differing(x, y, Kind.GRADIENT):
-                yield from _of_the_inputs(x, y, self._place)
+                yield from _of_the_inputs(x, y, begin, self._place)
             elif not states and x.rates == y.rates:
                 yield from _of_the_update(x, y)
 
@@ -146,10 +146,15 @@ def _of_the_update(x: Step, y: Step) -> Iterator[UnrestoredState]:
         yield UnrestoredState("weights", x.number, f"{told}; save the whole `state_dict`, and not the parameters alone")
 
 
-def _of_the_inputs(x: Step, y: Step, place: str) -> Iterator[UnrestoredState]:
-    """These are of the first step that differs, whose weights are equal."""
+def _of_the_inputs(x: Step, y: Step, begin: int, place: str) -> Iterator[UnrestoredState]:
+    """These are of the first step that differs, whose weights are equal. The resumed run starts at `begin`."""
     a, b, step = x.inputs, y.inputs, x.number
     if not a or not b:
+        return
+    if step == begin and (lost := x.first.passes - y.first.passes) > 0:
+        told = f"step {step}{place} lacks the gradients of {counted(lost, 'batch')} from before the save"
+        fix = "take a step or clear the gradients before each save, also at an epoch's end"
+        yield UnrestoredState("data", step, f"the accumulation was not restored: {told}; {fix}")
         return
     random = {use: _other_generators(x, y, use) for use in _USES}
     has_samples = bool(a.samples and b.samples)

@@ -45,6 +45,8 @@ class SignTaker:
         self._data: set[int] | None = None
         # Of each outermost call: the parameters that it has or uses, and whether an input needs a gradient.
         self._outermost: list[tuple[set[int], bool]] = []
+        # Those of the inner calls since. A model that keeps its layers in a plain list does not have their parameters.
+        self._called: set[int] = set()
         self._broadcast: Broadcast | None = None
         self._clipping: Clipping | None = None
         self._line: str | None = None
@@ -58,11 +60,11 @@ class SignTaker:
         if is_outermost and self._data is None:
             self._data = set(map(id, given))
         if is_outermost:
-            self._outermost.append((set(map(id, module.parameters())), any(map(framework.needs_gradient, given))))
+            used, self._called = self._called.union(map(id, module.parameters())), set()
+            self._outermost.append((used, any(map(framework.needs_gradient, given))))
         if own := [id(one) for one in module._parameters.values() if one is not None]:
-            # A model that keeps its layers in a plain list calls them, and does not have their parameters.
-            for called, _ in self._outermost[-1:]:
-                called.update(own)
+            if not is_outermost:
+                self._called.update(own)
             floats = [one for one in given if "float" in framework.number_format(one)]
             is_detached = bool(floats) and not any(map(framework.needs_gradient, floats))
             self._calls.append((own, not module.training, id(floats[0]) if is_detached else None))

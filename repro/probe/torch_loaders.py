@@ -10,7 +10,7 @@ import zlib
 from collections import deque
 from contextlib import suppress
 from itertools import islice
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator, Sized
 
 from .imports import wrap
 from .options import LONG
@@ -42,26 +42,27 @@ def _attributes(value: Any) -> dict[str, Any]:
 class _Cut:
     """The first batches of a sampler, and its true last one."""
 
-    def __init__(
-        self, sampler: Any, batches: Callable[[], Iterable[Any]], length: int, kept: int, probe: Probe
-    ) -> None:
-        self._sampler, self._batches, self._length, self._kept, self._probe = sampler, batches, length, kept, probe
+    def __init__(self, sampler: Any, batches: Callable[[], Iterable[Any]], length: int, kept: int) -> None:
+        self._sampler, self._batches, self._length, self._kept = sampler, batches, length, kept
 
     def __len__(self) -> int:
         return self._kept + 1
 
     def __iter__(self) -> Iterator[Any]:
-        has_last = self._length <= _MOST_DRAINED
-        cut = {
-            "batches": self._length,
-            "kept": len(self),
-            "has_last": has_last,
-            "is_shuffled": is_shuffled(self._sampler),
-        }
-        self._probe.safely(self._probe.events.write, {"event": "cut", **cut})
         batches = iter(self._batches())
         yield from islice(batches, self._kept)
-        yield from deque(batches, maxlen=1) if has_last else islice(batches, 1)
+        yield from deque(batches, maxlen=1) if self._length <= _MOST_DRAINED else islice(batches, 1)
+
+    def as_event(self) -> dict[str, Any]:
+        indices = getattr(self._sampler, "sampler", None)
+        return {
+            "event": "cut",
+            "batches": self._length,
+            "kept": len(self),
+            "has_last": self._length <= _MOST_DRAINED,
+            "is_shuffled": is_shuffled(self._sampler),
+            "samples": len(indices) if isinstance(indices, Sized) else None,
+        }
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("_sampler"), name)
@@ -71,6 +72,7 @@ def cut_long_loaders(torch: Any, probe: Probe) -> None:
     """Their lengths say so too, so that the trainer meets a small data set. Libraries wrap the batch sampler."""
     data, options = torch.utils.data, probe.options
     whole_batches, whole_length = data.BatchSampler.__iter__, data.BatchSampler.__len__
+    noted: list[dict[str, Any]] = []
 
     def cut(sampler: Any, batches: Callable[[], Iterable[Any]], length_of: Callable[[Any], int]) -> _Cut | None:
         if options.cuts_only_shuffled and not is_shuffled(sampler):
@@ -84,8 +86,15 @@ def cut_long_loaders(torch: Any, probe: Probe) -> None:
         )
         with suppress(TypeError, NotImplementedError):
             if (length := length_of(sampler)) > max(LONG, kept + 1):
-                return _Cut(sampler, batches, length, kept, probe)
+                short = _Cut(sampler, batches, length, kept)
+                probe.safely(note, short)
+                return short
         return None
+
+    def note(short: _Cut) -> None:
+        if (event := short.as_event()) not in noted:
+            noted.append(event)
+            probe.events.write(event)
 
     def of_a_batch_sampler(sampler: Any) -> _Cut | None:
         is_plain = all(

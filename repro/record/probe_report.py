@@ -93,6 +93,7 @@ class Cut(NamedTuple):
     kept: int
     has_last: bool
     is_shuffled: bool
+    samples: int | None = None
 
 
 class Worker(NamedTuple):

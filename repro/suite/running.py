@@ -15,12 +15,13 @@ from repro.check.findings import ERROR, ignored_in
 from repro.check.report import one_line
 from repro.diagnose.runs import diagnosis_of
 from repro.messages import counted
-from repro.record.streams import step_count_of
+from repro.record.streams import main_stream, step_count_of
 from repro.settings import TEST_NAMES
 from repro.suite.base import BaseTree, changes_since, verify_unchanged
 from repro.suite.results import Report, Result, Status
 from repro.targets.target import Target
 from repro.verify.forms import details_of
+from repro.verify.kill_point import epoch_length
 from repro.verify.repeating import Verification, verify_repeat
 from repro.verify.resume import verify_resume
 from repro.verify.session import Needs, Resume, Session
@@ -108,6 +109,9 @@ class Suite:
             return Result("trains", Status.FAILED, self._findings.found[0].message, lines)
         if fault := why_untrained(run):
             return self._of_a_fault("trains", fault)
+        if (fault := self._session.fault_of_a_cut) and _was_stopped_in_its_first_epoch(run):
+            why = "with less cut, no epoch ended in time; --set a small data set to test it whole"
+            return Result("trains", Status.UNDECIDED, f"with its loaders cut, {message_of(fault)}; {why}", lines)
         losses = losses_of(run)
         curve = f"; the loss goes from {losses[0].value:.6g} to {losses[-1].value:.6g}" if losses else ""
         warnings = f"; {counted(len(self._findings.found), 'warning')}" if lines else ""
@@ -200,6 +204,11 @@ class Suite:
                 "protection was partial, since no overlay or Landlock is in use: "
                 "a path in a program's code is not covered"
             )
+
+
+def _was_stopped_in_its_first_epoch(run: TrialRun) -> bool:
+    stream = main_stream(run.record)
+    return bool(stream and run.record.was_cut and not epoch_length(run.record, stream.launch))
 
 
 def _may_come_from_a_cut(found: Verification) -> bool:

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
-from repro.diagnose.failure import first_error
+from repro.analysis.verdict import Verdict
 from repro.metrics.points import step_count
-from repro.record.streams import main_stream, step_count_of
+from repro.record.streams import main_stream
 from repro.run.restart.resume_args import way_of
 from repro.targets.target import Target
+from repro.verify.cuts import KEPT_BATCHES, with_less_cut
 from repro.verify.kill_point import RUNS_OF_A_RESUME, Interrupted, Kill, choose_kill, interrupt
 from repro.verify.trials import Runner, Trial, TrialRun, in_one_place, measure
 
 T = TypeVar("T")
-# Before its true last one, for each batch of an accumulation.
-KEPT_BATCHES = 8
 # Of a short run that saves nothing, a repeat has no more steps.
 _MOST_REPEATED_STEPS = 200
 
@@ -46,6 +44,8 @@ class Session:
         # For the runs after the first, which may have found where they end.
         self.trial = trial.probing(notes_inputs=True, notes_saves=True) if self.needs.resume else trial
         self.starts = 0
+        # Of a run with cut loaders, which was then made again with less cut.
+        self.fault_of_a_cut: Verdict | None = None
         self._done: dict[str, Any] = {}
 
     def once(self, name: str, work: Callable[[], T]) -> T:
@@ -66,7 +66,8 @@ class Session:
         # The inputs show where an epoch begins.
         trial = self.trial.probing(kept_batches=KEPT_BATCHES, notes_inputs=True, notes_saves=True)
         run = self._first_with(trial)
-        while gentler := self._with_fewer_cuts(trial, run):
+        while gentler := with_less_cut(trial, run, needs_a_save=bool(self.needs.resume)):
+            self.fault_of_a_cut = run.fault or self.fault_of_a_cut
             trial, run = gentler, self._first_with(gentler, "with less cut from its loaders")
         self.trial = _ending_as(trial, run)
         return run
@@ -76,19 +77,6 @@ class Session:
         if self.needs.faults:
             trial = trial.probing(finds_faults=True, notes_inputs=True)
         return self.measure(trial.probing(level="modules") if self.needs.values else trial, purpose)
-
-    def _with_fewer_cuts(self, trial: Trial, run: TrialRun) -> Trial | None:
-        """A correct trainer may count on all of its data, so what a cut may have caused is tried without it."""
-        if not (cuts := run.record.probe.cuts):
-            return None
-        uncut = trial.probing(kept_batches=0)
-        if not run.fault:
-            has_ended_early = not run.record.was_cut and self.needs.resume and not choose_kill(run.record, None)
-            return uncut if has_ended_early or not step_count_of(run.record) else None
-        error = first_error(run.run)
-        if error and re.search(r"StopIteration", error.message):
-            return uncut
-        return None if all(cut.is_shuffled for cut in cuts) else trial.probing(cuts_only_shuffled=True)
 
     @cached_property
     def kill(self) -> Kill | None:

@@ -112,6 +112,36 @@ def test_a_long_training_is_cut_to_its_epochs_ends(project):
     assert crash["trains"]["status"] == "failed" and "more than 1 value per channel" in crash["trains"]["message"]
 
 
+COUNTING = """
+import torch
+rows, model = torch.ones({rows}, 1), torch.nn.Linear(1, 1)
+loader, optimizer = torch.utils.data.DataLoader(rows, 1, True), torch.optim.Adam(model.parameters())
+for epoch in range(2):
+    logged, seen = [], 0
+    for x in loader:
+        model(x).sum().backward(), optimizer.step(), optimizer.zero_grad()
+        seen += 1
+        seen % 50 or logged.append(1)
+    {end}
+"""
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    ("rows", "end", "status", "starts"),
+    [
+        (100_000, "sum(logged) / len(logged)", "passed", 2),
+        (150, "assert seen == len(loader.dataset)", "passed", 2),
+        (150, "torch.ones(seen) + rows[:, 0]", "passed", 2),
+        (150, "1 / 0", "failed", 3),
+    ],
+)
+def test_a_trainer_that_fails_on_a_short_epoch_is_tried_with_less_cut(project, rows, end, status, starts):
+    project.write("train.py", COUNTING.format(rows=rows, end=end))
+    report = report_of(project, "--only=trains", sys.executable, "train.py")
+    assert (report["trains"]["status"], report["starts"]) == (status, starts)
+
+
 @pytest.mark.cpu
 def test_another_accumulation_trains_alike(project):
     project.write("train.py", OWN_LOOP)

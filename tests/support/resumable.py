@@ -156,10 +156,13 @@ if init:
     first = saved["epoch"] + ("repeats" not in stack)
     "forgets" in stack or (torch.set_rng_state(saved["torch"]), own.set_state(saved["own"]))
 for epoch in range(first, 3):
-    for batch in loader:
+    for number, batch in enumerate(loader):
         loss = model(batch).square().mean() * (np.random.default_rng().random() if "masks" in stack else 1)
-        loss.backward(), optimizer.step(), optimizer.zero_grad()
+        loss.backward()
+        if "accumulates" not in stack or number == 1:
+            optimizer.step(), optimizer.zero_grad()
     print(f"Epoch {epoch + 1}/3 | train_loss {loss.item():.6f}")
+    "evaluates" in stack and print(f"val_loss {model(xs).square().mean():.6f} epoch {epoch}")
     states = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "own": own.get_state()}
     torch.save({**states, "epoch": epoch, "torch": torch.get_rng_state()}, "last.pt")
 """

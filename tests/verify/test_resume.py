@@ -88,6 +88,17 @@ def test_the_advice_fits_a_resume_at_the_end_of_an_epoch(project, stack, cause, 
 
 
 @pytest.mark.cpu
+@pytest.mark.parametrize(
+    ("stack", "cause", "told"),
+    [("repeats,evaluates", "schedule", "one epoch"), ("accumulates", "data", "lacks the gradients of 1 batch from")],
+)
+def test_a_cause_is_named_before_its_effects(project, stack, cause, told):
+    need_package("torch"), project.write("train.py", BY_EPOCH)
+    found = verdict(project, *INIT, *PYTHON, stack)
+    assert found["cause"] == f"{cause}-not-restored" and told in found["causes"][0]
+
+
+@pytest.mark.cpu
 def test_a_generator_that_only_deterministic_seeds_is_named_after_a_resume(project):
     need_package("torch"), project.write("train.py", BY_EPOCH)
     found = verdict(project, "--deterministic", *INIT, *PYTHON, "masks")

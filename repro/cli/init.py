@@ -15,7 +15,7 @@ from repro.errors import ReproError
 from repro.messages import counted, printable
 from repro.onboarding import workflow
 from repro.onboarding.settings_text import globs_for, launches_for, with_goldens
-from repro.onboarding.survey import Surveyed, candidates_in, survey
+from repro.onboarding.survey import Surveyed, candidates_in, likeliest_trainer, survey
 from repro.provenance.project_files import top_of_checkout
 from repro.record.files import write_whole
 from repro.run.process.signals import raising_on_stop
@@ -62,9 +62,8 @@ def main(argv: list[str]) -> int:
         raise ReproError(f"no script under {settings.root} launches anything; `repro trace SCRIPT` says why")
     messages.say("Next: run `pytest --repro-only`, read the new files, and commit them.")
     if not any(launch.test for launch in settings.launch):
-        messages.say(
-            _PROPOSAL.format(command=next((shlex.join(one.case.words) for one in found if one.golden), "train.sh"))
-        )
+        trainer = likeliest_trainer(found)
+        messages.say(_PROPOSAL.format(command=shlex.join(trainer.words) if trainer else "train.sh"))
     return 0
 
 

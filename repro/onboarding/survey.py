@@ -11,6 +11,7 @@ from typing import NamedTuple
 from repro.checking.targets import scripts_in
 from repro.diff.plans import compare
 from repro.errors import ReproError
+from repro.launch.job import job_of
 from repro.plan import Plan
 from repro.settings import Settings
 from repro.testing.cases import Case, of_a_script, sourced_among
@@ -56,6 +57,16 @@ def candidates_in(settings: Settings) -> list[Case]:
 def survey(cases: Sequence[Case], settings: Settings) -> list[Surveyed]:
     workers = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
     return map_in_processes(partial(_surveyed, settings=settings), cases, workers) if cases else []
+
+
+def likeliest_trainer(found: Sequence[Surveyed]) -> Case | None:
+    trainers = [
+        one.case
+        for one in found
+        if one.golden and any(job_of(launch, {}).looks_like_training for launch in one.golden.launches)
+    ]
+    # A launcher also serves and evaluates, so the script's path decides among them.
+    return max(trainers, key=lambda case: "train" in case.words[0], default=None)
 
 
 def _surveyed(case: Case, settings: Settings) -> Surveyed:

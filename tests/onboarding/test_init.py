@@ -82,3 +82,18 @@ def test_the_workflow_installs_from_where_repro_came_with_no_login(monkeypatch):
     origin = {"url": "https://me:made-up@git.example/repro", "vcs_info": {"commit_id": "abc"}}
     monkeypatch.setattr(metadata.PathDistribution, "read_text", lambda *_: json.dumps(origin))
     assert workflow.installed_from() == "git+https://git.example/repro@abc"
+
+
+@pytest.mark.parametrize(
+    ("scripts", "proposed"),
+    [
+        ({"a_prepare.sh": "python tokenize_text.py", "run.sh": "python train.py"}, "run.sh"),
+        ({"app/demo.sh": "swift app --model m", "train/lora.sh": "swift sft --model m"}, "train/lora.sh"),
+        ({"a_train_data.sh": "python download.py", "run.sh": "torchrun main.py"}, "run.sh"),
+    ],
+)
+def test_the_proposed_test_is_of_a_script_that_trains(project, scripts, proposed):
+    for name, text in scripts.items():
+        project.write(name, text)
+    commit_all(project)
+    assert f'command = "{proposed}"' in succeeded(project.repro("init")).stdout

@@ -27,9 +27,11 @@ LIMIT_SECONDS = 5
 WRONG = "its shim launches something else"
 
 
-def launches_of(setup):
+def launches_of(setup, secrets):
     launches = portable(trace(setup)).launches
-    return str([(one.argv, one.cwd, sorted(apply_changes(one.env, setup.environ).items())) for one in launches])
+    # A secret that the script sets is masked, so the one that its shim inherits must be too.
+    inherited = {**setup.environ, **{name: f"${{{name}}}" for name in secrets}}
+    return str([(one.argv, one.cwd, sorted(apply_changes(one.env, inherited).items())) for one in launches])
 
 
 def shim_agrees(made):
@@ -40,7 +42,8 @@ def shim_agrees(made):
         Path(folder, "repro").symlink_to(Path(sys.executable).with_name("repro"))
         environ = {**made.setup.environ, **made.translation.secrets, "PATH": f"{ENVIRON['PATH']}:{folder}"}
         script = replace(made.setup, environ=environ)
-        theirs, ours = launches_of(script), launches_of(replace(script, script=f"{folder}/recipe.sh"))
+        shim = replace(script, script=f"{folder}/recipe.sh")
+        theirs, ours = (launches_of(one, made.translation.secrets) for one in (script, shim))
     # The two have other process ids and random numbers.
     varying = "[0-9]+" if re.search(r"\$\$|RANDOM", script.content()) else "^$"
     return re.sub(varying, "", theirs) == re.sub(varying, "", ours)

@@ -60,7 +60,7 @@ $(VENV)/.all: $(VENV)/.torch
 # Real upstream packages for the tests. They cannot share our environment: verl needs an older
 # transformers, and torch_npu without CANN breaks `import torch`.
 RELEASES := transformers-4.45.2 transformers-4.46.3 accelerate-1.14.0 accelerate-1.15.0
-upstream: $(addprefix $(UPSTREAM)/,$(addsuffix /.installed,verl verl-0.7.1 verl-0.9.1 torch-npu kubernetes bubblewrap actionlint trackers icefall deepspeed megatron $(RELEASES)))
+upstream: $(addprefix $(UPSTREAM)/,$(addsuffix /.installed,verl verl-0.7.1 verl-0.9.1 torch-npu kubernetes bubblewrap actionlint trackers icefall deepspeed megatron trl $(RELEASES)))
 
 $(UPSTREAM)/verl/.installed: tests/verl-requirements.txt
 	$(PYTHON) -m venv $(@D)
@@ -104,6 +104,11 @@ $(UPSTREAM)/deepspeed/.installed: | $(VENV)/.all
 
 $(UPSTREAM)/megatron/.installed: | $(VENV)/.torch
 	$(PIP_INSTALL) --no-deps --upgrade --target $(@D) megatron-core==0.16.1
+	touch $@
+
+# The probe knows a library by the name of its folder.
+$(UPSTREAM)/trl/.installed: | $(VENV)/.torch
+	$(PIP_INSTALL) --no-deps --upgrade --target $(@D)/site-packages trl==1.21.0
 	touch $@
 
 $(UPSTREAM)/trackers/.installed: | $(VENV)/.torch

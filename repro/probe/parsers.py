@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from typing import Any, Callable, Iterator, Mapping
 
-from .imports import wrap
+from .imports import wrap, wrap_in_subclasses
 from .options import accumulation_in
 from .state import Probe, is_library, rank_by_variables
 
@@ -36,7 +36,6 @@ class Parsers:
     def install(self) -> None:
         after_import = self._probe.after_import
         after_import("argparse", self._argparse)
-        after_import("transformers.hf_argparser", self._transformers)
         after_import("hydra.core.utils", lambda module: wrap(module, "run_job", self._hydras_job))
         after_import("hydra._internal.hydra", lambda module: wrap(module.Hydra, "compose_config", self._composing))
         if self._probe.options.parses_only:
@@ -48,10 +47,9 @@ class Parsers:
         wrap(argparse.ArgumentParser, "error", self._error)
         for name in ("parse_args", "parse_intermixed_args", "parse_known_args"):
             wrap(argparse.ArgumentParser, name, self._parsing)
-
-    def _transformers(self, module: Any) -> None:
+        # TRL and PaddleNLP have copies of transformers' parser, so it is known by its methods.
         for name in _OF_TRANSFORMERS:
-            wrap(module.HfArgumentParser, name, self._into_dataclasses)
+            wrap_in_subclasses(argparse.ArgumentParser, name, self._into_dataclasses)
 
     def _error(self, error: Function, parser: Any, message: str) -> Any:
         self._message = message
@@ -67,7 +65,7 @@ class Parsers:
             raise
         except ValueError as error:
             # Any other error of a dataclass may depend on the hardware.
-            if self._depth == 1 and "not used by the HfArgumentParser" in str(error):
+            if self._depth == 1 and re.search(r"not used by the \w+Parser", str(error)):
                 self._answer("rejected", str(error))
             raise
         finally:
@@ -96,16 +94,21 @@ class Parsers:
         elif self._probe.options.parses_only and not _has_another_parser(path):
             self._answer("accepted", ignored=result[1])
 
-    def _into_dataclasses(self, parse: Function, /, *args: Any, **kwargs: Any) -> Any:
+    def _into_dataclasses(self, parse: Function, parser: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not hasattr(parser, "dataclass_types"):
+            return parse(parser, *args, **kwargs)
+        result = self._outermost(parse, (parser, *args), kwargs)
+        if not self._depth:
+            self._probe.safely(self._after_dataclasses, result)
+        return result
+
+    def _after_dataclasses(self, result: Any) -> None:
         import dataclasses
 
-        result = self._outermost(parse, args, kwargs)
-        if not self._depth:
-            groups = [one for one in result if dataclasses.is_dataclass(one)]
-            values = {field.name: getattr(one, field.name, None) for one in groups for field in dataclasses.fields(one)}
-            self._probe.safely(self._note, values)
-            self._answer("accepted", ignored=result[-1] if result and isinstance(result[-1], list) else [])
-        return result
+        results = result if isinstance(result, (tuple, list)) else [result]
+        groups = [one for one in results if dataclasses.is_dataclass(one)]
+        self._note({field.name: getattr(one, field.name, None) for one in groups for field in dataclasses.fields(one)})
+        self._answer("accepted", ignored=results[-1] if results and isinstance(results[-1], list) else [])
 
     def _composing(self, compose: Function, /, *args: Any, **kwargs: Any) -> Any:
         try:

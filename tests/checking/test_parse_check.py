@@ -19,6 +19,28 @@ import dataclasses, transformers
 class Arguments:
     steps: int = 1
 transformers.HfArgumentParser(Arguments).parse_args_into_dataclasses()"""
+# TRL and PaddleNLP each have a copy of transformers' parser.
+OF_A_COPY = """
+import argparse, dataclasses
+@dataclasses.dataclass
+class Arguments:
+    steps: int = 1
+class Parser(argparse.ArgumentParser):
+    dataclass_types = [Arguments]
+    def parse_args_into_dataclasses(self):
+        self.add_argument("--steps", type=int)
+        known, rest = self.parse_known_args()
+        if rest:
+            raise ValueError(f"Some specified arguments are not used by the PdArgumentParser: {rest}")
+        return (Arguments(known.steps),)
+Parser().parse_args_into_dataclasses()"""
+OF_THE_SAME_NAME = f"""
+import argparse
+class Parser(argparse.ArgumentParser):
+    def parse_dict(self):
+        return 1
+Parser().parse_dict()
+{PARSER}p.parse_args()"""
 OF_HYDRA = f"""
 import hydra
 @hydra.main(config_path=".", config_name="config", version_base=None)
@@ -42,9 +64,11 @@ def codes(project, source, *words):
         (f"{PARSER}try: p.parse_args()\nexcept BaseException: pass", "argparse", "--steps=3", "stpes"),
         (TWO_STAGES, "argparse", "--steps=3", "--stpes=3"),
         (OF_TRANSFORMERS, "transformers", "--steps=3", "--stpes=3"),
+        (OF_A_COPY, "argparse", "--steps=3", "--stpes=3"),
+        (OF_THE_SAME_NAME, "argparse", "--steps=3", "--stpes=3"),
         (OF_HYDRA, "hydra", "steps=3", "stpes=3"),
     ],
-    ids=["argparse", "defaults first", "caught", "two stages", "transformers", "hydra"],
+    ids=["argparse", "defaults first", "caught", "two stages", "transformers", "a copy", "the same name", "hydra"],
 )
 def test_each_parser_answers(project, source, package, right, wrong):
     need_package(package)

@@ -116,6 +116,15 @@ def test_accelerates_real_bug_is_found_with_no_help(project, version, cause):
 
 
 @pytest.mark.cpu
+def test_a_flag_that_trls_own_parser_takes_and_the_script_drops_is_no_resume(project):
+    source = HUGGING_FACE.replace("HfArgumentParser(", '__import__("trl").TrlParser(')
+    project.write("train.py", source.replace("resume_from_checkpoint=args.resume_from_checkpoint", ""))
+    words = [*PYTHON, *HUGGING_FACE_FLAGS.split(), "--save_steps", "2"]
+    found = verdict(project, "--resume", *words, env={"PYTHONPATH": upstream("trl") / "site-packages"})
+    assert (found["status"], found["resume"]["with"]) == (1, "--resume_from_checkpoint=checkpoint-6")
+
+
+@pytest.mark.cpu
 def test_lightning_is_handed_its_checkpoint_and_does_not_restore_dropouts_generator(project):
     need_package("lightning"), project.write("train.py", LIGHTNING)
     found = verdict(project, "--resume", *PYTHON, "0.1", "1")

@@ -34,7 +34,7 @@ def hang(standing: Standing, absent_nodes: Sequence[int] = ()) -> Diagnosis:
     if outside:
         return found("stalled-rank", *_outside(outside, bool(waiting)))
     groups = standing.groups()
-    if len(groups) > 1 and _may_be_healthy(ranks):
+    if len(groups) > 1 and _may_be_healthy(ranks) and not _is_a_deadlock(ranks):
         told = "the ranks wait in different groups or transfers, as those of a split model rightly do"
         return found("stalled-rank", None, told, "compare their steps, and run again with NCCL_DEBUG=INFO")
     if explained := _skipped_pass(ranks) or _forward_pass_alone(ranks):
@@ -54,13 +54,16 @@ def _may_be_healthy(ranks: Sequence[Rank]) -> bool:
     if len({rank.begun for rank in ranks}) > 1:
         return False
     waits = {one for rank in ranks if (one := rank.place.waits_in)}
-    shared = {
-        one._replace(sizes="") if "all_to_all" in one.name else one
-        for one in waits
-        if not one.name.startswith(("send", "recv"))
-    }
+    shared = {one._replace(sizes="") if "all_to_all" in one.name else one for one in waits if not one.is_a_transfer}
     groups = [one.group for one in shared]
     return len(waits) > 1 and len(set(groups)) == len(groups) and "" not in groups
+
+
+def _is_a_deadlock(ranks: Sequence[Rank]) -> bool:
+    """Return whether each collective lacks a member of its group, so that no network could end any of them."""
+    waits = [one for rank in ranks if (one := rank.place.waits_in)]
+    present = Counter(one.group for one in waits)
+    return all(not one.is_a_transfer and present[one.group] < (one.members or 0) for one in waits)
 
 
 def _skipped_pass(ranks: Sequence[Rank]) -> tuple[int, str, str] | None:

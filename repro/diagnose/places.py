@@ -28,6 +28,12 @@ class Collective(NamedTuple):
     number: int | None = None
     group: str = ""
     sizes: str = ""
+    # How many ranks its group has.
+    members: int | None = None
+
+    @property
+    def is_a_transfer(self) -> bool:
+        return self.name.startswith(("send", "recv"))
 
     def __str__(self) -> str:
         return self.name + (f" #{self.number}" if self.number else "")
@@ -165,7 +171,7 @@ def _worker_frames(process: Process, workdir: str) -> tuple[str, ...]:
 
 
 def _collective(entry: RecordedCollective | None) -> Collective | None:
-    return Collective(entry.name, entry.number, entry.group, str(entry.sizes)) if entry else None
+    return Collective(entry.name, entry.number, entry.group, str(entry.sizes), entry.members) if entry else None
 
 
 def _place(process: Process, workdir: str) -> Place:

@@ -61,10 +61,18 @@ def _collectives(torch: Any) -> dict[str, Any]:
     # `state` says "scheduled" also of one that has ended.
     waiting = next((entry for entry in entries if not entry.get("retired")), None)
     place = {"rank": group.get_rank(), "world": group.get_world_size()}
-    return {**place, "waits_in": waiting and _described(waiting), "last": _described(entries[-1]) if entries else None}
+    return {
+        **place,
+        "waits_in": waiting and _described(waiting, native),
+        "last": _described(entries[-1], native) if entries else None,
+    }
 
 
-def _described(entry: dict[str, Any]) -> dict[str, Any]:
+def _described(entry: dict[str, Any], native: Any) -> dict[str, Any]:
     name = str(entry.get("profiling_name", "")).rpartition(":")[2]
     number = entry.get("p2p_seq_id") if entry.get("is_p2p") else entry.get("collective_seq_id")
-    return {"name": name, "number": number, "group": str(entry["process_group"][0]), "sizes": entry.get("input_sizes")}
+    group, members = str(entry["process_group"][0]), None
+    # The group may have been destroyed.
+    with suppress(Exception):
+        members = native._resolve_process_group(group).size()
+    return {"name": name, "number": number, "group": group, "sizes": entry.get("input_sizes"), "members": members}

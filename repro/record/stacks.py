@@ -16,6 +16,8 @@ class RecordedCollective(NamedTuple):
     number: int | None
     group: str
     sizes: Any
+    # How many ranks its group has.
+    members: int | None = None
 
 
 class Process(NamedTuple):

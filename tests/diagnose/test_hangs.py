@@ -166,6 +166,8 @@ for number in range(60):
 
 def simulated(rank, name="barrier", number=41, step=40, line=88, **others):
     waits_in = name and {"name": name, "number": number, "group": "0", "sizes": [[4]], **others}
+    if name and waits_in["group"] == "0":
+        waits_in["members"] = 1024
     place = {"pid": rank + 2, "parent": 1, "is_forked": False, "rank": rank, "world": 1024, "step": step}
     frames = [["/work/train.py", line, "epoch"]]
     return decoded(Process, {**place, "last": waits_in, "waits_in": waits_in, "frames": frames})
@@ -179,6 +181,8 @@ def simulated(rank, name="barrier", number=41, step=40, line=88, **others):
         (simulated(700, None, line=7), "stalled-rank", 700, "Rank 700 is stuck in epoch (train.py:7)"),
         (None, "stalled-rank", 700, "Rank 700 gave no answer"),
         (simulated(700, "all_gather", group="3"), "stalled-rank", None, "in different groups"),
+        (simulated(700, "all_gather", group="3", members=1), "stalled-rank", None, "in different groups"),
+        (simulated(700, "all_gather", group="3", members=2), "collective-mismatch", 700, "700 in all_gather"),
         (simulated(700, "all_gather", step=41, group="3"), "collective-mismatch", 700, "ran one step more"),
         (simulated(700, "recv"), "stalled-rank", None, "in different groups or transfers"),
         (simulated(700), "stalled-rank", None, "likely the network"),
@@ -194,7 +198,7 @@ def test_one_answer_for_the_nodes_of_a_large_job(odd, code, rank, told):
 ON_TWO_RANKS = """
 import sys, torch, torch.distributed as dist
 dist.init_process_group("gloo")
-rank = dist.get_rank()
+rank, side = dist.get_rank(), dist.new_group()
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(torch.nn.Linear(4, 2), torch.nn.BatchNorm1d(2)))
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
 for step, x in enumerate(torch.utils.data.DataLoader(torch.randn(40, 4), 8)):
@@ -203,6 +207,8 @@ for step, x in enumerate(torch.utils.data.DataLoader(torch.randn(40, 4), 8)):
         loss.backward(), optimizer.step()
 if (sys.argv[1], rank) == ("evaluates", 0):
     model(x)
+if (sys.argv[1], rank) == ("reduces", 0):
+    dist.all_reduce(x, group=side)
 dist.barrier()
 """
 
@@ -210,7 +216,11 @@ dist.barrier()
 @pytest.mark.cpu
 @pytest.mark.parametrize(
     ("fault", "told"),
-    [("skips", "Rank 1 skipped a backward pass: it made 4 for 5"), ("evaluates", "Rank 0 called the DDP model alone")],
+    [
+        ("skips", "Rank 1 skipped a backward pass: it made 4 for 5"),
+        ("evaluates", "Rank 0 called the DDP model alone"),
+        ("reduces", "The ranks wait in different collectives"),
+    ],
 )
 def test_a_hang_is_explained_by_what_each_rank_did(project, next_port, fault, told):
     project.write("train.py", ON_TWO_RANKS)

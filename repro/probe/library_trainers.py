@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import sys
 from typing import Any, Callable
 
 from .imports import wrap
@@ -15,6 +16,8 @@ _ADAPTERS = {
     "lightning.pytorch.trainer.trainer": "of_lightning",
     "pytorch_lightning.trainer.trainer": "of_lightning",
 }
+# These make flags of a function's arguments, and then call it.
+_CALLING_PARSERS = ("click", "fire", "typer", "tyro")
 
 
 def follow_trainers(probe: Probe) -> None:
@@ -30,7 +33,8 @@ def follow_trainer(probe: Probe, kind: type, method: str, parameter: str, save_s
 
     def training(train: Callable[..., Any], trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
         library = kind.__module__.partition(".")[0]
-        probe.safely(probe.events.write, {"event": "trainer", "library": library, "parameter": parameter})
+        event = {"event": "trainer", "library": library, "parameter": parameter}
+        probe.safely(probe.events.write, {**event, "parser": probe.safely(_parser_that_gave, parameter)})
         if probe.options.kept_batches:
             probe.safely(save_sooner, trainer)
         call = inspect.signature(train).bind(trainer, *args, **kwargs)
@@ -39,3 +43,15 @@ def follow_trainer(probe: Probe, kind: type, method: str, parameter: str, save_s
         return train(*call.args, **call.kwargs)
 
     wrap(kind, method, training)
+
+
+def _parser_that_gave(parameter: str) -> str:
+    """Return the parser that called a running function with an argument of that name, if any did."""
+    frame = sys._getframe()
+    while caller := frame.f_back:
+        package = str(caller.f_globals.get("__name__")).partition(".")[0]
+        code = frame.f_code
+        if package in _CALLING_PARSERS and parameter in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+            return package
+        frame = caller
+    return ""

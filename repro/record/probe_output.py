@@ -108,7 +108,9 @@ def seen_so_far(
             save.as_document(lambda path: mask_text(real(path), secrets))
             for save in _saves(options.of_saves_and_settings)
         ],
-        "trainers": {str(one["launch"]): [one["library"], one["parameter"]] for one in by_kind.get("trainer", ())},
+        "trainers": {
+            str(one["launch"]): [one["library"], one["parameter"], one["parser"]] for one in by_kind.get("trainer", ())
+        },
         "jobs": list(_jobs(options.private, secrets, real)),
         "trackers": list(_trackers(by_kind, lambda text: mask_text(real(text), secrets))),
         "has_too_many_files": "too-many-files" in by_kind,

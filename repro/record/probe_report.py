@@ -132,7 +132,8 @@ class ProbeReport(NamedTuple):
     has_scaler: bool = False
     not_finite: Sequence[NotFinite] = ()
     errors: Sequence[Error] = ()
-    # By the launch's number: what its parser arrived at; and a library's trainer with its parameter for a checkpoint.
+    # By the launch's number: what its parser arrived at; and a library's trainer, its parameter for a checkpoint, and
+    # the parser that passes that to the script's own function, which older records lack.
     settings: Mapping[str, Mapping[str, str]] = {}
     trainers: Mapping[str, Sequence[str]] = {}
     written: Sequence[str] = ()

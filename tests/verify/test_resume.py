@@ -124,6 +124,36 @@ def test_a_flag_that_trls_own_parser_takes_and_the_script_drops_is_no_resume(pro
     assert (found["status"], found["resume"]["with"]) == (1, "--resume_from_checkpoint=checkpoint-6")
 
 
+BY_A_FUNCTION = """
+import click, torch, typer
+from transformers import Trainer, TrainingArguments
+class Model(torch.nn.Linear):
+    def forward(self, x):
+        return {{"loss": super().forward(x).square().mean()}}
+def main(resume_from_checkpoint: str = ""):
+    torch.manual_seed(0)
+    settings = TrainingArguments("out", use_cpu=True, report_to="none", max_steps=6, save_steps=4)
+    Trainer(Model(4, 1), settings, train_dataset=[{{"x": x}} for x in torch.randn(64, 4)]).train({passed})
+{start}
+"""
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    ("start", "passed", "status", "way"),
+    [
+        ("typer.run(main)", "", 1, "--resume-from-checkpoint=checkpoint-4"),
+        ("click.command(click.option('--resume_from_checkpoint')(main))()", "resume_from_checkpoint", 0, "--resume_"),
+        ("click.command(click.option('--again', 'resume_from_checkpoint')(main))()", "", 0, "handed to"),
+    ],
+    ids=["dropped", "used", "under another name"],
+)
+def test_a_flag_that_is_an_argument_of_the_main_function_is_used(project, start, passed, status, way):
+    need_package("transformers"), project.write("train.py", BY_A_FUNCTION.format(start=start, passed=passed))
+    found = verdict(project, "--resume", *PYTHON)
+    assert found["status"] == status and way in found["resume"]["with"]
+
+
 @pytest.mark.cpu
 def test_lightning_is_handed_its_checkpoint_and_does_not_restore_dropouts_generator(project):
     need_package("lightning"), project.write("train.py", LIGHTNING)

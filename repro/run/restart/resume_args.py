@@ -31,7 +31,7 @@ class Way(NamedTuple):
 
 def way_of(record: Record, number: int, given: Sequence[str] | None) -> Way:
     """A setting of the trainer's own comes before the probe, since that is how it would really be resumed."""
-    library, parameter = record.probe.trainers.get(str(number), ("", ""))
+    library, parameter, *parsers = record.probe.trainers.get(str(number), ("", ""))
     if given is not None or not library:
         return Way(given)
     job = job_of(record.plan.launches[min(number, len(record.plan.launches)) - 1], {})
@@ -42,12 +42,23 @@ def way_of(record: Record, number: int, given: Sequence[str] | None) -> Way:
     # A trainer that is given one config file, and no flag, may take none beside it.
     if parameter in parsed and ("flag" in kinds or not kinds):
         return Way([f"{_flag_for(parameter, job)}={{checkpoint}}"])
+    if any(parsers) and (flag := _flag_of_an_argument(parameter, parsers[0], job)):
+        return Way([f"{flag}={{checkpoint}}"])
     return Way([], library)
 
 
 def _flag_for(parameter: str, job: Job) -> str:
     dashed = "--" + parameter.replace("_", "-")
     return dashed if dashed in job.source.text else f"--{parameter}"
+
+
+def _flag_of_an_argument(parameter: str, parser: str, job: Job) -> str | None:
+    """Only click never makes a flag from the argument's name."""
+    dashed = "--" + parameter.replace("_", "-")
+    spelled = [flag for flag in (dashed, f"--{parameter}") if flag in job.source.text]
+    if spelled:
+        return spelled[0]
+    return None if parser == "click" else dashed
 
 
 def resume_settings(record: Record, number: int) -> list[str]:

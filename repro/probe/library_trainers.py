@@ -30,15 +30,18 @@ def follow_trainers(probe: Probe) -> None:
 
 def follow_trainer(probe: Probe, kind: type, method: str, parameter: str, save_sooner: Callable[[Any], None]) -> None:
     """`method` trains, and takes a checkpoint as `parameter`."""
+    has_resumed_by_itself = False
 
     def training(train: Callable[..., Any], trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        nonlocal has_resumed_by_itself
         library = kind.__module__.partition(".")[0]
         event = {"event": "trainer", "library": library, "parameter": parameter}
         probe.safely(probe.events.write, {**event, "parser": probe.safely(_parser_that_gave, parameter)})
         if probe.options.kept_batches:
             probe.safely(save_sooner, trainer)
         call = inspect.signature(train).bind(trainer, *args, **kwargs)
-        if probe.options.checkpoint and not call.arguments.get(parameter):
+        has_resumed_by_itself |= bool(call.arguments.get(parameter))
+        if probe.options.checkpoint and not has_resumed_by_itself:
             call.arguments[parameter] = probe.options.checkpoint
         return train(*call.args, **call.kwargs)
 

@@ -91,3 +91,37 @@ def worker_of(pid):
 
 def test_a_wrong_number_is_refused(project):
     assert_refused(project.repro("run", "--max-restarts=-1", "true"), "--max-restarts", status=2)
+
+
+TWO_TRAININGS = """
+import argparse, os, torch
+from transformers import Trainer, TrainingArguments
+parser = argparse.ArgumentParser()
+parser.add_argument("--resume_from_checkpoint")
+args = parser.parse_args()
+class Model(torch.nn.Linear):
+    def forward(self, x):
+        print("a batch", file=open("batches", "a"), flush=True)
+        if len(open("batches").readlines()) == 6:
+            os.kill(os.getpid(), 9)
+        return {{"loss": super().forward(x).square().mean()}}
+def trainer(folder):
+    settings = TrainingArguments(folder, use_cpu=True, report_to="none", max_steps=6, save_steps=4)
+    return Trainer(Model(4, 1), settings, train_dataset=[{{"x": x}} for x in torch.randn(64, 4)])
+{trainings}
+"""
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    ("trainings", "batches"),
+    [
+        ('trainer("out").train()', 6 + 2),
+        ('trainer("out").train(args.resume_from_checkpoint), trainer("next").train()', 6 + 2 + 6),
+    ],
+    ids=["it drops the flag", "it uses the flag, and trains another model"],
+)
+def test_a_script_with_a_resume_flag_goes_on_from_its_checkpoint(project, trainings, batches):
+    need_package("transformers"), project.write("train.py", TWO_TRAININGS.format(trainings=trainings))
+    succeeded(project.repro("run", "--max-restarts=1", *PYTHON))
+    assert len((project.path / "batches").read_text().splitlines()) == batches

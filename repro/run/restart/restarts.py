@@ -94,7 +94,9 @@ class _Restarter:
         if resuming is None or job.command.body:
             return _UNKNOWN_TRAINER
         launch = with_resuming(failed.launch, self._environ, resuming)
-        return Restart(launch, checkpoint.step, place if way.library else "", f"from {place}")
+        # A script may parse the flag and drop it, so a library's trainer that gets no checkpoint is handed this one.
+        is_handed = self._arguments is None and str(failed.number) in failed.record.probe.trainers
+        return Restart(launch, checkpoint.step, place if is_handed else "", f"from {place}")
 
 
 def _was_killed(failed: Failed) -> bool:

@@ -33,13 +33,13 @@ def hang(standing: Standing, absent_nodes: Sequence[int] = ()) -> Diagnosis:
         )
     if outside:
         return found("stalled-rank", *_outside(outside, bool(waiting)))
-    groups = standing.groups()
-    if len(groups) > 1 and _may_be_healthy(ranks) and not _is_a_deadlock(ranks):
+    if _may_be_healthy(ranks) and not _is_a_deadlock(ranks):
         told = "the ranks wait in different groups or transfers, as those of a split model rightly do"
         return found("stalled-rank", None, told, "compare their steps, and run again with NCCL_DEBUG=INFO")
     if explained := _skipped_pass(ranks) or _forward_pass_alone(ranks):
         return found("collective-mismatch", *explained)
     if len({rank.place.waits_in for rank in ranks}) > 1:
+        groups = standing.groups()
         odd = _odd_group(groups)
         return found("collective-mismatch", odd[0].number, _mismatch(odd, groups), _SAME_CALLS)
     told = f"every rank waits in {ranks[0].place.doing}, so the cause is likely the network or a device"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from repro.errors import ReproError
 from repro.launch.argv import is_key, parse_arguments
-from repro.launch.job import Job, job_of
+from repro.launch.job import job_of
 from repro.launch.overrides import hydra_text, overridden, words_in
 from repro.launch.roles import Role, role_of, words_of
 from repro.launch.trainers.family import Resuming
@@ -39,26 +39,15 @@ def way_of(record: Record, number: int, given: Sequence[str] | None) -> Way:
     kinds = {argument.kind for argument in job.command.arguments}
     if parameter in parsed and (job.source.hydra_main or kinds == {"key"}):
         return Way([f"{parameter}={{checkpoint}}"])
+    dashed, underscored = "--" + parameter.replace("_", "-"), f"--{parameter}"
+    spelled = next((flag for flag in (dashed, underscored) if flag in job.source.text), None)
     # A trainer that is given one config file, and no flag, may take none beside it.
     if parameter in parsed and ("flag" in kinds or not kinds):
-        return Way([f"{_flag_for(parameter, job)}={{checkpoint}}"])
-    if any(parsers) and (flag := _flag_of_an_argument(parameter, parsers[0], job)):
-        return Way([f"{flag}={{checkpoint}}"])
+        return Way([f"{spelled or underscored}={{checkpoint}}"])
+    # Only click never makes a flag from an argument's name.
+    if any(parsers) and (spelled or "click" not in parsers):
+        return Way([f"{spelled or dashed}={{checkpoint}}"])
     return Way([], library)
-
-
-def _flag_for(parameter: str, job: Job) -> str:
-    dashed = "--" + parameter.replace("_", "-")
-    return dashed if dashed in job.source.text else f"--{parameter}"
-
-
-def _flag_of_an_argument(parameter: str, parser: str, job: Job) -> str | None:
-    """Only click never makes a flag from the argument's name."""
-    dashed = "--" + parameter.replace("_", "-")
-    spelled = [flag for flag in (dashed, f"--{parameter}") if flag in job.source.text]
-    if spelled:
-        return spelled[0]
-    return None if parser == "click" else dashed
 
 
 def resume_settings(record: Record, number: int) -> list[str]:
